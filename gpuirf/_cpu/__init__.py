@@ -1,0 +1,1 @@
+"""The CPU backend: Numba functions, run on threads."""

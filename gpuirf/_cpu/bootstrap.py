@@ -1,0 +1,25 @@
+"""A tree's sample, on the host: for the CPU grower, out-of-bag rows and class balancing."""
+
+import numpy as np
+
+from .._seam import CLASS_SHIFT, MAX_CLASSES, Plan, Table
+from .._types import Array
+from .jit import frozen
+from .sampling import draw_places
+
+
+def times_drawn(table: Table, plan: Plan, tree: int) -> Array:
+    """How often the tree draws each place."""
+    drawn = np.ones(len(table.entries), np.uint8)
+    if plan.draw_start is not None:
+        draw_places(plan.seed, tree, frozen(table.env_start), frozen(plan.draw_start), drawn)
+    return drawn
+
+
+def class_scale(table: Table, plan: Plan, tree: int) -> Array:
+    """What the tree multiplies each class's weights by."""
+    if not plan.balance_classes:
+        return np.ones(table.n_totals)
+    classes = (table.entries.view(np.int64) >> CLASS_SHIFT) & (MAX_CLASSES - 1)
+    counts = np.bincount(classes, times_drawn(table, plan, tree)[table.place], table.n_classes)
+    return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))

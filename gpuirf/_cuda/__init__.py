@@ -1,0 +1,1 @@
+"""The CUDA backend: the kernels in `kernels/`, and the code that launches them."""

@@ -1,0 +1,123 @@
+"""From an estimator's parameters and a training set to the `Plan` that a backend grows."""
+
+import math
+import warnings
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ._forest import Forest
+from ._seam import MAX_ROWS, Criterion, Plan, Rule
+from ._training import Training
+from ._types import Array
+
+
+def make_plan(estimator: Any, training: Training, seed: int) -> Plan:
+    table = training.table
+    n_rows, invariant = len(table.entries), len(training.envs) > 1
+    if not invariant and not estimator._is_plain():
+        warnings.warn(
+            "The rows come from a single environment, so this is a plain random forest. "
+            "Pass env= with two or more environments, or set env_column.",
+            stacklevel=2,
+        )
+    features = estimator._usable_features(training)
+    draw_start = (
+        _draw_start(estimator.max_samples, table.env_start) if estimator.bootstrap else None
+    )
+    drawn_share = 1.0 if draw_start is None else draw_start[-1] / n_rows
+    tree_weight = drawn_share * table.bins.weight[0].sum()
+    rule = Rule(
+        criterion=int(estimator._criterion() if invariant else Criterion.INVARIANT),
+        max_depth=depth_limit(estimator),
+        max_features=_features_per_node(estimator.max_features, len(features)),
+        min_samples_split=_row_count(estimator.min_samples_split, n_rows),
+        min_samples_leaf=_row_count(estimator.min_samples_leaf, n_rows),
+        min_samples_env=int(estimator.min_samples_env) if invariant else 0,
+        min_weight_leaf=float(estimator.min_weight_fraction_leaf * tree_weight),
+        min_decrease=float(estimator.min_impurity_decrease)
+        / table.units.target
+        / table.units.target,
+        noise=_noise(training, draw_start, _balances_each_tree(estimator)),
+    )
+    return Plan(rule, seed, features.astype(np.int32), draw_start, _balances_each_tree(estimator))
+
+
+def depth_limit(estimator: Any) -> int:
+    return int(estimator.max_depth or MAX_ROWS)
+
+
+def warn_if_stunted(forest: Forest, training: Training, plan: Plan) -> None:
+    """Say why, if most trees could not split even once."""
+    stumps = np.count_nonzero(forest.n_nodes == 1)
+    if 2 * stumps <= forest.n_trees or (training.y == training.y[0]).all():
+        return
+    rule = plan.rule
+    sizes = np.diff(training.table.env_start if plan.draw_start is None else plan.draw_start)
+    small = np.flatnonzero(sizes < 2 * rule.min_samples_env)
+    if len(small):
+        named = ", ".join(f"{training.envs[e]} ({sizes[e]} rows)" for e in small[:5])
+        cause = (
+            f"min_samples_env={rule.min_samples_env} needs {2 * rule.min_samples_env} rows of "
+            f"every environment, and {len(small)} have fewer: {named}. Merge or drop those "
+            "environments, or lower min_samples_env (0 turns it off)."
+        )
+    elif rule.min_samples_env:
+        cause = (
+            f"No split left min_samples_env={rule.min_samples_env} rows of every environment on "
+            f"both sides; the smallest is {training.envs[sizes.argmin()]} ({sizes.min()} rows). "
+            "Lower min_samples_env (0 turns it off), min_samples_leaf or min_impurity_decrease."
+        )
+    else:
+        cause = "Check that the features vary, or lower min_samples_leaf or min_impurity_decrease."
+    warnings.warn(
+        f"{stumps} of {forest.n_trees} trees have no split and predict a constant. {cause}",
+        stacklevel=2,
+    )
+
+
+def _balances_each_tree(estimator: Any) -> bool:
+    return getattr(estimator, "class_weight", None) == "balanced_subsample"
+
+
+def _row_count(minimum: Any, n_rows: int) -> int:
+    return int(minimum) if isinstance(minimum, Integral) else math.ceil(minimum * n_rows)
+
+
+def _features_per_node(max_features: Any, n_features: int) -> int:
+    if max_features is None:
+        wanted = n_features
+    elif isinstance(max_features, str):
+        wanted = int(math.sqrt(n_features) if max_features == "sqrt" else math.log2(n_features))
+    elif isinstance(max_features, Integral):
+        wanted = int(max_features)
+    else:
+        wanted = int(max_features * n_features)
+    return min(max(wanted, 1), n_features)
+
+
+def _draw_start(max_samples: Any, env_start: Array) -> Array:
+    """Share the draws among the environments by size, with at least one for each."""
+    if max_samples is None:
+        return env_start
+    n_rows = int(env_start[-1])
+    total = int(max_samples) if isinstance(max_samples, Integral) else round(max_samples * n_rows)
+    if total > n_rows:
+        raise ValueError(
+            f"max_samples={max_samples} is more than the {n_rows} training rows. "
+            "Lower it, or pass a share such as 0.5."
+        )
+    draws = np.maximum(np.diff(env_start * total // n_rows), 1)
+    return np.concatenate([[0], np.cumsum(draws)])
+
+
+def _noise(training: Training, draw_start: Array | None, balanced: bool) -> float:
+    """`Rule.noise`. Resampling adds variance, and so does making a rare class look common."""
+    noise = 1.0 if draw_start is None else 1.0 + float(draw_start[-1]) / len(training.y)
+    if training.classes is None:
+        return noise
+    counts = np.bincount(training.y, minlength=len(training.classes))
+    factor = counts.mean() / np.maximum(counts, 1) if balanced else training.class_weight
+    counts, factor = counts[counts > 0], factor[counts > 0]
+    return noise * max(1.0, float((1 / counts).sum() / (1 / (counts * factor)).sum()))

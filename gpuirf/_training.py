@@ -1,0 +1,144 @@
+"""A training set: checked, encoded, sorted and binned once, for any number of fits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ._backends import choose_backend
+from ._columns import Columns, read_columns
+from ._fixed_point import to_sums
+from ._frames import as_table, split_env_column
+from ._screen import Screen, screen_features
+from ._seam import CLASS_SHIFT, ENV_SHIFT, ROW_SHIFT, WEIGHT, Backend, Table
+from ._types import Array, Matrix, on_device
+from ._vectors import (
+    MAX_TOTAL_WEIGHT,
+    as_vector,
+    check_environment_count,
+    check_targets,
+    check_weights,
+    encode_classes,
+    encode_environments,
+)
+
+# Estimators that agree on these parameters can share a training set.
+DATA_PARAMETERS = ("env_column", "class_weight", "max_bins", "backend", "n_jobs")
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    backend: Backend
+    table: Table
+    columns: Columns
+    X: Matrix  # encoded, with every row that the caller gave
+    order: Array  # the row of X behind each row of the table
+    y: Array  # class index or target, for each row of the table
+    classes: Array | None
+    class_weight: Array  # what each class's weights were multiplied by
+    envs: Array
+
+    @cached_property
+    def screen(self) -> Screen:
+        return screen_features(self.backend, self.table, self.class_weight)
+
+
+def prepare(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, env: Any, columns: Columns | None = None
+) -> Training:
+    """Make the training set for a forest whose parameters are checked.
+
+    `columns` are an earlier fit's, where its trees are to be kept.
+    """
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    backend = choose_backend(estimator.backend, estimator.n_jobs)
+    X, env = split_env_column(as_table(X), env, estimator.env_column)
+    n_rows = X.shape[0]
+    y = as_vector(y, "y", n_rows)
+    env = np.zeros(n_rows, np.int64) if env is None else as_vector(env, "env", n_rows)
+    weight = None if sample_weight is None else check_weights(sample_weight, n_rows)
+
+    rows, weight = _positive(np.arange(n_rows), weight)
+    classes, class_weight = None, np.ones(0)
+    if estimator._classifies:
+        classes, y = encode_classes(y[rows])
+        class_weight = _class_weights(estimator.class_weight, classes, y, weight)
+        if (class_weight != 1).any():
+            weight = class_weight[y] * (1.0 if weight is None else weight)
+            y = y[weight > 0]
+            rows, weight = _positive(rows, weight)
+    else:
+        y = check_targets(y[rows])
+    envs, env = encode_environments(env[rows])
+    check_environment_count(len(envs), len(rows))
+    n_classes = len(class_weight)
+    if columns is None:
+        columns = read_columns(X, rows if len(rows) < n_rows else slice(None), y, n_classes, weight)
+    X = columns.encode(X)
+    if on_device(X) and backend.name == "cpu":
+        X = X.get()
+
+    if weight is not None and not (weight == 1).all():
+        weight = _at_least_one_on_average(weight)
+    elif getattr(estimator, "class_weight", None) == "balanced_subsample":
+        weight = np.ones(len(rows))
+    else:
+        weight = None
+    by_group, place, entries = _sort_rows(env, y if n_classes else None)
+    order, y = rows[by_group], y[by_group]
+    env_start = np.concatenate([[0], np.cumsum(np.bincount(env))])
+    weight = None if weight is None else weight[by_group]
+    del rows, env, by_group  # binning is where memory peaks
+    sums, units = to_sums(len(order), weight, None if n_classes else y)
+    bins = backend.bin(X, order, None if weight is None else sums[:, WEIGHT], estimator.max_bins)
+    table = Table(bins, entries, place, env_start, sums, n_classes, weight is not None, units)
+    return Training(backend, table, columns, X, order, y, classes, class_weight, envs)
+
+
+def _positive(rows: Array, weight: Array | None) -> tuple[Array, Array | None]:
+    return (rows, None) if weight is None else (rows[weight > 0], weight[weight > 0])
+
+
+def _class_weights(class_weight: Any, classes: Array, y: Array, weight: Array | None) -> Array:
+    if class_weight == "balanced":
+        totals = np.bincount(y, weight)
+        return totals.sum() / (len(classes) * totals)
+    if class_weight is None or class_weight == "balanced_subsample":
+        return np.ones(len(classes))
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A class may be absent from a fold. It is a mistake when a present one has no weight either.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(
+            f"class_weight names {unknown}, which y does not hold. Use its classes: {labels}."
+        )
+    factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+    if not factors.any():
+        raise ValueError("Every class_weight is zero. Give at least one class a positive weight.")
+    return factors
+
+
+def _at_least_one_on_average(weight: Array) -> Array:
+    """Scale light weights up, or the half row that smooths the losses would swamp them."""
+    if not weight.sum() <= MAX_TOTAL_WEIGHT:
+        raise ValueError(
+            f"The weights add up to {weight.sum():g}; the limit is {MAX_TOTAL_WEIGHT:g}. "
+            "Divide sample_weight by its mean."
+        )
+    return weight / min(weight.mean(), 1.0)
+
+
+def _sort_rows(env: Array, y: Array | None) -> tuple[Array, Array, Array]:
+    """The stable order by (environment, class), and `Table.place` and `Table.entries` for it."""
+    by_env = np.argsort(env.astype(np.uint16), kind="stable")  # 16-bit keys get a radix sort
+    place = np.empty(len(env), np.int32)
+    place[by_env] = np.arange(len(env), dtype=np.int32)
+    order = by_env if y is None else np.lexsort((y.astype(np.uint16), env.astype(np.uint16)))
+    entries = env[order].astype(np.uint64) << ENV_SHIFT
+    if y is not None:
+        entries |= y[order].astype(np.uint64) << CLASS_SHIFT
+    entries |= np.arange(len(env), dtype=np.uint64) << ROW_SHIFT
+    return order, place[order], entries

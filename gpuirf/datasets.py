@@ -1,0 +1,196 @@
+"""Tasks with environments: generators, and a loader for the financial indicators.
+
+Each function returns ``(train, holdout)``, two `Rows`. The holdout's environments are not in the
+training rows.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ._types import Array
+
+__all__ = [
+    "Rows",
+    "load_financial",
+    "make_classification_task",
+    "make_regression_task",
+    "make_xor_task",
+]
+
+
+class Rows(NamedTuple):
+    """Features, targets and environments. It is what `penalty_sweep` takes as `holdout`."""
+
+    X: Any
+    y: Array
+    env: Array
+
+
+def make_classification_task(
+    n_per_env: int = 5000,
+    d: int = 5,
+    *,
+    flip_rates: Sequence[float] = (0.1, 0.4),
+    holdout_flip_rates: Sequence[float] = (0.7,),
+    class_shares: Sequence[float] | None = None,
+    noise: float = 1.0,
+    random_state: Any = None,
+) -> tuple[Rows, Rows]:
+    """Generate the classification task of Liao, Wu and Yan (2024).
+
+    Every column is ``|y - c| + noise * N(0, 1)``, where c flips y at some rate. The first `d`
+    columns are stable: their rate is 0.3 everywhere. The last `d` take their environment's rate.
+
+    Parameters
+    ----------
+    n_per_env : int
+        Rows in each environment.
+    d : int
+        Columns of each kind.
+    flip_rates, holdout_flip_rates : sequence of float
+        One rate for each training and each holdout environment. With 0.3 throughout, nothing is
+        spurious.
+    class_shares : sequence of float, default=None
+        The share of y = 1 in each environment, the training ones first. None gives 0.5 in all.
+    noise : float
+        With 0 and ``d=1``, this is the paper's motivating example of two binary features.
+    random_state : int, Generator or None
+
+    Examples
+    --------
+    >>> train, holdout = make_classification_task(100, d=2, random_state=0)
+    >>> train.X.shape, holdout.X.shape
+    ((200, 4), (100, 4))
+    """
+    rates = _probabilities([*flip_rates, *holdout_flip_rates], "flip rate")
+    shares = _probabilities([0.5] * len(rates) if class_shares is None else class_shares, "share")
+    if len(shares) != len(rates):
+        raise ValueError(
+            f"class_shares has {len(shares)} values for {len(rates)} environments. Give one for "
+            "each of flip_rates and then one for each of holdout_flip_rates."
+        )
+    _check_sizes(n_per_env=n_per_env, d=d)
+    rng = np.random.default_rng(random_state)
+
+    def environment(e: int) -> tuple[Array, Array]:
+        y = rng.random(n_per_env) < shares[e]
+        flipped = rng.random((n_per_env, 2 * d)) < np.repeat([0.3, rates[e]], d)
+        return (y[:, None] ^ flipped) + noise * rng.normal(size=flipped.shape), y.astype(np.int64)
+
+    return _generate(environment, len(flip_rates), len(rates))
+
+
+def make_regression_task(
+    n_per_env: int = 1000, d: int = 5, *, random_state: Any = None
+) -> tuple[Rows, Rows]:
+    """Generate the regression task of Liao, Wu and Yan (2024).
+
+    y is the sum of `d` standard normal columns, plus standard normal noise. The last column equals
+    y in the first environment and is noise in the other two. The third is the holdout.
+    """
+    _check_sizes(n_per_env=n_per_env, d=d)
+    rng = np.random.default_rng(random_state)
+
+    def environment(e: int) -> tuple[Array, Array]:
+        X = rng.normal(size=(n_per_env, d + 1))
+        y = X[:, :d].sum(axis=1) + rng.normal(size=n_per_env)
+        if e == 0:
+            X[:, d] = y
+        return X, y
+
+    return _generate(environment, 2, 3)
+
+
+def make_xor_task(
+    n_per_env: int = 5000, n_noise: int = 3, *, random_state: Any = None
+) -> tuple[Rows, Rows]:
+    """Generate a task whose stable features say nothing one at a time.
+
+    y is whether the first two columns differ in sign, flipped in a tenth of the rows. The third
+    column is spurious, as in `make_classification_task`, and `n_noise` columns of noise follow.
+    """
+    _check_sizes(n_per_env=n_per_env)
+    rng = np.random.default_rng(random_state)
+
+    def environment(e: int) -> tuple[Array, Array]:
+        X = rng.normal(size=(n_per_env, 3 + n_noise))
+        y = (X[:, 0] * X[:, 1] < 0) ^ (rng.random(n_per_env) < 0.1)
+        X[:, 2] += y ^ (rng.random(n_per_env) < (0.1, 0.4, 0.7)[e])
+        return X, y.astype(np.int64)
+
+    return _generate(environment, 2, 3)
+
+
+def load_financial(
+    folder: str | PathLike[str], *, holdout_years: Sequence[int] = (2017, 2018)
+) -> tuple[Rows, Rows]:
+    """Read a download of Carbone's "200+ Financial Indicators of US stocks" (Kaggle).
+
+    The target is whether a stock rose over the next year, and the environment is the year. The
+    ticker and next year's price change, which gives the target away, are dropped. So are columns
+    that some year lacks, since their absence would give the year away.
+
+    Parameters
+    ----------
+    folder : path
+        Holds a file for each year, named like ``2014_Financial_Data.csv`` or ``2014_clean.csv``.
+    holdout_years : sequence of int
+        The other years are the training rows.
+    """
+    years: dict[int, pd.DataFrame] = {}
+    for path in sorted(Path(folder).glob("*.csv")):
+        if match := re.fullmatch(r"(\d{4})_(Financial_Data|clean)", path.stem):
+            if int(match[1]) in years:
+                raise ValueError(f"{folder} has two files for {match[1]}. Keep one layout there.")
+            years[int(match[1])] = frame = pd.read_csv(path, index_col=0)
+            if "Class" not in frame:
+                raise ValueError(f"{path} has no column 'Class'. Use the file as it was published.")
+    if not years:
+        raise FileNotFoundError(
+            f"{folder} has no file named like 2014_Financial_Data.csv or 2014_clean.csv. Download "
+            '"200+ Financial Indicators of US stocks (2014-2018)" from Kaggle and unzip it there.'
+        )
+    if not set(holdout_years) < set(years):
+        raise ValueError(
+            f"holdout_years={list(holdout_years)} must be some, but not all, of {list(years)}."
+        )
+    table = pd.concat(years.values(), join="inner", ignore_index=True)
+    X = table.drop(columns=[name for name in table if name == "Class" or "PRICE VAR" in name])
+    y, env = table["Class"].to_numpy(), np.repeat(list(years), [len(t) for t in years.values()])
+    held = np.isin(env, holdout_years)
+    train, holdout = (Rows(X[m].reset_index(drop=True), y[m], env[m]) for m in (~held, held))
+    return train, holdout
+
+
+def _generate(
+    environment: Callable[[int], tuple[Array, Array]], n_train: int, n_envs: int
+) -> tuple[Rows, Rows]:
+    if not 0 < n_train < n_envs:
+        raise ValueError("flip_rates and holdout_flip_rates each need at least one rate.")
+
+    def rows(envs: range) -> Rows:
+        X, y = zip(*map(environment, envs), strict=True)
+        return Rows(np.concatenate(X), np.concatenate(y), np.repeat(envs, len(y[0])))
+
+    return rows(range(n_train)), rows(range(n_train, n_envs))
+
+
+def _probabilities(values: Sequence[float], what: str) -> Sequence[float]:
+    for value in values:
+        if not 0 <= value <= 1:
+            raise ValueError(f"A {what} of {value} is not valid. It must be from 0 to 1.")
+    return values
+
+
+def _check_sizes(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if not isinstance(size, int | np.integer) or size < 1:
+            raise ValueError(
+                f"{name}={size!r} is not valid. It must be a whole number of 1 or more."
+            )

@@ -1,0 +1,32 @@
+"""Fit one forest on many GPUs or machines, with Dask. Install with the extra `dask`."""
+
+from typing import Any
+
+from ._base import check_forest
+from ._cluster import ClusterGrower, for_the_client
+
+__all__ = ["fit"]
+
+
+def fit(
+    client: Any, estimator: Any, X: Any, y: Any, sample_weight: Any = None, *, env: Any = None
+) -> Any:
+    """Fit `estimator` with its trees grown on a cluster, and return it.
+
+    The table is binned here and sent to each worker once, so it must fit on one worker, at a byte
+    per cell. Each worker resolves ``estimator.backend`` for itself. The forest is identical to
+    that of a local `fit`.
+
+    Parameters
+    ----------
+    client : dask.distributed.Client
+    estimator : gpuirf forest
+    X, y, sample_weight, env
+        As in `fit`: in memory here, not Dask collections.
+    """
+    check_forest(estimator)
+    grow = ClusterGrower(client, estimator)
+    fitted = for_the_client(estimator)._fit(X, y, sample_weight, env, grow)
+    fitted.backend = estimator.backend
+    estimator.__dict__ = fitted.__dict__
+    return estimator
