@@ -85,8 +85,8 @@ class EnvKFold(BaseCrossValidator):
             raise ValueError(f"n_splits={n_splits!r} is not valid. Pass a whole number above 1.")
         check_parameters({"random_state": random_state})
         self.n_splits: int = n_splits
-        self.shuffle = shuffle
-        self.random_state = random_state
+        self.shuffle: bool = shuffle
+        self.random_state: Any = random_state
 
     def get_n_splits(
         self, X: Any = None, y: Any = None, groups: Any = None, env: Any = None
