@@ -10,6 +10,8 @@ from ._estimators import (
     TimeRobustForestClassifier,
     TimeRobustForestRegressor,
 )
+from ._export import to_shap, to_treelite
+from ._storage import load, save
 from ._sweep import SweepResult, penalty_path, penalty_sweep
 from ._version import __version__
 
@@ -25,7 +27,11 @@ __all__ = [
     "cuda_status",
     "datasets",
     "distributed",
+    "load",
     "model_selection",
     "penalty_path",
     "penalty_sweep",
+    "save",
+    "to_shap",
+    "to_treelite",
 ]
