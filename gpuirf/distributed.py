@@ -13,9 +13,9 @@ def fit(
 ) -> Any:
     """Fit `estimator` with its trees grown on a cluster, and return it.
 
-    The table is binned here and sent to each worker once, so it must fit on one worker, at a byte
-    per cell. Each worker resolves ``estimator.backend`` for itself. The forest is identical to
-    that of a local `fit`.
+    The table is binned here and sent once. Every worker and the scheduler hold all of it, at a byte
+    per cell. Each worker resolves ``estimator.backend`` for itself; `backend_` is what binned the
+    table here. The forest is identical to that of a local `fit`, even if workers die on the way.
 
     Parameters
     ----------
