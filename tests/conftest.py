@@ -1,7 +1,42 @@
+import os
+import shutil
+import sys
+
 import pytest
 
+from gpuirf._cuda import runtime
 
-@pytest.fixture(params=["cpu"])
+from .harness.device import HostDevice
+
+find_real_device = runtime.find_device
+
+
+def need(present, what):
+    """A missing tool skips a test for users, and fails it in CI."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture
+def harness(monkeypatch):
+    """The host harness, in the place of a GPU."""
+    need(
+        sys.platform == "linux" and shutil.which("g++"), "g++ on Linux, to run kernels on the host"
+    )
+    device = HostDevice()
+    monkeypatch.setattr(runtime, "find_device", lambda: (device, ""))
+    return device
+
+
+@pytest.fixture
+def cuda(request):
+    """Makes backend="cuda" work: on the GPU if there is one, and on the host harness if not."""
+    return find_real_device()[0] or request.getfixturevalue("harness")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
 def backend(request):
     """The name of each backend in turn."""
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
     return request.param

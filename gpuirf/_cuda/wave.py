@@ -1,0 +1,248 @@
+"""Grow a wave of trees, for some penalties, level by level: eight launches and one read-back each."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._cpu.bootstrap import class_scale
+from .._seam import SPLIT, Branches, Criterion, Plan, Table
+from .._types import Array
+from . import source
+from .device import Buffer, Launcher
+
+_WARP = 32
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Settings that change the speed of a fit, and never its result. Sizes count a node's entries."""
+
+    tiny_rows: int = 32  # up to this (at most 32), a node is scored with no histogram
+    large_rows: int = 32768  # from this on, several blocks count a node,
+    large_rows_per_env: int = 4096  # if it also has this many for each environment
+    large_tile: int = 8192  # what each of those blocks takes
+    cut_tile: int = 1024  # what one warp parts; a multiple of 32
+    wave_bytes: int = 8 << 30  # a wave is planned to take this, or half the free memory if less
+
+
+class _Cuts(NamedTuple):
+    """A level's splits, with the entries that they part and the room that their children need."""
+
+    cuts: Buffer
+    entries: Buffer
+    n_cuts: int
+    n_tiles: int
+    n_entries: int
+    n_slots: int
+
+
+def variant_of(table: Table, plan: Plan) -> source.Variant:
+    criterion = plan.rule.criterion
+    return (
+        ("VARIANT_CLASSES", table.n_classes if table.n_classes in (0, 2) else 3),
+        ("VARIANT_WEIGHTED", int(table.weighted)),
+        (
+            "VARIANT_CRITERION",
+            int(Criterion.WORST_ENV if criterion == Criterion.MEAN_ENV else criterion),
+        ),
+    )
+
+
+def table_record(gpu: Launcher, table: Table) -> dict[str, Any]:
+    codes = table.bins.codes
+    return {
+        "codes": codes if isinstance(codes, Buffer) else gpu.upload("u8", codes),
+        "entries": gpu.upload("u64", table.entries),
+        "sums": gpu.upload("i64", table.sums),
+        "varies": gpu.upload("u8", np.count_nonzero(table.bins.weight, axis=1) > 1),
+        "n_rows": len(table.entries),
+        "n_features": len(table.bins.edges),
+        "n_sums": table.sums.shape[1],
+        "n_envs": len(table.env_start) - 1,
+        "n_totals": table.n_totals,
+        "n_classes": table.n_classes,
+        "weighted": table.weighted,
+        "one": table.units.one,
+        "square_unit": table.units.square,
+    }
+
+
+class WaveGrower:
+    """Holds on the device what all the waves of one `grow` share."""
+
+    def __init__(self, gpu: Launcher, tuning: Tuning, table: Table, plan: Plan) -> None:
+        self._gpu, self._tuning, self._table, self._plan = gpu, tuning, table, plan
+        self._variant = variant_of(table, plan)
+        self._fit = {"table": table_record(gpu, table), "rule": plan.rule._asdict()}
+        self._features = gpu.upload("i32", plan.features)
+        self._place = gpu.upload("i32", table.place)
+        self._starts = None
+        if plan.draw_start is not None:
+            starts = {"env_start": table.env_start, "draw_start": plan.draw_start}
+            self._starts = {name: gpu.upload("i64", array) for name, array in starts.items()}
+
+    def bytes_per_tree(self, n_penalties: int) -> int:
+        """Roughly what a tree needs at its widest level, if its penalties fork a few times."""
+        n_rows, rule = len(self._table.entries), self._plan.rule
+        n_nodes = min(2 ** min(rule.max_depth, 31), n_rows // 4 + 2)
+        per_node = 300 + 16 * self._table.n_totals + 44 * rule.max_features
+        per_row = 20 + 3 * rule.max_features // 16
+        return n_rows * per_row * n_penalties.bit_length() + n_nodes * per_node * n_penalties
+
+    def grow(self, trees: range, penalties: Array, which: range) -> Branches:
+        """Grow `trees` for `penalties[which]`."""
+        gpu, wave = self._gpu, self._wave(trees, penalties[which.start : which.stop])
+        cuts = self._plant(wave)
+        levels, splits, n_splits = [], [], len(trees)
+        while cuts.n_cuts:
+            level = self._part(wave, cuts, depth=len(levels))
+            levels.append((level["first"], level["totals"]))
+            if len(levels) > self._plan.rule.max_depth:
+                break
+            n_entries, n_slots = cuts.n_entries, cuts.n_slots
+            del cuts  # frees the parents' entries
+            self._score(wave, level, n_entries, n_slots)
+            found, cuts = self._select(wave, level, n_slots, n_splits)
+            del level
+            splits.append((found, cuts.n_cuts))
+            n_splits += cuts.n_cuts
+        return Branches(
+            trees,
+            which,
+            np.concatenate(
+                [
+                    np.zeros(len(trees), SPLIT),
+                    *(gpu.download(b, n).view(SPLIT) for b, n in splits if n),
+                ]
+            ),
+            np.concatenate([gpu.download(first) for first, _ in levels]),
+            np.concatenate([gpu.download(totals) for _, totals in levels]),
+        )
+
+    def _wave(self, trees: range, penalties: Array) -> dict[str, Any]:
+        gpu, tuning, table, rule = self._gpu, self._tuning, self._table, self._plan.rule
+        n_envs = len(table.env_start) - 1
+        robust = rule.criterion in (Criterion.WORST_ENV, Criterion.MEAN_ENV)
+        by_env = robust or penalties[-1] > 0 or rule.min_samples_env > 0 or rule.min_decrease > 0
+        # The large path keeps one pair of sums per code, so it cannot take many classes.
+        large_envs = (n_envs if by_env else 1) if table.n_classes in (0, 2) else 0
+        return {
+            "penalties": gpu.upload("f64", penalties),
+            "features": self._features,
+            "class_scale": gpu.upload(
+                "f64", np.array([class_scale(table, self._plan, t) for t in trees])
+            ),
+            "root_weight": gpu.zeros("i64", len(trees), n_envs),
+            "seed": self._plan.seed,
+            "first_tree": trees.start,
+            "n_trees": len(trees),
+            "n_penalties": len(penalties),
+            "n_features": len(self._plan.features),
+            "tiny_rows": tuning.tiny_rows,
+            "large_rows": max(tuning.large_rows, tuning.large_rows_per_env * large_envs),
+            "large_tile": tuning.large_tile,
+            "large_envs": large_envs,
+            "cut_tile": tuning.cut_tile,
+        }
+
+    def _plant(self, wave: dict[str, Any]) -> _Cuts:
+        gpu, n_trees, n_rows = self._gpu, wave["n_trees"], len(self._table.entries)
+        drawn = None
+        if self._starts is not None and self._plan.draw_start is not None:
+            drawn = gpu.zeros("u32", n_trees, n_rows)
+            n_draws = n_trees * int(self._plan.draw_start[-1])
+            args = {"table": self._fit["table"], "wave": wave, "drawn": drawn}
+            gpu.launch("sample.cu", "draw_places", n_draws, **args, **self._starts)
+        entries, cuts = gpu.empty("u64", n_trees, n_rows), gpu.empty("Cut", n_trees)
+        args = {
+            "wave": wave,
+            "place": self._place,
+            "drawn": drawn,
+            "entries": entries,
+            "cuts": cuts,
+        }
+        gpu.launch("sample.cu", "plant_trees", n_trees * n_rows, **self._fit, **args)
+        n_tiles = n_trees * -(-n_rows // wave["cut_tile"])
+        return _Cuts(
+            cuts, entries, n_trees, n_tiles, n_trees * n_rows, 2 * n_trees * wave["n_penalties"]
+        )
+
+    def _part(self, wave: dict[str, Any], cuts: _Cuts, depth: int) -> dict[str, Any]:
+        """Make the `Level` of the cuts' children, all but what scoring them needs."""
+        gpu, n_nodes = self._gpu, 2 * cuts.n_cuts
+        last = depth == self._plan.rule.max_depth
+        parting = {
+            "cuts": cuts.cuts,
+            "entries": cuts.entries,
+            "goes_left": gpu.empty("u32", cuts.n_tiles, wave["cut_tile"] // _WARP),
+            "tile_left": gpu.empty("i32", cuts.n_tiles),
+            "n_cuts": cuts.n_cuts,
+            "n_tiles": cuts.n_tiles,
+        }
+        level = {
+            "nodes": gpu.empty("Node", n_nodes),
+            "entries": None if last else gpu.empty("u64", cuts.n_entries),
+            "totals": gpu.zeros("i64", n_nodes, self._table.n_totals),
+            "extents": gpu.zeros("Extent", n_nodes),
+            "first": gpu.empty("i32", n_nodes),
+            "tiny_nodes": gpu.empty("i32", n_nodes),
+            "block_nodes": gpu.empty("i32", n_nodes),
+            "large_nodes": gpu.empty("LargeNode", n_nodes),
+            "counters": gpu.zeros("Counters", 1),
+            "n_nodes": n_nodes,
+            "depth": depth,
+            **dict.fromkeys(["features", "candidates", "large_sums"]),
+        }
+        args = {"wave": wave, "parting": parting, "level": level}
+        gpu.launch(
+            "partition.cu", "count_sides", cuts.n_tiles * _WARP, table=self._fit["table"], **args
+        )
+        gpu.launch("partition.cu", "open_nodes", cuts.n_cuts * _WARP, **self._fit, **args)
+        if not last:
+            gpu.launch("partition.cu", "move_entries", cuts.n_tiles * _WARP, **args)
+        return level
+
+    def _score(
+        self, wave: dict[str, Any], level: dict[str, Any], n_entries: int, n_slots: int
+    ) -> None:
+        """Fill the level's candidates. Launches are sized by bounds, to save a read-back."""
+        gpu, n_nodes, m = self._gpu, level["n_nodes"], self._plan.rule.max_features
+        n_large = min(n_nodes, n_entries // wave["large_rows"])
+        if not wave["large_envs"] or len(self._table.entries) < wave["large_rows"]:
+            n_large = 0
+        words = source.constant("histogram.cuh", "LARGE_WORDS")
+        level["features"] = gpu.empty("i32", n_nodes, m)
+        level["candidates"] = gpu.empty("Candidate", n_slots, m)
+        level["large_sums"] = gpu.zeros("i64", n_large, m, wave["large_envs"], words)
+        args = {**self._fit, "wave": wave, "level": level}
+        gpu.launch("sample.cu", "draw_features", n_nodes * _WARP, **args)
+        if n_large:
+            planes = source.constant(
+                "histogram.cuh", "WEIGHTED_PLANES" if self._table.weighted else "COUNT_PLANES"
+            )
+            n_groups = -(-m // planes)
+            n_threads = (n_entries // wave["large_tile"] + n_large) * n_groups * gpu.threads
+            gpu.launch(
+                "split.cu",
+                "count_large",
+                n_threads,
+                self._variant,
+                **args,
+                per_block=-(-m // n_groups),
+            )
+        n_blocks = min(n_nodes, n_entries // (wave["tiny_rows"] + 1)) * m
+        gpu.launch("split.cu", "score_blocks", n_blocks * gpu.threads, self._variant, **args)
+        gpu.launch("split.cu", "score_tiny", n_nodes * m * _WARP, self._variant, **args)
+
+    def _select(
+        self, wave: dict[str, Any], level: dict[str, Any], n_slots: int, n_splits: int
+    ) -> tuple[Buffer, _Cuts]:
+        gpu = self._gpu
+        splits, cuts = gpu.empty("Split", n_slots), gpu.empty("Cut", n_slots)
+        args = {"rule": self._fit["rule"], "wave": wave, "level": level, "first_split": n_splits}
+        gpu.launch("select.cu", "select_splits", level["n_nodes"], **args, splits=splits, cuts=cuts)
+        [counters] = gpu.download(level["counters"])
+        n_cuts, n_tiles = divmod(int(counters["cuts_and_tiles"]), 2**32)
+        room = int(counters["entries"]), int(counters["slots"])
+        return splits, _Cuts(cuts, level["entries"], n_cuts, n_tiles, *room)

@@ -1,0 +1,77 @@
+// Split scores from sums. The twin of gpuirf/_cpu/criteria.py, expression for expression; the names
+// are explained there. Compile with --fmad=false, or the last bits will differ.
+#pragma once
+#include "common.cuh"
+
+struct Fold {
+  f64 a = 0.0, b = 0.0, c = 0.0, d = 0.0;
+};
+
+INLINE f64 gini(f64 pl, f64 wl, f64 pr, f64 wr) {
+  const f64 a = larger(wl, 1.0), b = larger(wr, 1.0);
+  return 2.0 * (pl * b + pr * a) / (a * b * (wl + wr));
+}
+
+INLINE f64 variance(f64 w, f64 s, f64 squares, f64 square_unit) {
+  const f64 mean = s / w;
+  return larger(squares / w * square_unit - mean * mean, 0.0);
+}
+
+INLINE f64 variance_gain(f64 sl, f64 wl, f64 sr, f64 wr) {
+  const f64 gap = sl * wr - sr * wl, w = wl + wr;
+  return gap * gap / (larger(wl, 1.0) * larger(wr, 1.0) * (w * w));
+}
+
+INLINE Fold ratio_add(Fold fold, f64 l1, f64 n1, f64 l0, f64 n0, f64 one) {
+  const f64 half = 0.5 * one;
+  const f64 ratio = ((l1 + half) * (n0 + one)) / ((l0 + half) * (n1 + one));
+  const f64 lowest = fold.b > 0.0 ? smaller(fold.b, ratio) : ratio;
+  return {larger(fold.a, ratio), lowest, fold.c, fold.d};
+}
+
+INLINE f64 ratio_loss(Fold fold) { return fold.b > 0.0 ? fold.a / fold.b - 1.0 : 0.0; }
+
+INLINE Fold shift_add(Fold fold, f64 sl, f64 wl, f64 sr, f64 wr) {
+  const f64 shift = (sl * wr - sr * wl) / (larger(wl, 1.0) * (wl + wr));
+  const f64 first = fold.d > 0.0 ? fold.a : shift;
+  const f64 gap = shift - first;
+  return {first, fold.b + gap, fold.c + gap * gap, fold.d + 1.0};
+}
+
+INLINE f64 shift_loss(Fold fold) {
+  const f64 mean = fold.b / fold.d;
+  return larger(fold.c / fold.d - mean * mean, 0.0);
+}
+
+INLINE Fold effect_add(Fold fold, f64 effect, f64 precision) {
+  const f64 moment = precision * effect;
+  const f64 counted = precision > 0.0 ? 1.0 : 0.0;
+  return {fold.a + precision, fold.b + moment, fold.c + moment * effect, fold.d + counted};
+}
+
+INLINE Fold odds_add(Fold fold, f64 l1, f64 n1, f64 l0, f64 n0, f64 one) {
+  const f64 half = 0.5 * one, r1 = n1 - l1, r0 = n0 - l0, n = n1 + n0;
+  const f64 agree = (l1 + half) * (r0 + half), differ = (l0 + half) * (r1 + half);
+  const f64 precision = (l1 + l0) * (r1 + r0) * (n1 * n0 / (n * n * n));
+  return effect_add(fold, 2.0 * (agree - differ) / (agree + differ), precision);
+}
+
+INLINE Fold contrast_add(Fold fold, f64 sl, f64 wl, f64 sr, f64 wr) {
+  const f64 effect = (sl * wr - sr * wl) / (larger(wl, 1.0) * larger(wr, 1.0));
+  return effect_add(fold, effect, wl * wr / (wl + wr));
+}
+
+INLINE f64 excess_spread(Fold fold, f64 chance) {
+  if (fold.d < 2.0) return 0.0;
+  const f64 degrees = fold.d - 1.0;
+  const f64 spread = fold.c - fold.b * fold.b / fold.a;
+  return larger(spread - chance * (degrees + 2.0 * sqrt(2.0 * degrees)), 0.0);
+}
+
+INLINE f64 odds_loss(Fold fold, f64 impurity, f64 w, f64 noise) {
+  return excess_spread(fold, noise) * (impurity / w);
+}
+
+INLINE f64 contrast_loss(Fold fold, f64 impurity, f64 w, f64 noise) {
+  return excess_spread(fold, noise * impurity) / w;
+}

@@ -1,0 +1,175 @@
+// Part each cut's entries, keeping their order, and open its two children.
+//
+// Entries are taken in tiles. With tiles of 4, and L and R for the two sides:
+//     entries      L R R L | R L L R | L R
+//     count_sides  2       | 2       | 1      going left in the tile
+//     open_nodes   0       | 2       | 4      going left before it; 5 in all
+// so move_entries writes the second tile's left entries from 2 on, and its right ones from 5 + 4 - 2.
+#include "criteria.cuh"
+#include "sampling.cuh"
+
+struct Tile {
+  int cut, begin, end;  // `begin` and `end` count from the cut's first entry
+};
+
+INLINE Tile find_tile(const Wave& wave, const Parting& parting, int tile) {
+  const Cut* cuts = parting.cuts;
+  const int c = first_where(0, parting.n_cuts, [&](int i) { return cuts[i].first_tile > tile; }) - 1;
+  const int begin = (tile - cuts[c].first_tile) * wave.cut_tile;
+  return {c, begin, begin + smaller(wave.cut_tile, cuts[c].size - begin)};
+}
+
+// What one lane adds to one child. `first` and `second` are its first two totals.
+struct Share {
+  i64 first = 0, second = 0;
+  Extent extent = {};
+
+  INLINE void add(const Table& table, u64 entry, i64 weight) {
+    extent.drawn += draws_of(entry);
+    if (table.n_classes) {
+      first += class_of(entry) == 0 ? weight : 0;
+      second += class_of(entry) == 1 ? weight : 0;
+    } else {
+      const u64 level = table.sums[row_of(entry) * table.n_sums + LEVEL];
+      first += weight;
+      second += sum_of(table, entry, TARGET);
+      extent.squares += sum_of(table, entry, SQUARE);
+      extent.highest = larger(extent.highest, level);
+      extent.not_lowest = larger(extent.not_lowest, ~level);
+    }
+  }
+
+  INLINE void hand_in(const Table& table, const Level& level, i64 node) const {
+    const i64 a = warp_sum(first), b = warp_sum(second), drawn = warp_sum((int)extent.drawn);
+    Extent* out = level.extents + node;
+    if (lane_index() == 0) {
+      add_to(level.totals + node * table.n_totals, a);
+      add_to(level.totals + node * table.n_totals + 1, b);  // 0, so untouched, with one class
+      add_to(&out->drawn, drawn);
+    }
+    if (table.n_classes) return;
+    const i64 squares = warp_sum(extent.squares);
+    const u64 highest = warp_max(extent.highest), not_lowest = warp_max(extent.not_lowest);
+    if (lane_index() == 0) {
+      add_to(&out->squares, squares);
+      atomicMax(&out->highest, highest);
+      atomicMax(&out->not_lowest, not_lowest);
+    }
+  }
+};
+
+// A warp owns a tile, and a lane every 32nd of its entries. It notes their sides, and adds them to
+// the children's totals and extents.
+KERNEL count_sides(Table table, Wave wave, Parting parting, Level level) {
+  const i64 index = warp_in_grid();
+  if (index >= parting.n_tiles) return;
+  const Tile tile = find_tile(wave, parting, (int)index);
+  const Cut cut = parting.cuts[tile.cut];
+  u32* goes_left = parting.goes_left + index * (wave.cut_tile / 32);
+  Share left_share, right_share;
+  int n_left = 0;
+  for (i64 first = tile.begin; first < tile.end; first += 32) {
+    bool left = false;
+    const u64 entry = first + lane_index() < tile.end ? parting.entries[cut.from + first + lane_index()] : 0;
+    if (draws_of(entry)) {
+      const int code = cut.feature < 0 ? 0 : code_of(table, entry, cut.feature);
+      const i64 weight = weight_of(table, wave, cut.tree, entry);
+      left = code == MISSING_CODE ? cut.missing == MISSING_LEFT : code <= cut.bin;
+      if (left) left_share.add(table, entry, weight);
+      else right_share.add(table, entry, weight);
+      if (class_of(entry) > 1)
+        add_to(level.totals + (2LL * tile.cut + !left) * table.n_totals + class_of(entry), weight);
+    }
+    const u32 sides = __ballot_sync(ALL_LANES, left);
+    if (lane_index() == 0) goes_left[(first - tile.begin) / 32] = sides;
+    n_left += __popc(sides);
+  }
+  if (lane_index() == 0) parting.tile_left[index] = n_left;
+  left_share.hand_in(table, level, 2LL * tile.cut);
+  right_share.hand_in(table, level, 2LL * tile.cut + 1);
+}
+
+// Fills the node's weight, impurity and reference. Returns whether its targets differ.
+INLINE bool weigh(const Table& table, const i64* totals, const Extent& extent, Node& node) {
+  node.reference = 0;
+  if (!table.n_classes) {
+    node.weight = (f64)totals[WEIGHT];
+    node.impurity = variance(node.weight, (f64)totals[TARGET], (f64)extent.squares, table.square_unit);
+    return extent.highest != ~extent.not_lowest;
+  }
+  f64 weight = 0.0, pairs = 0.0;
+  for (int k = 0; k < table.n_classes; k++) {
+    pairs += (f64)totals[k] * weight;
+    weight += (f64)totals[k];
+    if (totals[k] > totals[node.reference]) node.reference = k;
+  }
+  node.weight = weight;
+  node.impurity = gini(pairs, weight, 0.0, 0.0);
+  return pairs > 0.0;
+}
+
+// Puts an open node on the list of the path that will score it.
+INLINE void enqueue(const Wave& wave, const Level& level, int index, Node& node) {
+  if (node.size <= wave.tiny_rows) {
+    level.tiny_nodes[atomicAdd(&level.counters->tiny_nodes, 1ULL)] = index;
+    return;
+  }
+  level.block_nodes[atomicAdd(&level.counters->block_nodes, 1ULL)] = index;
+  if (!wave.large_envs || node.size < wave.large_rows) return;
+  const u64 n_tiles = (node.size - 1) / wave.large_tile + 1;
+  const u64 before = atomicAdd(&level.counters->large_and_tiles, (1ULL << 32) + n_tiles);
+  node.large = (i32)(before >> 32);
+  level.large_nodes[node.large] = {index, (i32)(u32)before};
+}
+
+// A warp owns a cut. It sums the cut's tiles, and then lanes 0 and 1 each write a child.
+KERNEL open_nodes(Table table, Rule rule, Wave wave, Parting parting, Level level) {
+  if (warp_in_grid() >= parting.n_cuts) return;
+  const Cut cut = parting.cuts[warp_in_grid()];
+  const int n_tiles = (cut.size - 1) / wave.cut_tile + 1, side = lane_index();
+  i32* tile_left = parting.tile_left + cut.first_tile;
+  int n_left = 0;
+  for (int first = 0; first < n_tiles; first += 32) {
+    const int tile = first + lane_index(), own = tile < n_tiles ? tile_left[tile] : 0;
+    const int before = n_left + warp_sum_before(own);
+    if (tile < n_tiles) tile_left[tile] = before;
+    n_left = __shfl_sync(ALL_LANES, before + own, 31);
+  }
+  if (side > 1) return;
+
+  const i64 index = 2 * warp_in_grid() + side;
+  const Extent extent = level.extents[index];
+  Node node = {};
+  node.begin = cut.to + (side ? n_left : 0);
+  node.size = side ? cut.size - n_left : n_left;
+  node.slot = cut.slot + side * (cut.stop_penalty - cut.first_penalty);
+  node.key = cut.feature < 0 ? cut.key : derive(cut.key, side);
+  node.tree = cut.tree;
+  node.first_penalty = cut.first_penalty;
+  node.stop_penalty = cut.stop_penalty;
+  node.large = -1;
+  node.open = level.depth < rule.max_depth && extent.drawn >= larger(rule.min_samples_split, 2) &&
+              weigh(table, level.totals + index * table.n_totals, extent, node);
+  if (node.open) enqueue(wave, level, (int)index, node);
+  level.nodes[index] = node;
+  level.first[index] = -1;
+}
+
+// A warp owns a tile, and a lane every 32nd of its entries. A leaf's entries are left behind.
+KERNEL move_entries(Wave wave, Parting parting, Level level) {
+  const i64 index = warp_in_grid();
+  if (index >= parting.n_tiles) return;
+  const Tile tile = find_tile(wave, parting, (int)index);
+  const Node* children = level.nodes + 2LL * tile.cut;
+  const u64* from = parting.entries + parting.cuts[tile.cut].from;
+  const u32* goes_left = parting.goes_left + index * (wave.cut_tile / 32);
+  int n_left = parting.tile_left[index];
+  for (i64 i = (i64)tile.begin + lane_index(); i < tile.end; i += 32) {
+    const u32 sides = goes_left[(i - tile.begin) / 32];
+    const int left_before = n_left + __popc(sides & ((1u << lane_index()) - 1));
+    const bool left = sides >> lane_index() & 1;
+    const Node& child = children[!left];
+    if (child.open) level.entries[child.begin + (left ? left_before : i - left_before)] = from[i];
+    n_left += __popc(sides);
+  }
+}

@@ -1,0 +1,140 @@
+// The records that kernels take. The launch code reads its layouts from this file, so keep to plain
+// fields of the types in common.cuh.
+#pragma once
+#include "common.cuh"
+
+// A caller's matrix of float32 or float64, with strides in bytes.
+struct Matrix {
+  const u8* data;
+  i64 n_rows, row_stride, column_stride;
+  i32 n_columns, is_double;
+};
+
+struct Table {
+  const u8* codes;      // [rows][features]
+  const u64* entries;   // [rows]
+  const i64* sums;      // [rows][n_sums]
+  const u8* varies;     // [features]: whether it has more than one code
+  i32 n_rows, n_features, n_sums, n_envs, n_totals;
+  i32 n_classes;        // 0 for regression
+  i32 weighted;
+  f64 one, square_unit;
+};
+
+struct Rule {
+  i32 criterion, max_depth, max_features, min_samples_split, min_samples_leaf, min_samples_env;
+  f64 min_weight_leaf, min_decrease, noise;
+};
+
+// The trees that grow together. They are numbered from 0 here.
+struct Wave {
+  const f64* penalties;
+  const i32* features;     // [n_features]: the columns that may be drawn
+  const f64* class_scale;  // [trees][n_totals]
+  i64* root_weight;        // [trees][n_envs]; filled only if rule.min_decrease is above 0
+  u64 seed;
+  i32 first_tree, n_trees, n_penalties, n_features;
+  i32 tiny_rows;           // a node with at most so many entries is scored with no histogram
+  i32 large_rows;          // one with at least so many is counted by several blocks
+  i32 large_tile;          // entries that one of those blocks takes
+  i32 large_envs;          // environments that its histogram has room for
+  i32 cut_tile;            // entries that one warp parts; a multiple of 32
+};
+
+// What the host gets of a split: `SPLIT` in _seam.py.
+struct Split {
+  f64 base, loss;
+  i32 feature, bin, missing, until;
+};
+
+// A split whose rows are still to be parted. Cut c has the children 2c and 2c + 1.
+struct Cut {
+  i64 from, to;  // where its entries lie in the parents' level, and in the children's
+  i64 slot;      // its children's first candidate slot
+  u64 key;
+  i32 size, tree, first_penalty, stop_penalty, first_tile;
+  i32 feature;   // -1 parts a tree's drawn rows from the rest, which makes its root
+  i32 bin, missing;
+};
+
+// What parting sums up for a node, beside its totals. All of it starts at 0.
+struct Extent {
+  i64 drawn, squares;
+  u64 highest, not_lowest;  // the maxima of LEVEL and of its complement
+};
+
+struct Node {
+  i64 begin;
+  i64 slot;  // it has a slot for each of its penalties
+  u64 key;
+  f64 weight, impurity;
+  i32 size, tree, first_penalty, stop_penalty;
+  i32 reference;  // its commonest class
+  i32 open;       // 0 at a leaf
+  i32 large;      // its index among the large nodes, or -1
+};
+
+// The best split of one feature for one penalty. `pooled` is +inf if none is allowed.
+struct Candidate {
+  f64 score, pooled, base, loss;
+  i32 bin, missing;
+};
+
+struct LargeNode {
+  i32 node, first_tile;
+};
+
+// Space is handed out by adding to these. A count in the high half with its tiles in the low half
+// is one addition, so that tiles lie in the order of their owners and can be searched.
+struct Counters {
+  u64 cuts_and_tiles, entries, slots, large_and_tiles, tiny_nodes, block_nodes;
+};
+
+// The cuts of one level, on their way to the next.
+struct Parting {
+  const Cut* cuts;
+  const u64* entries;  // the parents'
+  u32* goes_left;      // [tiles][cut_tile / 32]: a bit for each entry
+  i32* tile_left;      // [tiles]: entries going left, first within the tile, then before it
+  i32 n_cuts, n_tiles;
+};
+
+// The nodes of all the wave's trees at one depth.
+struct Level {
+  Node* nodes;
+  u64* entries;
+  i64* totals;            // [nodes][n_totals]
+  Extent* extents;        // [nodes]
+  i32* first;             // [nodes]: `Branches.first`
+  i32* features;          // [nodes][max_features]: those that it drew
+  Candidate* candidates;  // [slots][max_features]
+  i32* tiny_nodes;
+  i32* block_nodes;
+  LargeNode* large_nodes;
+  i64* large_sums;        // [large nodes][max_features][large_envs][LARGE_WORDS]
+  Counters* counters;
+  i32 n_nodes, depth;
+};
+
+// `ROUTE` in _forest.py.
+struct Route {
+  f64 threshold;
+  u32 column, left;
+};
+
+struct Trees {
+  const Route* routes;
+  const i64* start;  // [trees + 1]
+  const f64* value;  // [nodes][n_outputs]
+  i32 n_trees, n_outputs;
+};
+
+// Some features' columns on their way to bin edges. Each array is [features][n_rows].
+struct Sorted {
+  u64* keys;
+  const i64* rank;    // null if `keys` is sorted; else the order that sorts it
+  const i64* weight;  // [n_rows], with `rank` only
+  u64* distinct;
+  i64* through;       // the weight of the rows up to and with each distinct key
+  i32 n_rows, first_feature, n_features;
+};

@@ -1,0 +1,73 @@
+// Each tree's bootstrap, and each node's features.
+#include "sampling.cuh"
+
+// A thread owns one draw of one tree. `env_start` and `draw_start` are [n_envs + 1].
+// `drawn` is [trees][rows], by place, and starts at 0.
+KERNEL draw_places(Table table, Wave wave, const i64* env_start, const i64* draw_start, u32* drawn) {
+  const i64 n_draws = draw_start[table.n_envs];
+  const i64 tree = thread_in_grid() / n_draws, draw = thread_in_grid() % n_draws;
+  if (tree >= wave.n_trees) return;
+  const int env = first_where(0, table.n_envs, [&](int e) { return draw_start[e + 1] > draw; });
+  const u64 bits = derive(tree_key(wave.seed, wave.first_tree + (int)tree, BOOTSTRAP), draw);
+  const i64 place = env_start[env] + below(bits, (int)(env_start[env + 1] - env_start[env]));
+  atomicAdd(drawn + tree * table.n_rows + place, 1u);
+}
+
+// A thread owns one row of one tree, and writes its entry to `entries`, which is [trees][rows].
+// With no `drawn`, each row is taken once. The first row also writes the cut that makes the root.
+KERNEL plant_trees(Table table, Rule rule, Wave wave, const i32* place, const u32* drawn,
+                   u64* entries, Cut* cuts) {
+  const i64 n = table.n_rows, tree = thread_in_grid() / n, row = thread_in_grid() % n;
+  if (tree >= wave.n_trees) return;
+  const u64 entry = table.entries[row] | (drawn ? drawn[tree * n + place[row]] : 1u);
+  entries[tree * n + row] = entry;
+  if (rule.min_decrease > 0.0)
+    add_to(wave.root_weight + tree * table.n_envs + env_of(entry), weight_of(table, wave, (int)tree, entry));
+  if (row) return;
+  Cut cut = {};
+  cut.from = cut.to = tree * n;
+  cut.slot = 2 * tree * wave.n_penalties;
+  cut.key = tree_key(wave.seed, wave.first_tree + (int)tree, ROOT);
+  cut.size = (i32)n;
+  cut.tree = (i32)tree;
+  cut.stop_penalty = wave.n_penalties;
+  cut.first_tile = (i32)(tree * ((n - 1) / wave.cut_tile + 1));
+  cut.feature = -1;
+  cuts[tree] = cut;
+}
+
+// The feature that a node's Fisher-Yates shuffle puts at `rank`, found by undoing its swaps.
+INLINE int feature_at(const Wave& wave, u64 key, int rank) {
+  auto swapped = [&](int i) { return i + below(derive(key, FIRST_FEATURE + i), wave.n_features - i); };
+  int at = swapped(rank);
+  for (int i = rank - 1; i >= 0; i--) at = at == swapped(i) ? i : at;
+  return wave.features[at];
+}
+
+INLINE bool varies(const Table& table, const u64* rows, int size, int feature) {
+  if (!table.varies[feature]) return false;
+  const int code = code_of(table, rows[0], feature);
+  for (i64 first = 0; first < size; first += 32) {
+    const i64 i = first + lane_index();
+    if (__ballot_sync(ALL_LANES, i < size && code_of(table, rows[i], feature) != code)) return true;
+  }
+  return false;
+}
+
+// A warp owns a node, and a lane every 32nd of its features. If they are all constant in the node,
+// the next one that is not takes the first one's place.
+KERNEL draw_features(Table table, Rule rule, Wave wave, Level level) {
+  const i64 index = warp_in_grid();
+  if (index >= level.n_nodes || !level.nodes[index].open) return;
+  const Node node = level.nodes[index];
+  i32* drawn = level.features + index * rule.max_features;
+  for (int rank = lane_index(); rank < rule.max_features; rank += 32)
+    drawn[rank] = feature_at(wave, node.key, rank);
+  if (rule.max_features == wave.n_features) return;
+  for (int rank = 0; rank < wave.n_features; rank++) {
+    const int feature = feature_at(wave, node.key, rank);
+    if (!varies(table, level.entries + node.begin, node.size, feature)) continue;
+    if (rank >= rule.max_features && lane_index() == 0) drawn[0] = feature;
+    return;
+  }
+}

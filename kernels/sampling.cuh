@@ -1,0 +1,41 @@
+// Entries and counter-based randomness. The twin of gpuirf/_cpu/sampling.py.
+#pragma once
+#include "records.cuh"
+
+constexpr int BOOTSTRAP = 0;
+constexpr int ROOT = 1;
+constexpr int FIRST_FEATURE = 2;
+
+INLINE int env_of(u64 entry) { return (int)(entry >> ENV_SHIFT); }
+INLINE int class_of(u64 entry) { return (int)(entry >> CLASS_SHIFT) & (MAX_CLASSES - 1); }
+INLINE i64 row_of(u64 entry) { return (i64)(entry >> ROW_SHIFT) & MAX_ROWS; }
+INLINE int draws_of(u64 entry) { return (int)entry & MAX_DRAWS; }
+
+INLINE u64 derive(u64 key, i64 counter) {
+  u64 z = key + (u64)(counter + 1) * 0x9E3779B97F4A7C15ULL;
+  z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL;
+  z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL;
+  return z ^ (z >> 31);
+}
+
+INLINE int below(u64 bits, int n) { return (int)__umul64hi(bits, (u64)n); }
+
+INLINE u64 tree_key(u64 seed, int tree, int purpose) {
+  return derive(derive(derive(seed, 0), tree), purpose);
+}
+
+INLINE int code_of(const Table& table, u64 entry, int feature) {
+  return __ldg(table.codes + row_of(entry) * table.n_features + feature);
+}
+
+// One of the entry's columns of `table.sums`, times its draws.
+INLINE i64 sum_of(const Table& table, u64 entry, int column) {
+  return draws_of(entry) * table.sums[row_of(entry) * table.n_sums + column];
+}
+
+INLINE i64 weight_of(const Table& table, const Wave& wave, int tree, u64 entry) {
+  if (!table.weighted) return draws_of(entry);
+  const f64 scale = wave.class_scale[(i64)tree * table.n_totals + class_of(entry)];
+  const i64 scaled = (i64)((f64)table.sums[row_of(entry) * table.n_sums + WEIGHT] * scale);
+  return draws_of(entry) * larger(scaled, 1LL);
+}

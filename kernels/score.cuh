@@ -1,0 +1,181 @@
+// One thread scores one threshold, by folding over a node's environments in order.
+//
+// It gets its counts from a Source, of which there are two (see split.cu). A Source has
+//     WINDOW                            how many environments it can load at once
+//     load(begin, end, first_env, pair) counts those rows; all its threads call it together
+//     read(plane)                       this thread's Counts for the environment first_env + plane
+#pragma once
+#include "criteria.cuh"
+#include "sums.cuh"
+
+// The two children of one candidate, over any rows: pooled, or of one environment.
+struct Children {
+  f64 wl = 0.0, pl = 0.0, wr = 0.0, pr = 0.0, pairs = 0.0;
+  f64 sl = 0.0, sr = 0.0, s = 0.0;
+  i32 rows_below = 0, rows_missing = 0, rows_left = 0, rows = 0;
+
+  INLINE void add_class(f64 left, f64 total) {
+    pairs += total * (wl + wr);
+    pl += left * wl;
+    pr += (total - left) * wr;
+    wl += left;
+    wr += total - left;
+  }
+
+  // Takes the next pair of classes or, once, the sums of a regression.
+  INLINE void add(const Counts& counts, bool missing_left) {
+    const Sums left = missing_left ? counts.below + counts.missing : counts.below;
+    rows_below += counts.below.rows();
+    rows_missing += counts.missing.rows();
+    rows_left += left.rows();
+    rows += counts.total.rows();
+    if (REGRESSION) {
+      const Sums right = counts.total - left;
+      wl = (f64)left.a, wr = (f64)right.a;
+      sl = (f64)left.b, sr = (f64)right.b, s = (f64)counts.total.b;
+    } else {
+      add_class((f64)left.a, (f64)counts.total.a);
+      add_class((f64)left.b, (f64)counts.total.b);
+    }
+  }
+
+  INLINE i32 fewest_rows() const { return smaller(rows_left, rows - rows_left); }
+
+  // G, given the impurity before the split.
+  INLINE f64 impurity(f64 before) const {
+    return REGRESSION ? before - variance_gain(sl, wl, sr, wr) : gini(pl, wl, pr, wr);
+  }
+};
+
+// What is asked of a candidate inside each environment, apart from the loss.
+struct Inside {
+  f64 base = 0.0, decrease = 0.0;
+  int n_envs = 0;
+  bool enough_rows = true;
+
+  INLINE void add(const Job& job, int env, const Children& children, i64 squares) {
+    enough_rows &= children.fewest_rows() >= job.rule.min_samples_env;
+    n_envs++;
+    if (!job.needs_env_impurity()) return;
+    const f64 weight = children.wl + children.wr;
+    const f64 before = REGRESSION ? variance(weight, children.s, (f64)squares, job.table.square_unit)
+                                  : gini(children.pairs, weight, 0.0, 0.0);
+    const f64 after = children.impurity(before);
+    f64 own = 0.0;
+    if (job.rule.min_decrease > 0.0) {
+      const f64 root = (f64)job.wave.root_weight[(i64)job.node.tree * job.table.n_envs + env];
+      own = weight / root * (before - after);
+    }
+    const bool worst = job.rule.criterion == WORST_ENV;
+    base = worst ? larger(base, after) : base + after;
+    decrease = !worst ? decrease + own : n_envs == 1 ? own : smaller(decrease, own);
+  }
+
+  INLINE f64 combined(const Job& job, f64 folded) const {
+    return job.rule.criterion == WORST_ENV ? folded : folded / n_envs;
+  }
+
+  INLINE bool allowed(const Job& job) const {
+    const f64 least = job.rule.min_decrease;
+    return enough_rows && (least == 0.0 || combined(job, decrease) >= least);
+  }
+};
+
+// In a pair of classes, `a` is the reference.
+INLINE Fold add_loss(const Job& job, Fold fold, const Counts& counts, bool missing_left) {
+  const Sums left = missing_left ? counts.below + counts.missing : counts.below, total = counts.total;
+  constexpr bool stable = VARIANT_CRITERION == STABLE;
+  if (REGRESSION) {
+    const f64 sl = (f64)left.b, wl = (f64)left.a;
+    const f64 sr = (f64)(total.b - left.b), wr = (f64)(total.a - left.a);
+    return stable ? contrast_add(fold, sl, wl, sr, wr) : shift_add(fold, sl, wl, sr, wr);
+  }
+  if (MANY_CLASSES && (!total.a || !total.b)) return fold;
+  const f64 l1 = (f64)left.b, n1 = (f64)total.b, l0 = (f64)left.a, n0 = (f64)total.a;
+  const f64 one = job.table.one;
+  return stable ? odds_add(fold, l1, n1, l0, n0, one) : ratio_add(fold, l1, n1, l0, n0, one);
+}
+
+INLINE f64 finish_loss(const Job& job, Fold fold) {
+  if (VARIANT_CRITERION != STABLE) return REGRESSION ? shift_loss(fold) : ratio_loss(fold);
+  const f64 impurity = job.node.impurity, weight = job.node.weight;
+  const f64 noise = job.rule.noise * job.table.one;
+  return REGRESSION ? contrast_loss(fold, impurity, weight, noise) : odds_loss(fold, impurity, weight, noise);
+}
+
+// Calls `visit(env, counts)` for each environment that has rows of the pair in the node.
+template <class Source, class Visit>
+INLINE void for_each_env(const Job& job, Source& source, Pair pair, Visit visit) {
+  for (int begin = 0, end; begin < job.node.size; begin = end) {
+    const int first_env = env_of(job.rows[begin]);
+    end = job.env_end(begin, job.node.size, first_env + Source::WINDOW);
+    source.load(begin, end, first_env, pair);
+    for (int env = first_env, last = env_of(job.rows[end - 1]); env <= last; env++) {
+      const Counts counts = source.read(env - first_env);
+      if (counts.total.rows()) visit(env, counts);
+    }
+  }
+}
+
+// The children over the rows `begin:end`, with the node's classes taken two at a time.
+template <class Source>
+INLINE Children pool(const Job& job, Source& source, int begin, int end, bool missing_left) {
+  Children children;
+  for (int k = 0; k < (MANY_CLASSES ? job.table.n_classes : 1); k += 2) {
+    if (MANY_CLASSES && !job.totals[k] && (k + 1 == job.table.n_classes || !job.totals[k + 1])) continue;
+    source.load(begin, end, POOLED, {k, k + 1});
+    children.add(source.read(0), missing_left);
+  }
+  return children;
+}
+
+// A candidate, ready for any penalty. `pooled` is +inf if it is not allowed.
+struct Scored {
+  f64 pooled, base, loss;
+  bool has_missing, takes_all_values;
+};
+
+template <class Source> INLINE Scored score(const Job& job, Source& source, bool missing_left) {
+  const int size = job.node.size;
+  const bool penalised = !TIME_ROBUST && job.penalised();
+  Children pooled;
+  Inside inside;
+  f64 loss = 0.0;
+  if (MANY_CLASSES || !job.by_env()) pooled = pool(job, source, 0, size, missing_left);
+  if (MANY_CLASSES) {
+    if (job.rule.min_samples_env || job.needs_env_impurity())
+      for (int begin = 0, end; begin < size; begin = end) {
+        const int env = env_of(job.rows[begin]);
+        end = job.env_end(begin, size, env + 1);
+        inside.add(job, env, pool(job, source, begin, end, missing_left), 0);
+      }
+    const int reference = job.node.reference;
+    for (int k = 0; penalised && k < job.table.n_classes; k++) {
+      if (k == reference || !job.totals[k]) continue;
+      Fold fold;
+      for_each_env(job, source, {reference, k},
+                   [&](int, const Counts& counts) { fold = add_loss(job, fold, counts, missing_left); });
+      const f64 share = (f64)job.totals[k] / (job.node.weight - (f64)job.totals[reference]);
+      loss += share * finish_loss(job, fold);
+    }
+  } else if (job.by_env()) {
+    // One pair holds every row, so one pass gives the pooled sums too.
+    Counts all = {};
+    Fold fold;
+    for_each_env(job, source, {0, 1}, [&](int env, const Counts& counts) {
+      all = {all.below + counts.below, all.missing + counts.missing, all.total + counts.total, 0};
+      Children children;
+      children.add(counts, missing_left);
+      inside.add(job, env, children, counts.squares);
+      if (penalised) fold = add_loss(job, fold, counts, missing_left);
+    });
+    pooled.add(all, missing_left);
+    if (penalised) loss = finish_loss(job, fold);
+  }
+
+  const bool allowed = pooled.rows_below && pooled.fewest_rows() >= job.rule.min_samples_leaf &&
+                       smaller(pooled.wl, pooled.wr) >= job.rule.min_weight_leaf && inside.allowed(job);
+  const f64 impurity = allowed ? pooled.impurity(job.node.impurity) : infinity();
+  return {impurity, TIME_ROBUST ? inside.combined(job, inside.base) : impurity, loss,
+          pooled.rows_missing > 0, pooled.rows_below + pooled.rows_missing == pooled.rows};
+}

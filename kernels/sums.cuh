@@ -1,0 +1,93 @@
+// The sums that scoring works on, in the layout that this variant is compiled for.
+#pragma once
+#include "sampling.cuh"
+
+#ifndef VARIANT_CLASSES
+#define VARIANT_CLASSES 2  // 0 for regression, or 3 for any number but two
+#endif
+#ifndef VARIANT_WEIGHTED
+#define VARIANT_WEIGHTED 0
+#endif
+#ifndef VARIANT_CRITERION
+#define VARIANT_CRITERION 0  // WORST_ENV serves MEAN_ENV too
+#endif
+
+constexpr bool REGRESSION = VARIANT_CLASSES == 0, MANY_CLASSES = VARIANT_CLASSES == 3;
+constexpr bool WEIGHTED = VARIANT_WEIGHTED, TIME_ROBUST = VARIANT_CRITERION == WORST_ENV;
+
+#if VARIANT_WEIGHTED
+typedef i64 SumA;
+#else
+typedef i32 SumA;
+#endif
+#if VARIANT_WEIGHTED || VARIANT_CLASSES == 0
+typedef i64 SumB;
+#else
+typedef i32 SumB;
+#endif
+
+// The weights of a pair of classes, or WEIGHT and TARGET. `n` counts rows where weights hide them.
+struct Sums {
+  SumA a;
+  SumB b;
+  i32 n;
+
+  INLINE Sums operator+(Sums other) const { return {a + other.a, b + other.b, n + other.n}; }
+  INLINE Sums operator-(Sums other) const { return {a - other.a, b - other.b, n - other.n}; }
+  INLINE i32 rows() const { return WEIGHTED ? n : (i32)(REGRESSION ? a : a + b); }
+};
+
+// The classes that `Sums::a` and `Sums::b` take. Rows of other classes add nothing.
+struct Pair {
+  int a, b;
+};
+
+// One node, with all that scoring it reads.
+struct Job {
+  const Table& table;
+  const Rule& rule;
+  const Wave& wave;
+  const Node& node;
+  const u64* rows;
+  const i64* totals;
+
+  INLINE Job(const Table& table, const Rule& rule, const Wave& wave, const Level& level, i64 index)
+      : table(table), rule(rule), wave(wave), node(level.nodes[index]),
+        rows(level.entries + node.begin), totals(level.totals + index * table.n_totals) {}
+
+  INLINE bool penalised() const { return wave.penalties[node.stop_penalty - 1] > 0.0; }
+  INLINE bool needs_env_impurity() const { return TIME_ROBUST || rule.min_decrease > 0.0; }
+  INLINE bool needs_squares() const { return REGRESSION && needs_env_impurity(); }
+  INLINE bool by_env() const { return penalised() || needs_env_impurity() || rule.min_samples_env; }
+
+  // Where the rows `begin:end` leave the environments before `stop_env`.
+  INLINE int env_end(int begin, int end, int stop_env) const {
+    if (env_of(rows[end - 1]) < stop_env) return end;
+    return first_where(begin, end, [&](int i) { return env_of(rows[i]) >= stop_env; });
+  }
+
+  // What an entry adds, in `a` whatever its class.
+  INLINE Sums amounts(u64 entry) const {
+    const SumA weight = (SumA)(WEIGHTED ? weight_of(table, wave, node.tree, entry) : draws_of(entry));
+    return {weight, (SumB)(REGRESSION ? sum_of(table, entry, TARGET) : 0), WEIGHTED ? draws_of(entry) : 0};
+  }
+};
+
+INLINE bool in_pair(u64 entry, Pair pair) {
+  return !MANY_CLASSES || class_of(entry) == pair.a || class_of(entry) == pair.b;
+}
+
+// An entry's amounts, moved to its class's place in the pair.
+INLINE Sums placed(Sums amounts, u64 entry, Pair pair) {
+  return REGRESSION || class_of(entry) == pair.a ? amounts : Sums{0, (SumB)amounts.a, amounts.n};
+}
+
+// What a thread learns of some rows, for its own threshold.
+struct Counts {
+  Sums below;  // the rows with a value at or under the threshold
+  Sums missing, total;
+  i64 squares;  // of all the rows, if the job needs them
+};
+
+// As the first environment of a window: take all the rows as one.
+constexpr int POOLED = -1;
