@@ -11,13 +11,13 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._backends import choose_backend
-from ._columns import Columns
+from ._columns import Columns, column_names
 from ._fitting import Grower, fit_together, grow_here
 from ._forest import Forest
 from ._frames import as_table
 from ._out_of_bag import predict_out_of_bag
 from ._parameters import check_parameters, seed_from
-from ._planning import warn_if_stunted
+from ._planning import make_plan, warn_if_stunted
 from ._seam import Backend, Criterion, Plan
 from ._training import Training, prepare
 from ._types import Array, Matrix, on_device
@@ -25,6 +25,9 @@ from ._types import Array, Matrix, on_device
 # Fewer host rows than this are predicted on the CPU, as uploading the forest would take longer.
 # The results are the same.
 MIN_DEVICE_ROWS = 2048
+
+# The fitted attributes that a later fit may not set again.
+_OPTIONAL = ("feature_names_in_", "oob_score_", "oob_decision_function_", "oob_prediction_")
 
 
 class BaseForest(BaseEstimator):
@@ -143,6 +146,8 @@ class BaseForest(BaseEstimator):
                 warnings.warn(
                     "A warm start adds no trees until n_estimators is raised.", stacklevel=3
                 )
+                if self.oob_score:
+                    self._score_out_of_bag(training, make_plan(self, training, seed))
                 return self
         [(_, fitted)] = fit_together(
             [self], training, seed, kept=kept, grow=grow, progress=bool(self.verbose)
@@ -167,8 +172,8 @@ class BaseForest(BaseEstimator):
 
     def _fitted_copy(self, training: Training, plan: Plan, forest: Forest) -> Self:
         fitted = copy.copy(self)
-        for name in [name for name in vars(fitted) if name.endswith("_")]:
-            delattr(fitted, name)
+        for name in _OPTIONAL:
+            fitted.__dict__.pop(name, None)
         fitted._adopt(training, plan, forest)
         return fitted
 
@@ -183,9 +188,10 @@ class BaseForest(BaseEstimator):
             self.classes_, self.n_classes_ = training.classes, len(training.classes)
         self.n_outputs_ = 1
         if self.oob_score:
-            self._score_out_of_bag(training, predict_out_of_bag(forest, training, plan))
+            self._score_out_of_bag(training, plan)
 
-    def _score_out_of_bag(self, training: Training, values: Array) -> None:
+    def _score_out_of_bag(self, training: Training, plan: Plan) -> None:
+        values = predict_out_of_bag(self._forest, training, plan)
         known = ~np.isnan(values[training.order, 0])
         y, predicted = training.y[known], values[training.order[known]]
         if training.classes is None:
@@ -205,9 +211,19 @@ class BaseForest(BaseEstimator):
         if isinstance(X, pd.DataFrame):
             if self.env_column in X.columns:
                 X = X.drop(columns=self.env_column)
-            names = self._columns.names
-            if names is not None and set(names) == set(given := tuple(X.columns.tolist())):
-                return X if given == names else X[list(names)]
+            names, given = self._columns.names, tuple(map(str, X.columns.tolist()))
+            if names == given:
+                return X
+            if names is not None and set(names) == set(given):
+                return X.iloc[:, pd.Index(given).get_indexer(names)]
+            if column_names(X) is not None:
+                if names is None and X.columns.inferred_type == "integer":
+                    raise ValueError(
+                        f"The columns of X, {X.columns[:50].tolist()}, are out of order, and the "
+                        "forest was fitted by position. Put them in the order of the fit, and "
+                        "pass X.to_numpy() if that is not ascending."
+                    )
+                X = X.set_axis(given, axis=1)
         return validate_data(self, X, reset=False, skip_check_array=True)
 
     def _encode(self, X: Any) -> Matrix:

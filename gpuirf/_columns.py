@@ -50,10 +50,8 @@ class Columns:
         for j, (name, column) in enumerate(frame.items()):
             if self.kinds[j] == CATEGORY:
                 codes, labels = _factorize(name, column)
-                number_of = self._numbers[j]
-                matrix[:, j] = np.array([*(number_of.get(v, np.nan) for v in labels), np.nan])[
-                    codes
-                ]
+                numbers = [self._numbers[j].get(label, np.nan) for label in labels]
+                matrix[:, j] = np.array([*numbers, np.nan])[codes]
             else:
                 matrix[:, j] = _to_numbers(name, column, self.kinds[j])
         return matrix
@@ -79,8 +77,14 @@ def read_columns(
         kinds.append(_kind_of(name, column))
         if kinds[j] == CATEGORY:
             categories[j] = _order_categories(name, column, y, n_classes, weight)
-    named = all(isinstance(name, str) for name in X.columns)
-    return Columns(tuple(map(str, X.columns)) if named else None, tuple(kinds), categories)
+    return Columns(column_names(X), tuple(kinds), categories)
+
+
+def column_names(X: pd.DataFrame) -> tuple[str, ...] | None:
+    """The column labels as text, or None if they are mere positions: whole numbers, ascending."""
+    if infer_dtype(X.columns) == "integer" and X.columns.is_monotonic_increasing:
+        return None
+    return tuple(map(str, X.columns))
 
 
 def _kind_of(name: Any, column: pd.Series) -> str:

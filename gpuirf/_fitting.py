@@ -1,5 +1,6 @@
 """Fit several forests on one training set, sharing all the growth that they have in common."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -41,6 +42,12 @@ def fit_together(
     They come in order of penalty, and none is held on to, so a caller that drops each one needs
     little memory. `kept` are the first trees of a warm start.
     """
+    if len(training.envs) == 1 and not all(e._is_plain() for e in estimators):
+        warnings.warn(
+            "The rows come from a single environment, so this is a plain random forest. "
+            "Pass env= with two or more environments, or set env_column.",
+            stacklevel=2,
+        )
     deepest = max(estimators, key=depth_limit)
     plan = make_plan(deepest, training, seed)
     trees = range(kept.n_trees if kept else 0, max(e.n_estimators for e in estimators))

@@ -1,6 +1,7 @@
 """Take X in any container, and give back a numeric matrix or a pandas frame."""
 
 import sys
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ MAX_SPARSE_CELLS = 2**29
 
 def as_table(X: Any) -> Matrix | pd.DataFrame:
     """A float matrix (on the host or the device), or a frame if columns need reading one by one."""
+    if hasattr(type(X), "columns") and not (isinstance(X, pd.DataFrame) or _is_polars(X)):
+        raise _not_a_table(X)  # as an array it would lose its column names
     _check_size(getattr(X, "shape", ()))
     if sparse.issparse(X):
         X = _densify(X)
@@ -26,8 +29,10 @@ def as_table(X: Any) -> Matrix | pd.DataFrame:
         return _check_device_matrix(X)
     if not isinstance(X, pd.DataFrame):
         if isinstance(X, np.ma.MaskedArray):
-            X = np.ma.filled(X.astype(np.float64), np.nan)
+            X = unmask(X)
         array = np.asarray(X)
+        if array.dtype.names or (array.ndim == 0 and array.dtype.kind in "OU"):
+            raise _not_a_table(X)
         if array.dtype.kind not in "OUSTMm" or array.ndim != 2:
             if array.dtype in (np.float32, np.float64) and array.ndim == 2 and array.size:
                 return array
@@ -36,10 +41,17 @@ def as_table(X: Any) -> Matrix | pd.DataFrame:
         X = pd.DataFrame(np.array(X, dtype=object) if isinstance(X, list | tuple) else array)
     if 0 in X.shape:
         raise ValueError(f"X has the shape {X.shape}. Pass at least one row and one feature.")
-    if not X.columns.is_unique:
-        repeated = list(X.columns[X.columns.duplicated()].unique())
+    if repeated := [name for name, n in Counter(map(str, X.columns.tolist())).items() if n > 1]:
         raise ValueError(f"X has more than one column named {repeated}. Rename or drop them.")
     return X
+
+
+def unmask(array: np.ma.MaskedArray) -> Array:
+    """A plain array with NaN where `array` is masked."""
+    if not np.ma.is_masked(array):
+        return array.data
+    numeric = array.dtype.kind in "biuf"
+    return np.where(array.mask, np.nan, array.data if numeric else array.data.astype(object))
 
 
 def split_env_column(X: Any, env: Any, env_column: Any) -> tuple[Any, Any]:
@@ -64,6 +76,13 @@ def split_env_column(X: Any, env: Any, env_column: Any) -> tuple[Any, Any]:
 def take_rows(X: Any, rows: Array) -> Any:
     """Some rows of a table from `as_table`."""
     return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+
+
+def _not_a_table(X: Any) -> TypeError:
+    return TypeError(
+        f"X is a {type(X).__name__} that cannot be read as a table. Convert it to a plain 2-D "
+        "array, a sparse matrix, or a pandas or Polars DataFrame."
+    )
 
 
 def _check_size(shape: tuple[int, ...]) -> None:

@@ -100,7 +100,7 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
             raise ValueError(f"{name}={value!r} is not valid. It must be {_RULES[name][1]}.")
     if not parameters.get("bootstrap", True):
         for name in ("oob_score", "max_samples"):
-            if parameters[name]:
+            if parameters.get(name):
                 raise ValueError(
                     f"{name}={parameters[name]!r} needs a bootstrap. "
                     f"Pass bootstrap=True, or leave {name} out."

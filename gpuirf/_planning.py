@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._forest import Forest
-from ._seam import MAX_ROWS, Criterion, Plan, Rule
+from ._seam import MAX_ROWS, WEIGHT, Criterion, Plan, Rule
 from ._training import Training
 from ._types import Array
 
@@ -16,12 +16,6 @@ from ._types import Array
 def make_plan(estimator: Any, training: Training, seed: int) -> Plan:
     table = training.table
     n_rows, invariant = len(table.entries), len(training.envs) > 1
-    if not invariant and not estimator._is_plain():
-        warnings.warn(
-            "The rows come from a single environment, so this is a plain random forest. "
-            "Pass env= with two or more environments, or set env_column.",
-            stacklevel=2,
-        )
     features = estimator._usable_features(training)
     draw_start = (
         _draw_start(estimator.max_samples, table.env_start) if estimator.bootstrap else None
@@ -56,7 +50,9 @@ def warn_if_stunted(forest: Forest, training: Training, plan: Plan) -> None:
     rule = plan.rule
     sizes = np.diff(training.table.env_start if plan.draw_start is None else plan.draw_start)
     small = np.flatnonzero(sizes < 2 * rule.min_samples_env)
-    if len(small):
+    if np.count_nonzero(training.table.bins.weight[plan.features], axis=1).max() < 2:
+        cause = "Every feature is constant. Pass features that vary."
+    elif len(small):
         named = ", ".join(f"{training.envs[e]} ({sizes[e]} rows)" for e in small[:5])
         cause = (
             f"min_samples_env={rule.min_samples_env} needs {2 * rule.min_samples_env} rows of "
@@ -70,7 +66,7 @@ def warn_if_stunted(forest: Forest, training: Training, plan: Plan) -> None:
             "Lower min_samples_env (0 turns it off), min_samples_leaf or min_impurity_decrease."
         )
     else:
-        cause = "Check that the features vary, or lower min_samples_leaf or min_impurity_decrease."
+        cause = "Lower min_samples_leaf, min_samples_split or min_impurity_decrease."
     warnings.warn(
         f"{stumps} of {forest.n_trees} trees have no split and predict a constant. {cause}",
         stacklevel=2,
@@ -117,7 +113,10 @@ def _noise(training: Training, draw_start: Array | None, balanced: bool) -> floa
     noise = 1.0 if draw_start is None else 1.0 + float(draw_start[-1]) / len(training.y)
     if training.classes is None:
         return noise
-    counts = np.bincount(training.y, minlength=len(training.classes))
-    factor = counts.mean() / np.maximum(counts, 1) if balanced else training.class_weight
-    counts, factor = counts[counts > 0], factor[counts > 0]
-    return noise * max(1.0, float((1 / counts).sum() / (1 / (counts * factor)).sum()))
+    weight = training.table.sums[:, WEIGHT] if training.table.weighted else None
+    totals = np.bincount(training.y, weight, len(training.classes))
+    seen, factor = totals[totals > 0], training.class_weight[totals > 0]
+    real = seen / factor
+    if balanced:
+        seen = np.full(len(seen), seen.mean())
+    return noise * max(1.0, float((1 / real).sum() / (1 / seen).sum()))

@@ -14,10 +14,10 @@ from ._screen import Screen, screen_features
 from ._seam import CLASS_SHIFT, ENV_SHIFT, ROW_SHIFT, WEIGHT, Backend, Table
 from ._types import Array, Matrix, on_device
 from ._vectors import (
-    MAX_TOTAL_WEIGHT,
     as_vector,
     check_environment_count,
     check_targets,
+    check_total_weight,
     check_weights,
     encode_classes,
     encode_environments,
@@ -68,6 +68,7 @@ def prepare(
         class_weight = _class_weights(estimator.class_weight, classes, y, weight)
         if (class_weight != 1).any():
             weight = class_weight[y] * (1.0 if weight is None else weight)
+            check_total_weight(weight, "class_weight")
             y = y[weight > 0]
             rows, weight = _positive(rows, weight)
     else:
@@ -82,7 +83,8 @@ def prepare(
         X = X.get()
 
     if weight is not None and not (weight == 1).all():
-        weight = _at_least_one_on_average(weight)
+        # Light weights are scaled up, or the half row that smooths the losses would swamp them.
+        weight = weight / min(weight.mean(), 1.0)
     elif getattr(estimator, "class_weight", None) == "balanced_subsample":
         weight = np.ones(len(rows))
     else:
@@ -106,6 +108,9 @@ def _class_weights(class_weight: Any, classes: Array, y: Array, weight: Array | 
     if class_weight == "balanced":
         totals = np.bincount(y, weight)
         return totals.sum() / (len(classes) * totals)
+    if class_weight == "balanced_subsample" and weight is not None:
+        # Each tree evens out its counts. That evens out its weights, if the classes' means agree.
+        return weight.mean() * np.bincount(y) / np.bincount(y, weight)
     if class_weight is None or class_weight == "balanced_subsample":
         return np.ones(len(classes))
     labels = classes.tolist()
@@ -119,16 +124,6 @@ def _class_weights(class_weight: Any, classes: Array, y: Array, weight: Array | 
     if not factors.any():
         raise ValueError("Every class_weight is zero. Give at least one class a positive weight.")
     return factors
-
-
-def _at_least_one_on_average(weight: Array) -> Array:
-    """Scale light weights up, or the half row that smooths the losses would swamp them."""
-    if not weight.sum() <= MAX_TOTAL_WEIGHT:
-        raise ValueError(
-            f"The weights add up to {weight.sum():g}; the limit is {MAX_TOTAL_WEIGHT:g}. "
-            "Divide sample_weight by its mean."
-        )
-    return weight / min(weight.mean(), 1.0)
 
 
 def _sort_rows(env: Array, y: Array | None) -> tuple[Array, Array, Array]:

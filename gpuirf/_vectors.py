@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from ._frames import unmask
 from ._seam import MAX_CLASSES, MAX_ENVS
 from ._types import Array, on_device
 
@@ -21,20 +22,25 @@ def as_vector(values: Any, name: str, n_rows: int) -> Array:
         values = values.get()
     if isinstance(values, pd.Series | pd.Index):
         values = values.to_numpy()
+    elif isinstance(values, np.ma.MaskedArray):
+        values = unmask(values)
     elif isinstance(values, list | tuple) and any(isinstance(v, str | tuple) for v in values):
         values = pd.Series(list(values), dtype=object).to_numpy()  # NumPy would make NaN a string
     vector = np.asarray(values)
+    if vector.dtype.kind == "T":  # scikit-learn cannot read NumPy's variable-width strings
+        vector = vector.astype(object)
+    elif not vector.dtype.isnative:  # nor pandas the other byte order
+        vector = vector.astype(vector.dtype.newbyteorder())
     if vector.ndim == 2 and vector.shape[1] == 1:
         vector = column_or_1d(vector, warn=True) if name == "y" else vector[:, 0]
     if vector.ndim != 1:
         got = repr(values) if vector.ndim == 0 else f"an array of shape {vector.shape}"
         mend = {
-            "y": " Several outputs are not supported: fit one forest for each.",
-            "env": " To name a column of a data frame, use the env_column parameter.",
-        }
-        raise ValueError(
-            f"{name} should be a 1d array with one value per row, got {got}.{mend.get(name, '')}"
-        )
+            ("y", 2): " Several outputs are not supported: fit one forest for each.",
+            ("env", 0): " To name a column of a data frame, use the env_column parameter.",
+            ("env", 2): " To cross several columns, pass list(zip(first, second)).",
+        }.get((name, vector.ndim), "")
+        raise ValueError(f"{name} should be a 1d array with one value per row, got {got}.{mend}")
     if len(vector) != n_rows:
         raise ValueError(
             f"X and {name} have inconsistent numbers of samples: {n_rows} rows and "
@@ -54,7 +60,16 @@ def check_weights(sample_weight: Any, n_rows: int) -> Array:
         )
     if not weight.any():
         raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
+    check_total_weight(weight, "sample_weight")
     return weight
+
+
+def check_total_weight(weight: Array, name: str) -> None:
+    if weight.max() > MAX_TOTAL_WEIGHT or weight.sum() > MAX_TOTAL_WEIGHT:
+        raise ValueError(
+            f"With this {name} the weights add up to more than {MAX_TOTAL_WEIGHT:g}, which is the "
+            f"limit. Divide {name} by its mean."
+        )
 
 
 def check_targets(y: Array) -> Array:
@@ -62,6 +77,10 @@ def check_targets(y: Array) -> Array:
     if np.abs(values).max() > MAX_TARGET:
         raise ValueError(
             f"y reaches {np.abs(values).max():g}; the limit is {MAX_TARGET:g}. Rescale it."
+        )
+    if 0 < np.ptp(values) < 1 / MAX_TARGET:
+        raise ValueError(
+            f"y spans only {np.ptp(values):g}; the limit is {1 / MAX_TARGET:g}. Rescale it."
         )
     return values
 
@@ -77,7 +96,7 @@ def encode_classes(y: Array) -> tuple[Array, Array]:
             f"Unknown label type: y holds continuous values, such as {odd}, but a classifier "
             "takes classes. Use a regressor, or turn y into classes."
         )
-    codes, classes = pd.factorize(y, sort=True)
+    codes, classes = _factorize(y, "y")
     if len(classes) > MAX_CLASSES:
         raise ValueError(
             f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. "
@@ -95,7 +114,7 @@ def encode_classes(y: Array) -> tuple[Array, Array]:
 def encode_environments(env: Array) -> tuple[Array, Array]:
     """The sorted environments, and each row's index among them."""
     _refuse_missing(env, "env")
-    codes, envs = pd.factorize(env, sort=True)
+    codes, envs = _factorize(env, "env")
     return np.asarray(envs, env.dtype), codes
 
 
@@ -108,6 +127,16 @@ def check_environment_count(n_envs: int, n_rows: int) -> None:
             f"env is nearly all distinct: {n_envs:,} labels for {n_rows:,} rows, like an "
             f"identifier or a timestamp. {mend}"
         )
+
+
+def _factorize(labels: Array, name: str) -> tuple[Array, Array]:
+    try:
+        return pd.factorize(labels, sort=True)
+    except TypeError as error:
+        raise ValueError(
+            f"{name} holds labels that cannot be sorted ({error}). Give them all one type, such "
+            "as whole numbers or strings."
+        ) from error
 
 
 def _refuse_missing(values: Array, name: str) -> None:
