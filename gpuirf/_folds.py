@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -45,17 +45,45 @@ class Sample:
         env = self.env if estimator.env_column is None else None
         return prepare(estimator, self.X, self.y, self.weight, env)
 
-    def folds(self, cv: Any) -> list[tuple[Array, Array]]:
-        """Training and test rows by a splitter, which gets the environments as its groups."""
+    @property
+    def counted(self) -> Array:
+        """The rows whose weight is not 0."""
+        return np.arange(len(self.y)) if self.weight is None else np.flatnonzero(self.weight)
+
+    def without_zero_weights(self) -> "Sample":
+        return self if self.weight is None or self.weight.all() else self.take(self.counted)
+
+    def folds(self, cv: Any) -> "Folds":
+        """Training and test sets by a splitter, which gets the environments as its groups."""
+        if cv is None or isinstance(cv, Integral):
+            return self.without_zero_weights().folds(EnvKFold(5 if cv is None else int(cv)))
         envs, groups = encode_environments(self.env)
         check_environment_count(len(envs), len(groups))
-        splitter = EnvKFold(int(cv)) if isinstance(cv, Integral) else check_cv(cv)
+        splitter = check_cv(cv)
+        size = splitter.get_n_splits(self.X, self.y, groups)
+        if not size:
+            raise ValueError(f"cv={cv!r} gave no folds. Pass a splitter, or a fresh list of folds.")
+
+        def rows() -> Iterator[tuple[Array, Array]]:
+            yield from splitter.split(self.X, self.y, groups)
+
+        return Folds(size, ((self.take(a), self.take(b)) for a, b in _quietly(rows())))
+
+
+def _quietly(folds: Iterator[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
+    """Spare the user a warning about groups that we passed, and they did not."""
+    while True:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            folds = list(splitter.split(np.empty((len(groups), 0)), self.y, groups))
-        if not folds:
-            raise ValueError(f"cv={cv!r} gave no folds. Pass a splitter, or a fresh list of folds.")
-        return folds
+            fold = next(folds, None)
+        if fold is None:
+            return
+        yield fold
+
+
+class Folds(NamedTuple):
+    size: int
+    pairs: Iterator[tuple[Sample, Sample]]  # made one at a time, as there may be hundreds
 
 
 class EnvKFold(BaseCrossValidator):
@@ -84,6 +112,8 @@ class EnvKFold(BaseCrossValidator):
         if not isinstance(n_splits, Integral) or n_splits < 2:
             raise ValueError(f"n_splits={n_splits!r} is not valid. Pass a whole number above 1.")
         check_parameters({"random_state": random_state})
+        if random_state is not None and not shuffle:
+            raise ValueError("random_state does nothing without a shuffle. Pass shuffle=True.")
         self.n_splits: int = n_splits
         self.shuffle: bool = shuffle
         self.random_state: Any = random_state
@@ -97,7 +127,7 @@ class EnvKFold(BaseCrossValidator):
     def split(
         self, X: Any, y: Any = None, groups: Any = None, env: Any = None
     ) -> Iterator[tuple[Array, Array]]:
-        """Yield each fold's training and test rows. Give the environments as `groups` or `env`."""
+        """Yield each fold's training and test rows, by `env` or, without it, by `groups`."""
         if groups is None and env is None:
             raise ValueError("EnvKFold needs the environments. Pass them as groups= or env=.")
         n_rows = X.shape[0] if hasattr(X, "shape") else len(X)

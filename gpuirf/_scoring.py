@@ -1,13 +1,11 @@
 """Score fitted models on each environment of the same rows."""
 
-import inspect
 import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
-from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer
 
 from ._base import BaseForest
@@ -34,30 +32,44 @@ def choose_scoring(scoring: Any, estimator: Any, y: Array) -> Any:
     return scoring
 
 
+def check_labels(sample: Sample, classes: Array) -> None:
+    """Refuse rows to score that are labelled in another way than the training rows were."""
+    labels = pd.unique(sample.y[sample.counted])
+    if set(labels).isdisjoint(classes) and len(classes) > 1:
+        raise ValueError(
+            f"The rows to score hold labels such as {labels[:5].tolist()}, and none of the classes "
+            f"{classes.tolist()}. Label them as the training rows are."
+        )
+
+
 class EnvScorer:
     """Scores any number of models on a sample. An environment with no defined score gets NaN."""
 
     def __init__(self, sample: Sample, scoring: Any) -> None:
+        sample = sample.without_zero_weights()
         self._sample, self._scoring = sample, scoring
-        counted = (
-            np.arange(len(sample.y)) if sample.weight is None else np.flatnonzero(sample.weight)
-        )
-        self.envs, codes = encode_environments(sample.env[counted])
-        by_env = counted[np.argsort(codes, kind="stable")]
-        self._rows = np.split(by_env, np.cumsum(np.bincount(codes))[:-1])
-        if pd.isna(sample.y[counted]).any():
+        self.envs, codes = encode_environments(sample.env)
+        by_env = np.argsort(codes, kind="stable")
+        self._rows = np.split(by_env, np.cumsum(np.bincount(codes)))[:-1]
+        if pd.isna(sample.y).any():
             raise ValueError("y is missing in some of the rows to score. Drop those rows.")
+        self._labels = set(pd.unique(sample.y)) if scoring == _AUC else set()
         self._encoded: tuple[Any, Any] = (None, None)
 
     def __call__(self, model: Any) -> Array:
-        if isinstance(model, BaseForest) and self._is_built_in(model):
+        if self._rows and isinstance(model, BaseForest) and self._is_built_in(model):
             return self._score_one_prediction(model)
         return np.array([self._call_scorer(model, rows) for rows in self._rows], np.float64)
 
     def _is_built_in(self, model: Any) -> bool:
         if not is_classifier(model):
             return self._scoring == _MSE
-        return self._scoring == _ACCURACY or (self._scoring == _AUC and len(model.classes_) <= 2)
+        if self._scoring == _AUC and len(labels := self._labels.union(model.classes_)) > 2:
+            raise ValueError(
+                f"AUC needs two classes, but the model and the rows to score have {len(labels)} "
+                'between them. Choose another scoring, such as "accuracy".'
+            )
+        return self._scoring in (_ACCURACY, _AUC)
 
     def _score_one_prediction(self, model: Any) -> Array:
         """The default scores, with X encoded once for all models and predicted once for each."""
@@ -69,30 +81,20 @@ class EnvScorer:
         if self._scoring == _MSE:
             per_row = -((values[:, 0] - y.astype(np.float64)) ** 2)
         else:
-            index = pd.Index(model.classes_).get_indexer(y)
-            if (index < 0).all() and len(model.classes_) > 1:
-                raise ValueError(
-                    f"The rows to score hold labels such as {y[0]!r}, and none of the classes "
-                    f"{model.classes_.tolist()}. Label them as the training rows are."
-                )
             if self._scoring == _AUC:
-                positive = index == len(model.classes_) - 1
+                positive = y == model.classes_[-1]
                 return np.array([_auc(positive[r], values[r, -1], weight[r]) for r in self._rows])
-            per_row = values.argmax(axis=1) == index
+            per_row = model.classes_[values.argmax(axis=1)] == y
         return np.array([np.average(per_row[r], weights=weight[r]) for r in self._rows])
 
     def _call_scorer(self, model: Any, rows: Array) -> float:
         scorer, y, weight = get_scorer(self._scoring), self._sample.y[rows], self._sample.weight
         if y.dtype == object:
             y = pd.Series(y).infer_objects().to_numpy()
-        weighs = weight is not None and any(
-            p.name == "sample_weight" or p.kind is p.VAR_KEYWORD
-            for p in inspect.signature(scorer).parameters.values()
-        )
-        extra = {"sample_weight": weight[rows]} if weight is not None and weighs else {}
+        extra = {} if weight is None else {"sample_weight": weight[rows]}
         try:
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore", UndefinedMetricWarning)
+                warnings.filterwarnings("ignore", "Only one class is present")  # we say it once
                 return float(scorer(model, take_rows(self._sample.X, rows), y, **extra))
         except ValueError:
             # Several metrics refuse rows that lack one of the model's classes.
@@ -146,7 +148,7 @@ def score_by_env(
         As in `fit`. `env` may be left out if the estimator has an `env_column`.
     scoring : str, callable or None, default=None
         A scikit-learn scorer. None is AUC for two classes, accuracy for more, and negative mean
-        squared error for regression.
+        squared error for regression. With weights, it must take `sample_weight`.
 
     Returns
     -------
@@ -155,6 +157,8 @@ def score_by_env(
     """
     column = getattr(estimator, "env_column", None) if env is None else None
     sample = Sample.read(column, X, y, env, sample_weight)
+    if hasattr(estimator, "classes_"):
+        check_labels(sample, estimator.classes_)
     scoring = choose_scoring(scoring, estimator, getattr(estimator, "classes_", sample.y))
     scorer = EnvScorer(sample, scoring)
     scores = drop_undefined(pd.DataFrame({"env": scorer.envs, "score": scorer(estimator)}))

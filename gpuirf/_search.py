@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import get_tags
@@ -15,7 +16,7 @@ from tqdm import tqdm
 
 from ._base import check_forest
 from ._fitting import SHARED_AXES, fit_together
-from ._folds import Sample
+from ._folds import Folds, Sample
 from ._parameters import seed_from
 from ._scoring import EnvScorer, choose_scoring, drop_undefined, score_by_env
 from ._training import DATA_PARAMETERS
@@ -26,7 +27,8 @@ class EnvGridSearchCV(MetaEstimatorMixin, BaseEstimator):
     """Search a grid for the parameters whose worst environment scores best.
 
     Each test fold is scored in each environment. A candidate's score in an environment is its mean
-    over the folds, and its overall score is the lowest of those. Candidates that differ only in
+    over the folds, and its overall score is the lowest of those. Ties go to the next lowest, so an
+    environment in which all candidates score alike does not decide. Candidates that differ only in
     `invariance_penalty`, `max_depth` and `n_estimators` are grown together.
 
     Parameters
@@ -48,9 +50,9 @@ class EnvGridSearchCV(MetaEstimatorMixin, BaseEstimator):
     ----------
     cv_results_ : dict
         For each candidate: `params`, ``param_<name>``, ``env_<label>_test_score``, their
-        `mean_test_score` and `worst_test_score`, and `rank_test_score` by the worst.
+        `mean_test_score` and `worst_test_score`, and `rank_test_score`.
     best_index_, best_params_, best_score_
-        The winner, which is the first on ties, and its worst environment's score.
+        The winner, and its worst environment's score.
     best_estimator_ : estimator
         With `refit` only.
     scoring_ : str or callable
@@ -67,6 +69,7 @@ class EnvGridSearchCV(MetaEstimatorMixin, BaseEstimator):
     """
 
     __metadata_request__fit: ClassVar = {"env": True}
+    __metadata_request__score: ClassVar = {"env": True}
 
     def __init__(
         self,
@@ -91,20 +94,22 @@ class EnvGridSearchCV(MetaEstimatorMixin, BaseEstimator):
         for candidate in candidates:
             check_forest(candidate)
         sample = Sample.read(self.estimator.env_column, X, y, env, sample_weight)
-        scoring = choose_scoring(self.scoring, self.estimator, sample.y)
+        scoring = choose_scoring(self.scoring, self.estimator, sample.y[sample.counted])
         folds = sample.folds(self.cv)
         seed = seed_from(self.estimator.random_state)
         seeds = [seed_from(p["random_state"]) if "random_state" in p else seed for p in grid]
 
-        scores = drop_undefined(self._score(candidates, seeds, sample, folds, scoring))
+        scores = drop_undefined(self._score(candidates, seeds, folds, scoring))
         by_env = scores.pivot_table("score", "candidate", "env").reindex(range(len(grid)))
-        worst = by_env.min(axis=1)
+        worst = by_env.min(axis=1, skipna=False)
         self.cv_results_: dict[str, Any] = {"params": grid}
         for name, values in pd.DataFrame(grid, dtype=object).items():
             self.cv_results_[f"param_{name}"] = values.to_numpy()
         for label, values in by_env.items():
             self.cv_results_[f"env_{label}_test_score"] = values.to_numpy()
-        rank = worst.rank(method="min", ascending=False, na_option="bottom").to_numpy(np.int32)
+        worst_first = np.sort(by_env.fillna(-np.inf).to_numpy())
+        standing = np.unique(-worst_first, axis=0, return_inverse=True)[1].ravel()
+        rank = rankdata(standing, "min").astype(np.int32)
         self.cv_results_ |= {
             "mean_test_score": by_env.mean(axis=1).to_numpy(),
             "worst_test_score": worst.to_numpy(),
@@ -112,7 +117,7 @@ class EnvGridSearchCV(MetaEstimatorMixin, BaseEstimator):
         }
         best = self.best_index_ = int(rank.argmin())
         self.best_params_, self.best_score_ = grid[best], float(worst[best])
-        self.scoring_, self.n_splits_ = scoring, len(folds)
+        self.scoring_, self.n_splits_ = scoring, folds.size
         self.__dict__.pop("best_estimator_", None)
         if self.refit:
             winner = candidates[best]
@@ -122,12 +127,7 @@ class EnvGridSearchCV(MetaEstimatorMixin, BaseEstimator):
         return self
 
     def _score(
-        self,
-        candidates: list[Any],
-        seeds: list[int],
-        sample: Sample,
-        folds: list[tuple[Array, Array]],
-        scoring: Any,
+        self, candidates: list[Any], seeds: list[int], folds: Folds, scoring: Any
     ) -> pd.DataFrame:
         params = [
             c.get_params() | {"random_state": s} for c, s in zip(candidates, seeds, strict=True)
@@ -138,9 +138,9 @@ class EnvGridSearchCV(MetaEstimatorMixin, BaseEstimator):
             for same_data in _agreeing(params, range(len(params)), DATA_PARAMETERS)
         ]
         rows = []
-        with tqdm(total=len(folds) * len(params), unit="forest", disable=not self.verbose) as bar:
-            for train_rows, test_rows in folds:
-                train, scorer = sample.take(train_rows), EnvScorer(sample.take(test_rows), scoring)
+        with tqdm(total=folds.size * len(params), unit="forest", disable=not self.verbose) as bar:
+            for train, test in folds.pairs:
+                scorer = EnvScorer(test, scoring)
                 for same_data in groups:
                     training = train.prepare(candidates[same_data[0][0]])
                     for group in same_data:
@@ -179,6 +179,11 @@ class EnvGridSearchCV(MetaEstimatorMixin, BaseEstimator):
     def n_features_in_(self) -> int:
         """The refitted winner's number of features."""
         return self._winner().n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The refitted winner's feature names."""
+        return self._winner().feature_names_in_
 
     def _winner(self) -> Any:
         message = "This %(name)s has no best_estimator_. Call fit with refit=True first."

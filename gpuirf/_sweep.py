@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +16,11 @@ from ._base import check_forest
 from ._cluster import ClusterGrower, for_the_client
 from ._estimators import InvariantRandomForestClassifier, InvariantRandomForestRegressor
 from ._fitting import fit_together, grow_here
-from ._folds import Sample
+from ._folds import Folds, Sample
 from ._parameters import check_parameters, seed_from
-from ._scoring import EnvScorer, choose_scoring, drop_undefined
+from ._scoring import EnvScorer, check_labels, choose_scoring, drop_undefined
 from ._training import prepare
-from ._vectors import encode_environments
+from ._vectors import encode_classes, encode_environments
 
 PLAIN = "plain"
 
@@ -55,7 +55,7 @@ class SweepResult:
         scores = self.scores[self.scores["split"] == split]
         by_env = scores.pivot_table("score", [*keys, "repeat"], "env")
         overall = pd.DataFrame({"mean": by_env.mean(axis=1), "worst": by_env.min(axis=1)})
-        table = overall.groupby(keys).mean().join(overall.groupby(keys).std(), rsuffix="_std")
+        table = overall.groupby(keys).mean().join(overall.groupby(keys).std().add_suffix("_std"))
         table = table[["mean", "mean_std", "worst", "worst_std"]]
         envs = by_env.groupby(keys).mean()
         envs.columns = [f"env {env}" for env in envs.columns]
@@ -155,21 +155,22 @@ def penalty_sweep(
     )
     check_parameters({"n_repeats": n_repeats})
     sample = Sample.read(estimator.env_column, X, y, env, sample_weight)
-    scoring = choose_scoring(scoring, estimator, sample.y)
-    n_folds, folds = _folds(sample, estimator.env_column, holdout, cv)
+    scoring = choose_scoring(scoring, estimator, sample.y[sample.counted])
+    folds = _folds(sample, estimator, holdout, cv)
     seed = seed_from(estimator.random_state)
+    seeds = [(seed + repeat) % 2**63 for repeat in range(n_repeats)]
     grow = grow_here if client is None else ClusterGrower(client, estimator)
     models = {PLAIN: [_plain_twin(estimator)], estimator._name: forests}
 
     columns: list[tuple[Any, ...]] = []
-    total = n_folds * n_repeats * (len(forests) + 1)
+    total = folds.size * n_repeats * (len(forests) + 1)
     with tqdm(total=total, unit="forest", disable=False if estimator.verbose else None) as bar:
-        for fold, (train, test) in enumerate(folds):
+        for fold, (train, test) in enumerate(folds.pairs):
             scorers = {"train": EnvScorer(train, scoring), "holdout": EnvScorer(test, scoring)}
             training = train.prepare(estimator if client is None else for_the_client(estimator))
-            for repeat in range(n_repeats):
+            for repeat, seed in enumerate(seeds):
                 for name, group in models.items():
-                    for _, model in fit_together(group, training, seed + repeat, grow=grow):
+                    for _, model in fit_together(group, training, seed, grow=grow):
                         key = name, float(model.invariance_penalty), repeat, fold
                         columns += [
                             (*key, split, label, score)
@@ -212,17 +213,18 @@ def _plain_twin(estimator: Any) -> Any:
     return plain.set_params(**shared | {"invariance_penalty": 0.0, "min_samples_env": 0})
 
 
-def _folds(
-    sample: Sample, env_column: Any, holdout: Any, cv: Any
-) -> tuple[int, Iterator[tuple[Sample, Sample]]]:
+def _folds(sample: Sample, estimator: Any, holdout: Any, cv: Any) -> Folds:
     if holdout is not None:
         if cv is not None:
             raise ValueError("Both holdout and cv are given. Pass only one.")
         if not isinstance(holdout, tuple | list) or len(holdout) != 3:
             raise ValueError("holdout must be (X, y, env). With env_column, its env may be None.")
-        test = Sample.read(env_column if holdout[2] is None else None, *holdout)
-        return 1, iter([(sample, test)])
+        test = Sample.read(estimator.env_column if holdout[2] is None else None, *holdout)
+        if estimator._classifies:
+            check_labels(test, encode_classes(sample.y[sample.counted])[0])
+        return Folds(1, iter([(sample, test)]))
     if cv is None:
+        sample = sample.without_zero_weights()
         cv, n_envs = LeaveOneGroupOut(), len(encode_environments(sample.env)[0])
         mend = "Pass holdout=(X, y, env), or cv=5."
         if n_envs == 1:
@@ -232,5 +234,4 @@ def _folds(
                 f"Leaving out one of two environments trains on one, where no penalty acts. {mend}",
                 stacklevel=3,
             )
-    folds = sample.folds(cv)
-    return len(folds), ((sample.take(train), sample.take(test)) for train, test in folds)
+    return sample.folds(cv)

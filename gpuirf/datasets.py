@@ -116,6 +116,7 @@ def make_xor_task(
     column is spurious, as in `make_classification_task`, and `n_noise` columns of noise follow.
     """
     _check_sizes(n_per_env=n_per_env)
+    _check_sizes(least=0, n_noise=n_noise)
     rng = np.random.default_rng(random_state)
 
     def environment(e: int) -> tuple[Array, Array]:
@@ -156,7 +157,7 @@ def load_financial(
             f"{folder} has no file named like 2014_Financial_Data.csv or 2014_clean.csv. Download "
             '"200+ Financial Indicators of US stocks (2014-2018)" from Kaggle and unzip it there.'
         )
-    if not set(holdout_years) < set(years):
+    if not set() < set(holdout_years) < set(years):
         raise ValueError(
             f"holdout_years={list(holdout_years)} must be some, but not all, of {list(years)}."
         )
@@ -188,9 +189,9 @@ def _probabilities(values: Sequence[float], what: str) -> Sequence[float]:
     return values
 
 
-def _check_sizes(**sizes: int) -> None:
+def _check_sizes(least: int = 1, **sizes: int) -> None:
     for name, size in sizes.items():
-        if not isinstance(size, int | np.integer) or size < 1:
+        if not isinstance(size, int | np.integer) or size < least:
             raise ValueError(
-                f"{name}={size!r} is not valid. It must be a whole number of 1 or more."
+                f"{name}={size!r} is not valid. It must be a whole number of {least} or more."
             )
