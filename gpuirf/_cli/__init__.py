@@ -1,1 +1,40 @@
-"""The command line."""
+"""The command line: run one command, and turn its warnings and errors into single lines."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from .forests import in_flags
+from .parser import make_parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return the exit status."""
+    args = make_parser().parse_args(argv)
+    said: set[str] = set()
+
+    def say(kind: str, message: object) -> None:
+        line = f"gpuirf: {kind}: {' '.join(in_flags(str(message)).splitlines())}"
+        if line not in said:
+            said.add(line)
+            tqdm.write(line, file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = lambda message, *_, **__: say("warning", message)
+        try:
+            args.run(args)
+            sys.stdout.flush()
+        except BrokenPipeError:  # as under `| head`; Python would report it again at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except KeyboardInterrupt:
+            say("error", "Interrupted.")
+            return 130
+        except Exception as error:
+            say("error", str(error) or type(error).__name__)
+            return 1
+    return 0
