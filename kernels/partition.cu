@@ -143,13 +143,13 @@ KERNEL open_nodes(Table table, Rule rule, Wave wave, Parting parting, Level leve
   node.begin = cut.to + (side ? n_left : 0);
   node.size = side ? cut.size - n_left : n_left;
   node.slot = cut.slot + side * (cut.stop_penalty - cut.first_penalty);
-  node.key = cut.feature < 0 ? cut.key : derive(cut.key, side);
   node.tree = cut.tree;
   node.first_penalty = cut.first_penalty;
   node.stop_penalty = cut.stop_penalty;
   node.large = -1;
   node.open = level.depth < rule.max_depth && extent.drawn >= larger(rule.min_samples_split, 2) &&
               weigh(table, level.totals + index * table.n_totals, extent, node);
+  node.key = cut.feature < 0 ? cut.key : child_key(cut.key, cut.weight, node.weight, side);
   if (node.open) enqueue(wave, level, (int)index, node);
   level.nodes[index] = node;
   level.first[index] = -1;

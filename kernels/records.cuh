@@ -52,6 +52,7 @@ struct Cut {
   i64 from, to;  // where its entries lie in the parents' level, and in the children's
   i64 slot;      // its children's first candidate slot
   u64 key;
+  f64 weight;
   i32 size, tree, first_penalty, stop_penalty, first_tile;
   i32 feature;   // -1 parts a tree's drawn rows from the rest, which makes its root
   i32 bin, missing;

@@ -24,6 +24,10 @@ INLINE u64 tree_key(u64 seed, int tree, int purpose) {
   return derive(derive(derive(seed, 0), tree), purpose);
 }
 
+INLINE u64 child_key(u64 parent_key, f64 parent_weight, f64 weight, int side) {
+  return derive(parent_key, 2.0 * weight == parent_weight ? side : 2.0 * weight < parent_weight);
+}
+
 INLINE int code_of(const Table& table, u64 entry, int feature) {
   return __ldg(table.codes + row_of(entry) * table.n_features + feature);
 }

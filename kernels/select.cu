@@ -47,8 +47,8 @@ KERNEL select_splits(Rule rule, Wave wave, Level level, i32 first_split, Split* 
   for_each_run(node, candidates, rule.max_features, [&](int rank, const Candidate& best, int first, int stop) {
     const int feature = level.features[index * rule.max_features + rank];
     splits[at] = {best.base, best.loss, feature, best.bin, best.missing, stop};
-    cuts[at++] = {node.begin, to, slot + 2 * (first - node.first_penalty), node.key, node.size,
-                  node.tree, first, stop, tile, feature, best.bin, best.missing};
+    cuts[at++] = {node.begin, to, slot + 2 * (first - node.first_penalty), node.key, node.weight,
+                  node.size, node.tree, first, stop, tile, feature, best.bin, best.missing};
     to += node.size;
     tile += (i32)n_tiles;
   });

@@ -75,6 +75,7 @@ struct TinySource {
 
   INLINE void load(int begin, int end, int, Pair pair) {
     counts = {};
+#pragma unroll 2
     for (int i = begin; i < end; i++) {
       if (!in_pair(rows.entry[i], pair)) continue;
       const Sums sums = placed(rows.amounts[i], rows.entry[i], pair);
@@ -108,7 +109,9 @@ KERNEL score_tiny(Table table, Rule rule, Wave wave, Level level) {
   TinySource source = {job, rows, code};
   Shortlist<32>& shortlist = shortlists[warp_in_block()];
   shortlist.fill(job, source, lane, code);
-  __syncwarp();
+  // The host harness cannot see this one: there the shuffles in `choose` order memory too, which
+  // CUDA does not promise.
+  __syncwarp();  // unseen
   for (int p = job.node.first_penalty; p < job.node.stop_penalty; p++)
     shortlist.choose(wave.penalties[p], candidate(job, level, p, rank));
 }

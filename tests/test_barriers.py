@@ -23,7 +23,7 @@ BARRIERS = [
     (path.name, number)
     for path in sorted((ROOT / "kernels").iterdir())
     for number, line in enumerate(path.read_text().splitlines(), 1)
-    if BARRIER.search(line)
+    if BARRIER.search(line) and not line.endswith("// unseen")
 ]
 NOTICED = 3
 
@@ -38,6 +38,8 @@ def compare_without(file, number):
         return "".join(lines)
 
     X, y, env = make_table(n_rows=700, n_envs=11, missing=0.1)
+    # A heavy value, and some that turn heavy once it is set aside: binning takes several rounds.
+    X[:200, 0], X[200:260, 0] = 0.5, X[260:320, 0]
     forest = gpuirf.InvariantRandomForestClassifier(
         2, max_depth=6, min_samples_env=0, random_state=0
     )

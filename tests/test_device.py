@@ -64,7 +64,7 @@ def test_a_model_fitted_on_cuda_predicts_where_there_is_none(cuda, monkeypatch):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), expected)
 
 
-@pytest.mark.parametrize(("n_trees", "n_penalties"), [(8, 1), (2, 60)])
+@pytest.mark.parametrize(("n_trees", "n_penalties"), [(24, 1), (2, 60)])
 def test_running_out_of_memory_shrinks_the_wave(n_trees, n_penalties, harness, monkeypatch):
     def path():
         model = forest(n_trees, max_depth=6, max_features=None)

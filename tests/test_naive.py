@@ -84,8 +84,10 @@ def check_tree(model, tree, X, y, env, weights, n_classes):
             assert sorted(r[1:] for r in split.left) != sorted(r[1:] for r in splits[0].left)
             n_close += 1
         n_splits += 1
+        right_is_heavier = naive.weight(split.right) > naive.weight(split.left)
         for side, child in enumerate([split.left, split.right]):
-            pending.append((forest.left[node] + side, child, depth + 1, naive.splitmix(key, side)))
+            own_key = naive.splitmix(key, side ^ right_is_heavier)
+            pending.append((forest.left[node] + side, child, depth + 1, own_key))
     return n_splits, n_close
 
 

@@ -3,7 +3,7 @@
 from .._types import Array, Record
 from .jit import compiled, entry_point, inline
 from .rows import gather_feature, has_rows, part, weigh_classes, weigh_targets, weight_of
-from .sampling import ROOT, derive, env_of, tree_key, u64
+from .sampling import ROOT, child_key, env_of, tree_key, u64
 from .search import search_node
 from .workspace import Output, Workspace
 
@@ -70,7 +70,6 @@ def _push_children(tasks: Array, at: int, n_left: int) -> None:
     tasks[u64(at + 1)] = right
     left = tasks[u64(at + 1)]
     left.node, left.begin, left.end = right.node - 1, right.to, right.begin
-    left.key, right.key = derive(right.key, 0), derive(right.key, 1)
 
 
 @entry_point
@@ -122,7 +121,9 @@ def grow_tree(
         if not mixed or task.depth >= s.max_depth or not has_rows(rows, s.min_samples_split):
             continue
         s.first_penalty, s.stop_penalty = task.first_penalty, task.stop_penalty
-        searched = task.node
+        if task.depth:
+            task.key = child_key(task.key, task.weight, s.weight, task.node & 1)
+        searched, task.weight = task.node, s.weight
         if not search_node(rows, codes, sums, totals, task.key, penalties, w, s):
             continue
         if n_splits + s.stop_penalty - s.first_penalty > len(out.splits):

@@ -60,6 +60,14 @@ def tree_key(seed: int, tree: int, purpose: int) -> int:
     return derive(derive(derive(seed, 0), tree), purpose)
 
 
+@inline
+def child_key(parent_key: int, parent_weight: float, weight: float, side: int) -> int:
+    """Children are told apart by weight first, so that negating a column changes no draw."""
+    return derive(
+        parent_key, side if 2.0 * weight == parent_weight else 2.0 * weight < parent_weight
+    )
+
+
 @entry_point
 def draw_places(seed: int, tree: int, env_start: Array, draw_start: Array, drawn: Array) -> None:
     """Count in `drawn` how often a tree's bootstrap takes each place."""

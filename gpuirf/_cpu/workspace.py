@@ -73,10 +73,11 @@ BEST = np.dtype(
     + [(name, "i8") for name in ("order", "feature", "bin", "missing")]
 )
 
-# A node to open or, if `split` is not -1, a split whose rows are still to be parted.
+# A node to open or, if `split` is not -1, a split whose rows are still to be parted. Until a
+# node is opened, its key and weight are its parent's.
 TASK = np.dtype(
     [(name, "i8") for name in ("node", "split", "begin", "end", "to", "top", "depth")]
-    + [("first_penalty", "i8"), ("stop_penalty", "i8"), ("key", "u8")]
+    + [("first_penalty", "i8"), ("stop_penalty", "i8"), ("key", "u8"), ("weight", "f8")]
 )
 
 

@@ -59,9 +59,9 @@ class CudaBackend:
                 elif len(which) > 1:
                     n_trees, n_penalties = 1, len(which) // 2
                 else:
-                    needed = grower.bytes_per_tree(1) / 1e6
+                    needed = grower.bytes_per_tree(1)
                     raise MemoryError(
-                        f"Even one tree at a time does not fit: it needs about {needed:,.1f} MB "
+                        f"Even one tree at a time does not fit: it needs about {needed:,} bytes "
                         f"beside the binned table. {error}"
                     ) from None
                 continue

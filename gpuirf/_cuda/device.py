@@ -65,8 +65,8 @@ class Launcher:
             return Buffer(self.device.allocate(n_bytes, zeroed), kind, shape)
         except MemoryError:
             raise MemoryError(
-                f"The GPU has {self.device.free_bytes() / 1e6:,.1f} MB free, and the next buffer "
-                f'needs {n_bytes / 1e6:,.1f} MB. Free some, pass fewer rows, or use backend="cpu".'
+                f"The GPU has {self.device.free_bytes():,} bytes free, and the next buffer "
+                f'needs {n_bytes:,}. Free some, pass fewer rows, or use backend="cpu".'
             ) from None
 
     def zeros(self, kind: str, *shape: int) -> Buffer:

@@ -1,4 +1,4 @@
-"""Grow a wave of trees, for some penalties, level by level: eight launches and one read-back each."""
+"""Grow a wave of trees level by level, with at most eight launches and one read-back a level."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ _WARP = 32
 
 @dataclass(frozen=True)
 class Tuning:
-    """Settings that change the speed of a fit, and never its result. Sizes count a node's entries."""
+    """Settings that change a fit's speed, and never its result. Sizes count a node's entries."""
 
     tiny_rows: int = 32  # up to this (at most 32), a node is scored with no histogram
     large_rows: int = 32768  # from this on, several blocks count a node,
@@ -94,7 +94,8 @@ class WaveGrower:
         """Grow `trees` for `penalties[which]`."""
         gpu, wave = self._gpu, self._wave(trees, penalties[which.start : which.stop])
         cuts = self._plant(wave)
-        levels, splits, n_splits = [], [], len(trees)
+        levels: list[tuple[Buffer, Buffer]] = []
+        splits, n_splits = [], len(trees)
         while cuts.n_cuts:
             level = self._part(wave, cuts, depth=len(levels))
             levels.append((level["first"], level["totals"]))

@@ -31,7 +31,7 @@ def _guarded(n_bytes, guard_after):
 
 
 class DeviceArray:
-    """Stands for a caller's CuPy array. NumPy cannot read it, and it counts its trips to the host."""
+    """Stands for a caller's CuPy array. NumPy cannot read it, and it counts its downloads."""
 
     def __init__(self, array):
         self._array, self.shape, self.dtype, self.downloads = array, array.shape, array.dtype, 0

@@ -1,4 +1,4 @@
-"""Compile a kernel program for a real GPU, with the NVRTC library from its wheel. No GPU is needed."""
+"""Compile a kernel program for a real GPU, with NVRTC from its wheel. No GPU is needed."""
 
 import ctypes
 import importlib.util
