@@ -23,7 +23,7 @@ _KIND_OF_OBJECTS = {
     **dict.fromkeys(["timedelta", "timedelta64", "time"], DURATION),
 }
 # 12, -1.5e3, 1,5, 1 234,5, $1,234.50, (12), 12 %
-_LOOKS_LIKE_A_NUMBER = re.compile(
+LOOKS_LIKE_A_NUMBER = re.compile(
     r"\s*\(?[-+−]?[$€£]?\s?[-+−]?(?=[.,]?\d)(\d{1,3}([.,'\s]\d{3})+|\d*)([.,]\d*)?"
     r"([eE][-+]?\d+)?\s?[%$€£]?\)?\s*"
 )
@@ -105,7 +105,7 @@ def _to_numbers(name: Any, column: pd.Series, kind: str) -> Array:
     if present.empty:
         return np.full(len(column), np.nan)
     if _kind_of(name, column) != kind:
-        text = (v for v in present if isinstance(v, str) and not _LOOKS_LIKE_A_NUMBER.fullmatch(v))
+        text = (v for v in present if isinstance(v, str) and not LOOKS_LIKE_A_NUMBER.fullmatch(v))
         convert = {NUMBER: "to_numeric", DATE: "to_datetime", DURATION: "to_timedelta"}[kind]
         raise ValueError(
             f"Column {name!r} held a {kind} at fit, but now holds {next(text, present.iloc[0])!r}. "
@@ -180,7 +180,7 @@ def _first_component(shares: Any, weight: Array) -> Array:
 
 
 def _refuse_numbers_as_text(name: Any, labels: Array, counts: Array) -> None:
-    numeric = np.array([bool(_LOOKS_LIKE_A_NUMBER.fullmatch(label)) for label in labels])
+    numeric = np.array([bool(LOOKS_LIKE_A_NUMBER.fullmatch(label)) for label in labels])
     if numeric.mean() <= 0.5 and counts[numeric].sum() <= counts.sum() / 2:
         return
     unreadable = np.isnan(pd.to_numeric(labels, errors="coerce").astype(float))

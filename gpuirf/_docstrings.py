@@ -11,7 +11,8 @@ _PARAMETERS = {
     "invariance_penalty": ("float", "The weight of the loss for differing between environments."),
     "max_instability": (
         "float or None",
-        "Features whose `feature_instability_` reaches this are dropped. None keeps them all.",
+        "Features whose `feature_instability_` reaches this are dropped, if a trial on held-out "
+        "environments shows that this helps. None keeps them all.",
     ),
     "env_criterion": ('{"max", "mean"}', "How the environments' impurities are combined."),
     "max_depth": ("int or None", "None grows until no split is allowed."),
@@ -88,8 +89,10 @@ _OF_REGRESSORS = {"oob_prediction_": ("ndarray", "Out-of-bag predictions, with `
 _OF_STABLE_FORESTS = {
     "feature_instability_": (
         "ndarray",
-        "How much each feature's effect varies between environments, relative to its size.",
-    )
+        "How much of each feature's effect in the other environments is gone in its weakest one. "
+        "It is 0 unless the effects differ far beyond chance, and above 1 if one is reversed.",
+    ),
+    "features_kept_": ("ndarray of bool", "Which features the trees may split on."),
 }
 
 _EXAMPLE = """\

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from ._base import BaseForest, BaseForestClassifier, BaseForestRegressor
 from ._docstrings import documented
 from ._forest import Forest
-from ._screen import MAX_INSTABILITY, usable_features
+from ._screen import MAX_INSTABILITY
 from ._seam import Criterion, Plan
 from ._training import Training
+from ._trial import features_to_keep
 from ._types import Array
 
 
@@ -37,11 +40,12 @@ class _Stable(BaseForest):
         return Criterion.STABLE
 
     def _usable_features(self, training: Training) -> Array:
-        return usable_features(training.screen, self.max_instability)
+        return features_to_keep(training, self.max_instability)
 
     def _adopt(self, training: Training, plan: Plan, forest: Forest) -> None:
         super()._adopt(training, plan, forest)
-        self.feature_instability_ = training.screen.instability
+        self.feature_instability_ = training.screen.instability.copy()
+        self.features_kept_ = np.isin(np.arange(len(self.feature_instability_)), plan.features)
 
 
 @documented

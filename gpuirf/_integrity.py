@@ -53,11 +53,13 @@ def check_attributes(attributes: Mapping[str, Any], n_features: int) -> None:
         _check_labels(name, attributes[name])
     shapes: dict[str, tuple[int | None, ...]] = {
         "feature_instability_": (n_features,),
+        "features_kept_": (n_features,),
         "oob_prediction_": (None,),
         "oob_decision_function_": (None, len(attributes.get("classes_", ()))),
     }
     for name in attributes.keys() & shapes.keys():
-        _check_array(name, attributes[name], np.float64, shapes[name])
+        dtype = np.bool_ if name == "features_kept_" else np.float64
+        _check_array(name, attributes[name], dtype, shapes[name])
 
 
 def check_trees(forest: Forest, n_features: int, n_classes: int) -> None:

@@ -123,7 +123,7 @@ def _attribute_names(kind: type[BaseForest], out_of_bag: bool) -> list[str]:
     if kind._classifies:
         names.append("classes_")
     if kind._name == "stable":
-        names.append("feature_instability_")
+        names += ["feature_instability_", "features_kept_"]
     if out_of_bag:
         names += ["oob_score_", "oob_decision_function_" if kind._classifies else "oob_prediction_"]
     return names

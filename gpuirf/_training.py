@@ -1,6 +1,6 @@
 """A training set: checked, encoded, sorted and binned once, for any number of fits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +38,8 @@ class Training:
     classes: Array | None
     class_weight: Array  # what each class's weights were multiplied by
     envs: Array
+    # By `max_instability`, the features that a stable forest keeps.
+    kept_features: dict[float, Array] = field(default_factory=dict)
 
     @cached_property
     def screen(self) -> Screen:

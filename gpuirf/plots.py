@@ -1,4 +1,4 @@
-"""Pictures of sweeps, scores and targets. Install with the extra `plot`.
+"""Pictures of sweeps, scores, targets and effects. Install with the extra `plot`.
 
 Each function draws on `ax`, or on a new figure, and returns the matplotlib Axes.
 """
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ._report import InstabilityReport
 from ._sweep import PLAIN, SweepResult
 from ._types import Array
 from ._vectors import as_vector, check_targets, encode_classes, encode_environments
@@ -17,13 +18,13 @@ from ._vectors import as_vector, check_targets, encode_classes, encode_environme
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["penalty_curve", "scores_by_env", "target_by_env"]
+__all__ = ["instability", "penalty_curve", "scores_by_env", "target_by_env"]
 
 _SCORE_NAMES = {"roc_auc": "AUC", "neg_mean_squared_error": "negative mean squared error"}
 _MARKERS = "osD^vP"
 # Decades. Without a limit, a last penalty of 1e21 would squeeze the others into a corner.
 _WIDEST_GAP = 2.0
-_MOST_PENALTY_TICKS, _MOST_ENV_TICKS = 12, 30
+_MOST_PENALTY_TICKS, _MOST_ENV_TICKS, _MOST_ENV_COLOURS = 12, 30, 10
 
 
 def penalty_curve(result: SweepResult, ax: "Axes | None" = None) -> "Axes":
@@ -146,6 +147,60 @@ def target_by_env(y: Any, env: Any, ax: "Axes | None" = None) -> "Axes":
     _label_environments(ax, envs)
     ax.set_ylabel(label)
     _legend(ax)
+    return ax
+
+
+def instability(
+    report: InstabilityReport, ax: "Axes | None" = None, *, n_features: int = 15
+) -> "Axes":
+    """Draw the least stable features' effects in each environment.
+
+    A row is a feature and a point is an environment. A stable feature's points lie together; an
+    unstable one's reach 0 or cross it. With few environments, bars span two standard errors.
+
+    Parameters
+    ----------
+    report : InstabilityReport
+        From `instability_report`.
+    ax : matplotlib Axes, default=None
+    n_features : int, default=15
+        How many features to show.
+    """
+    if not isinstance(report, InstabilityReport):
+        raise TypeError(
+            f"report is a {type(report).__name__}. Pass what instability_report returned."
+        )
+    shown = report.features.head(n_features)
+    by_env = report.effects.groupby("env", sort=False)
+    few = len(by_env) <= _MOST_ENV_COLOURS
+
+    ax = _axes(ax)
+    for i, (label, effects) in enumerate(by_env):
+        effects = effects.set_index("feature").reindex(shown.index)
+        ax.errorbar(
+            effects["effect"],
+            np.arange(len(shown)) + 0.6 * ((i + 0.5) / len(by_env) - 0.5),
+            xerr=2 * effects["error"] if few else None,
+            fmt=_MARKERS[i % len(_MARKERS)] if few else ".",
+            color=f"C{i}" if few else "C0",
+            alpha=1 if few else 0.4,
+            markersize=4,
+            elinewidth=0.8,
+            label=_literal(label),
+        )
+    for i in range(1, len(shown), 2):
+        ax.axhspan(i - 0.5, i + 0.5, color="0.5", alpha=0.07, linewidth=0, zorder=0)
+    ax.axvline(0, color="0.25", linewidth=1)
+    labels = [f"{_literal(name)} ({value:.2f})" for name, value in shown["instability"].items()]
+    ax.set_yticks(range(len(shown)), labels)
+    ax.grid(axis="y", visible=False)
+    ax.set(
+        xlabel=f"effect of a high value ({report.unit})",
+        ylabel="feature (instability)",
+        ylim=(len(shown) - 0.5, -0.5),
+    )
+    if few:
+        _legend(ax, title="environment")
     return ax
 
 

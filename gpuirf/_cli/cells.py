@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from .._columns import _LOOKS_LIKE_A_NUMBER, CATEGORY, DATE, NUMBER
+from .._columns import CATEGORY, DATE, LOOKS_LIKE_A_NUMBER, NUMBER
 from .files import LOOKS_LIKE_A_DATE, TableFile
 
 _TEXT = ("string", "mixed", "mixed-integer")
@@ -49,7 +49,7 @@ def _is_text(column: pd.Series) -> bool:
 def _kind_of_text(values: pd.Series) -> str:
     """Numbers or dates if most values look so, by rows or by distinct values."""
     counts = values.value_counts()
-    for kind, pattern in (DATE, LOOKS_LIKE_A_DATE), (NUMBER, _LOOKS_LIKE_A_NUMBER):
+    for kind, pattern in (DATE, LOOKS_LIKE_A_DATE), (NUMBER, LOOKS_LIKE_A_NUMBER):
         alike = counts[[bool(pattern.fullmatch(value)) for value in counts.index]]
         if 2 * len(alike) > len(counts) or 2 * alike.sum() > counts.sum():
             return kind
@@ -79,7 +79,7 @@ def _to_numbers(values: pd.Series, args: Namespace, hint: str) -> pd.Series:
     unread = values[numbers.isna() & values.notna()]
     if unread.empty:
         return plain.astype(float)
-    if not _LOOKS_LIKE_A_NUMBER.fullmatch(unread.iloc[0]):
+    if not LOOKS_LIKE_A_NUMBER.fullmatch(unread.iloc[0]):
         mend = "If that marks a missing value, add it to --na-values; otherwise mend the row."
     elif re.fullmatch(r"[-+\d.,'\seE]+", unread.iloc[0], re.ASCII):
         mend = "Name its marks with --decimal and --thousands."
