@@ -109,9 +109,7 @@ KERNEL score_tiny(Table table, Rule rule, Wave wave, Level level) {
   TinySource source = {job, rows, code};
   Shortlist<32>& shortlist = shortlists[warp_in_block()];
   shortlist.fill(job, source, lane, code);
-  // The host harness cannot see this one: there the shuffles in `choose` order memory too, which
-  // CUDA does not promise.
-  __syncwarp();  // unseen
+  __syncwarp();  // the shuffles in `choose` do not order memory
   for (int p = job.node.first_penalty; p < job.node.stop_penalty; p++)
     shortlist.choose(wave.penalties[p], candidate(job, level, p, rank));
 }

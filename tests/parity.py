@@ -1,5 +1,7 @@
 """Random fits, to compare the backends on."""
 
+import collections
+import contextlib
 import dataclasses
 import warnings
 from unittest import mock
@@ -8,6 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 import gpuirf
+from gpuirf._cuda.device import Launcher
 from gpuirf._cuda.wave import Tuning
 
 from .helpers import assert_same_forest, make_table
@@ -59,6 +62,23 @@ def random_fit(seed, family, n_classes, weighted):
     }
     penalties = pick([0], [0.01], [0, 0.03, 1e21], [0, *np.logspace(-3, 2, 10)])
     return estimator, data, penalties, dataclasses.replace(SMALL_CUTOFFS, tiny_rows=pick(32, 32, 9))
+
+
+@contextlib.contextmanager
+def nodes_by_path():
+    """Counts the nodes that the kernels send down each path, from the levels' read-backs."""
+    counts, download = collections.Counter(), Launcher.download
+
+    def spy(gpu, buffer, length=None):
+        found = download(gpu, buffer, length)
+        if buffer.kind == "Counters":
+            large = int(found["large_and_tiles"][0]) >> 32
+            middle = int(found["block_nodes"][0]) - large
+            counts.update(tiny=int(found["tiny_nodes"][0]), middle=middle, large=large)
+        return found
+
+    with mock.patch.object(Launcher, "download", spy):
+        yield counts
 
 
 def assert_backends_agree(estimator, data, penalties, tuning):

@@ -23,7 +23,7 @@ BARRIERS = [
     (path.name, number)
     for path in sorted((ROOT / "kernels").iterdir())
     for number, line in enumerate(path.read_text().splitlines(), 1)
-    if BARRIER.search(line) and not line.endswith("// unseen")
+    if BARRIER.search(line)
 ]
 NOTICED = 3
 
@@ -43,7 +43,7 @@ def compare_without(file, number):
     forest = gpuirf.InvariantRandomForestClassifier(
         2, max_depth=6, min_samples_env=0, random_state=0
     )
-    device = HostDevice()
+    device = HostDevice(find_races=True)
     with (
         mock.patch.object(source, "read", read_without),
         mock.patch.object(runtime, "find_device", lambda: (device, "")),

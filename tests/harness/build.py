@@ -11,13 +11,17 @@ from pathlib import Path
 from gpuirf._cuda import source
 
 HEADER = Path(__file__).with_name("cuda_on_host.h")
+RACES = Path(__file__).with_name("races.h")
 FOLDER = Path(__file__).parents[2] / "build" / "harness"
 FLAGS = [
-    *("-std=c++17", "-O1", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing"),
+    *("-std=c++17", "-O1", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing"),
     *("-U_FORTIFY_SOURCE", "-fcf-protection=none"),  # both forbid a jump to another stack
-    # An index past a fixed array, or a signed overflow, stops the process.
-    *("-fsanitize=bounds,signed-integer-overflow,shift-exponent", "-fno-sanitize-recover=all"),
+    # An index past a fixed array, a signed overflow or a misaligned access stops the process.
+    "-fsanitize=bounds,signed-integer-overflow,shift-exponent,alignment",
+    "-fno-sanitize-recover=all",
 ]
+# For compiling only: races.h takes the place of the library that linking with them would add.
+RACE_FLAGS = ["-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"]
 
 
 class CompileError(Exception):
@@ -33,17 +37,24 @@ def _layout_checks():
             yield f"static_assert(offsetof({record}, {name}) == {offset});"
 
 
+def _gxx(*arguments, unit=None):
+    done = subprocess.run(["g++", *FLAGS, *arguments], input=unit, text=True, capture_output=True)
+    if done.returncode:
+        raise CompileError(done.stderr[:3000])
+
+
 @cache
-def library(program):
+def library(program, find_races=False):
     exports = [f"EXPORT({name})" for name in re.findall(r"^KERNEL (\w+)", program, re.M)]
-    unit = "\n".join([HEADER.read_text(), "#line 1", program, *_layout_checks(), *exports])
-    path = FOLDER / f"{hashlib.sha256((unit + str(FLAGS)).encode()).hexdigest()[:20]}.so"
+    headers = [HEADER.read_text(), RACES.read_text() if find_races else ""]
+    flags = RACE_FLAGS if find_races else []
+    unit = "\n".join([*headers, "#line 1", program, *_layout_checks(), *exports])
+    path = FOLDER / f"{hashlib.sha256((unit + str(FLAGS + flags)).encode()).hexdigest()[:20]}.so"
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
-        command = ["g++", *FLAGS, "-x", "c++", "-", "-o", draft]
-        done = subprocess.run(command, input=unit, text=True, capture_output=True)
-        if done.returncode:
-            raise CompileError(done.stderr[:3000])
+        compiled, draft = (path.with_suffix(f".{os.getpid()}.{end}") for end in ("o", "so"))
+        _gxx(*flags, "-c", "-x", "c++", "-", "-o", compiled, unit=unit)
+        _gxx("-shared", "-Wl,-Bsymbolic", compiled, "-o", draft)
+        compiled.unlink()
         draft.replace(path)
     return ctypes.PyDLL(str(path))  # holds the GIL, as the scheduler is not thread-safe

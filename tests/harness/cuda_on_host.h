@@ -4,7 +4,7 @@
 // until it reaches a barrier or a warp function, and each warp runs as far ahead of the others as
 // the barriers let it, all in shuffled order. So a missing barrier gives a wrong result. Shared
 // memory is poisoned before every block, and a barrier that not all threads reach is an error.
-// Races between blocks, and a plain update where an atomic one belongs, are not seen.
+// Races between blocks, and a plain update where an atomic one belongs, are left to races.h.
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -47,6 +47,8 @@ struct Fiber {
   State state;
   int line;  // of the call that it waits in
   unsigned long long offered;
+  char* stack;
+  unsigned barriers, warp_barriers;  // how many __syncthreads and __syncwarp it has reached
 };
 
 static Fiber fibers[MAX_THREADS];
@@ -56,15 +58,33 @@ static void (*kernel)(void**);
 static void** arguments;
 static std::minstd_rand shuffler;
 static char problem[200];
+static unsigned n_launches;
+static volatile bool in_kernel;
+
+// Set while an atomic function runs.
+static volatile bool atomically;
 
 [[gnu::noinline]] static void wait(State state, int line) {
   Fiber& self = fibers[threadIdx.x];
   self.state = state;
   self.line = line;
+  in_kernel = false;
   if (!_setjmp(self.context)) _longjmp(scheduler, 1);
+  in_kernel = true;
+}
+
+static void barrier(int line) {
+  fibers[threadIdx.x].barriers++;
+  wait(AT_BARRIER, line);
+}
+
+static void warp_barrier(int line) {
+  fibers[threadIdx.x].warp_barriers++;
+  wait(AT_WARP_CALL, line);
 }
 
 static void fiber_main() {
+  in_kernel = true;
   for (;;) {
     kernel(arguments);
     wait(FINISHED, 0);
@@ -81,7 +101,9 @@ static void fiber_main() {
   fiber.started = true;
   static ucontext_t start;
   getcontext(&start);
-  start.uc_stack.ss_sp = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  if (!fiber.stack)
+    fiber.stack = (char*)mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  start.uc_stack.ss_sp = fiber.stack;
   start.uc_stack.ss_size = STACK_BYTES;
   mprotect(start.uc_stack.ss_sp, PAGE_BYTES, PROT_NONE);
   makecontext(&start, fiber_main, 0);
@@ -119,6 +141,7 @@ static bool run_warp(int first) {
 
 static bool run_block(int n_threads) {
   memset(__start_shared_memory, 0xCD, __stop_shared_memory - __start_shared_memory);
+  for (int t = 0; t < n_threads; t++) fibers[t].barriers = fibers[t].warp_barriers = 0;
   do {
     for (int warp : shuffled(n_threads / 32))
       if (!run_warp(32 * warp)) return false;
@@ -132,9 +155,11 @@ static const char* launch(void (*body)(void**), void** args, int n_blocks, int n
   kernel = body;
   arguments = args;
   shuffler.seed(seed);
+  n_launches++;
+  problem[0] = 0;
   for (int block : shuffled(n_blocks)) {
     blockIdx.x = block;
-    if (run_block(n_threads)) continue;
+    if (run_block(n_threads) && !problem[0]) continue;
     for (Fiber& fiber : fibers) fiber.started = false;
     return problem;
   }
@@ -171,6 +196,14 @@ template <class... Args> bool sizes_match(void (*)(Args...), const int* sizes) {
   return ((sizes[i++] == sizeof(Args)) && ...) && sizes[i] == 0;
 }
 
+template <class T, class Update> T atomic(T* at, Update update) {
+  atomically = true;
+  const T before = *(volatile T*)at;
+  *(volatile T*)at = update(before);
+  atomically = false;
+  return before;
+}
+
 template <class To, class From> To bits_as(From value) {
   To result;
   memcpy(&result, &value, sizeof result);
@@ -187,15 +220,15 @@ template <class To, class From> To bits_as(From value) {
     return host::launch([](void** a) { host::call(name, a); }, args, blocks, threads, seed);        \
   }
 
-#define __syncthreads() host::wait(host::AT_BARRIER, __LINE__)
-#define __syncwarp() host::wait(host::AT_WARP_CALL, __LINE__)
+#define __syncthreads() host::barrier(__LINE__)
+#define __syncwarp() host::warp_barrier(__LINE__)
 #define __ballot_sync(mask, vote) host::ballot(mask, vote, __LINE__)
 #define __shfl_sync(mask, value, lane) host::exchange(mask, value, lane, __LINE__)
 #define __shfl_up_sync(mask, value, by) host::exchange(mask, value, (int)(threadIdx.x % 32) - (by), __LINE__)
 #define __shfl_xor_sync(mask, value, bits) host::exchange(mask, value, (threadIdx.x % 32) ^ (bits), __LINE__)
 
-template <class T> T atomicAdd(T* at, T amount) { return std::exchange(*at, *at + amount); }
-template <class T> T atomicMax(T* at, T value) { return std::exchange(*at, std::max(*at, value)); }
+template <class T> T atomicAdd(T* at, T amount) { return host::atomic(at, [=](T x) { return x + amount; }); }
+template <class T> T atomicMax(T* at, T value) { return host::atomic(at, [=](T x) { return std::max(x, value); }); }
 template <class T> T __ldg(const T* at) { return *at; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }

@@ -54,7 +54,8 @@ class DeviceArray:
 class HostDevice:
     name = "host harness"
 
-    def __init__(self, capacity=1 << 32, seed=1):
+    def __init__(self, capacity=1 << 32, seed=1, find_races=False):
+        self.find_races = find_races  # slow: it follows every load and store
         self.capacity, self.used, self.peak = capacity, 0, 0
         self.launches, self.traffic = collections.Counter(), collections.Counter()
         self._seeds = itertools.count(seed)
@@ -103,7 +104,7 @@ class HostDevice:
         assert 0 < blocks < 2**31 and 0 < threads <= 1024 and threads % 32 == 0
         assert all(arg.size == 1 for arg in args)
         self.launches[kernel] += 1
-        run = library(program)[f"launch_{kernel}"]
+        run = library(program, self.find_races)[f"launch_{kernel}"]
         run.restype = ctypes.c_char_p
         pointers = (ctypes.c_void_p * len(args))(*[arg.ctypes.data for arg in args])
         sizes = (ctypes.c_int * (len(args) + 1))(*[arg.nbytes for arg in args])
