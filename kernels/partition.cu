@@ -23,23 +23,36 @@ INLINE Tile find_tile(const Wave& wave, const Parting& parting, int tile) {
 struct Share {
   i64 first = 0, second = 0;
   Extent extent = {};
+  // Any later class is summed for as long as its run of entries lasts, to spare atomics.
+  int run_class = 0;
+  i64 run_weight = 0;
 
-  INLINE void add(const Table& table, u64 entry, i64 weight) {
+  INLINE void end_run(const Table& table, const Level& level, i64 node) {
+    add_to(level.totals + node * table.n_totals + run_class, run_weight);
+    run_weight = 0;
+  }
+
+  INLINE void add(const Table& table, const Level& level, i64 node, u64 entry, i64 weight) {
     extent.drawn += draws_of(entry);
     if (table.n_classes) {
       first += class_of(entry) == 0 ? weight : 0;
       second += class_of(entry) == 1 ? weight : 0;
+      if (class_of(entry) < 2) return;
+      if (class_of(entry) != run_class) end_run(table, level, node);
+      run_class = class_of(entry);
+      run_weight += weight;
     } else {
-      const u64 level = table.sums[row_of(entry) * table.n_sums + LEVEL];
+      const u64 height = table.sums[row_of(entry) * table.n_sums + LEVEL];
       first += weight;
       second += sum_of(table, entry, TARGET);
       extent.squares += sum_of(table, entry, SQUARE);
-      extent.highest = larger(extent.highest, level);
-      extent.not_lowest = larger(extent.not_lowest, ~level);
+      extent.highest = larger(extent.highest, height);
+      extent.not_lowest = larger(extent.not_lowest, ~height);
     }
   }
 
-  INLINE void hand_in(const Table& table, const Level& level, i64 node) const {
+  INLINE void hand_in(const Table& table, const Level& level, i64 node) {
+    end_run(table, level, node);
     const i64 a = warp_sum(first), b = warp_sum(second), drawn = warp_sum((int)extent.drawn);
     Extent* out = level.extents + node;
     if (lane_index() == 0) {
@@ -75,10 +88,8 @@ KERNEL count_sides(Table table, Wave wave, Parting parting, Level level) {
       const int code = cut.feature < 0 ? 0 : code_of(table, entry, cut.feature);
       const i64 weight = weight_of(table, wave, cut.tree, entry);
       left = code == MISSING_CODE ? cut.missing == MISSING_LEFT : code <= cut.bin;
-      if (left) left_share.add(table, entry, weight);
-      else right_share.add(table, entry, weight);
-      if (class_of(entry) > 1)
-        add_to(level.totals + (2LL * tile.cut + !left) * table.n_totals + class_of(entry), weight);
+      if (left) left_share.add(table, level, 2LL * tile.cut, entry, weight);
+      else right_share.add(table, level, 2LL * tile.cut + 1, entry, weight);
     }
     const u32 sides = __ballot_sync(ALL_LANES, left);
     if (lane_index() == 0) goes_left[(first - tile.begin) / 32] = sides;

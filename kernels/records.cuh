@@ -89,6 +89,7 @@ struct LargeNode {
 // is one addition, so that tiles lie in the order of their owners and can be searched.
 struct Counters {
   u64 cuts_and_tiles, entries, slots, large_and_tiles, tiny_nodes, block_nodes;
+  u64 next_large_and_tiles;  // at most so many, on the next level
 };
 
 // The cuts of one level, on their way to the next.

@@ -64,8 +64,10 @@ KERNEL draw_features(Table table, Rule rule, Wave wave, Level level) {
   for (int rank = lane_index(); rank < rule.max_features; rank += 32)
     drawn[rank] = feature_at(wave, node.key, rank);
   if (rule.max_features == wave.n_features) return;
-  for (int rank = 0; rank < wave.n_features; rank++) {
-    const int feature = feature_at(wave, node.key, rank);
+  for (int rank = 0, own = 0; rank < wave.n_features; rank++) {
+    // A feature takes as many steps to find as its rank, so the lanes find 32 at a time.
+    if (rank % 32 == 0) own = feature_at(wave, node.key, smaller(rank + lane_index(), wave.n_features - 1));
+    const int feature = __shfl_sync(ALL_LANES, own, rank % 32);
     if (!varies(table, level.entries + node.begin, node.size, feature)) continue;
     if (rank >= rule.max_features && lane_index() == 0) drawn[0] = feature;
     return;

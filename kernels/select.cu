@@ -43,6 +43,11 @@ KERNEL select_splits(Rule rule, Wave wave, Level level, i32 first_split, Split* 
   i32 at = (i32)(before >> 32), tile = (i32)(u32)before;
   i64 to = (i64)atomicAdd(&level.counters->entries, n_runs * node.size);
   const i64 slot = (i64)atomicAdd(&level.counters->slots, 2ULL * (node.stop_penalty - node.first_penalty));
+  if (wave.large_envs && node.size >= wave.large_rows) {
+    const u64 n_large = smaller(node.size / wave.large_rows, 2);
+    const u64 large_tiles = node.size / wave.large_tile + n_large;
+    atomicAdd(&level.counters->next_large_and_tiles, n_runs * ((n_large << 32) + large_tiles));
+  }
   level.first[index] = first_split + at;
   for_each_run(node, candidates, rule.max_features, [&](int rank, const Candidate& best, int first, int stop) {
     const int feature = level.features[index * rule.max_features + rank];

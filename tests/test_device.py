@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 import gpuirf
 from gpuirf._cuda import runtime
+from gpuirf._cuda.wave import Tuning
 
 from .conftest import find_real_device
 from .harness.device import DeviceArray
@@ -77,6 +78,20 @@ def test_running_out_of_memory_shrinks_the_wave(n_trees, n_penalties, harness, m
     for a, b in zip(path(), expected, strict=True):
         assert_same_forest(a, b)
     assert harness.traffic["refusals"] > 0
+
+
+def test_a_wave_keeps_to_its_budget_when_large_nodes_fill_it(harness, monkeypatch):
+    X, y, env = make_table(n_rows=800, n_features=6, n_envs=8)
+    tuning = Tuning(large_rows=100, large_rows_per_env=1, wave_bytes=5_000_000)
+    monkeypatch.setattr("gpuirf._cuda.backend.TUNING", tuning)
+    forest(8, max_features=None).fit(X, y, env=env)
+    assert tuning.wave_bytes / 4 < harness.peak < tuning.wave_bytes
+
+
+def test_levels_of_small_nodes_skip_the_large_path(harness, monkeypatch):
+    monkeypatch.setattr("gpuirf._cuda.backend.TUNING", Tuning(large_rows=220, large_rows_per_env=1))
+    forest(max_depth=8, invariance_penalty=0, min_samples_env=0).fit(X, Y, env=ENV)
+    assert 0 < harness.launches["count_large"] <= 4 < harness.launches["score_blocks"]
 
 
 def test_a_device_that_is_too_small_says_what_is_needed(harness):

@@ -9,7 +9,7 @@ import gpuirf
 from gpuirf._cuda.wave import Tuning
 
 from .helpers import assert_same_forest, make_table
-from .parity import FAMILIES, SMALL_CUTOFFS, assert_backends_agree, random_fit
+from .parity import FAMILIES, SMALL_CUTOFFS, assert_backends_agree, nodes_by_path, random_fit
 
 
 @pytest.mark.parametrize("weighted", [False, True], ids=["counts", "weights"])
@@ -59,9 +59,17 @@ def test_the_memory_budget_changes_nothing(wave_bytes, cuda):
     assert_backends_agree(*fit_of(n_trees=7), [0, 1], tuning)
 
 
-def test_all_three_paths_are_taken(harness):
-    assert_backends_agree(*fit_of(max_depth=6, n_rows=500), [0.01], SMALL_CUTOFFS)
-    assert all(harness.launches[name] for name in ("count_large", "score_blocks", "score_tiny"))
+def test_all_three_paths_are_taken(cuda):
+    with nodes_by_path() as nodes:
+        assert_backends_agree(*fit_of(max_depth=6, n_rows=500), [0.01], SMALL_CUTOFFS)
+    assert min(nodes["tiny"], nodes["middle"], nodes["large"]) > 0
+
+
+def test_a_long_search_for_a_feature_that_varies_agrees(cuda):
+    forest, data = fit_of(4, 3, n_features=100)
+    data["X"][:, 1:] = 0
+    model = assert_backends_agree(forest.set_params(max_features=2), data, [0.01], SMALL_CUTOFFS)
+    assert model.n_nodes_.min() > 3
 
 
 def test_a_tree_that_overflows_its_room_is_grown_again(monkeypatch):

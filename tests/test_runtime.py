@@ -42,18 +42,20 @@ def cupy(harness, monkeypatch):
 
         return SimpleNamespace(get_function=get_function)
 
+    pool = SimpleNamespace(free_bytes=lambda: 100, used_bytes=lambda: 300, get_limit=lambda: 0)
     module = SimpleNamespace(
         empty=lambda n, dtype: np.empty(n, dtype).view(StandInArray),
         zeros=lambda n, dtype: np.zeros(n, dtype).view(StandInArray),
         asarray=lambda array: array.view(StandInArray),
         RawModule=raw_module,
-        get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
+        get_default_memory_pool=lambda: pool,
         cuda=SimpleNamespace(
+            get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
             runtime=SimpleNamespace(
                 getDevice=lambda: 0,
                 getDeviceProperties=lambda device: {"name": b"stand-in"},
                 memGetInfo=lambda: (1 << 30, 1 << 31),
-            )
+            ),
         ),
     )
     monkeypatch.setitem(sys.modules, "cupy", module)
@@ -78,6 +80,12 @@ def test_auto_trains_through_cupy(weight, long_row, cupy, monkeypatch):
         model = fit(table, weight)
         assert model.backend_ == "cuda"
         assert_same_forest(model, fit(whole, weight, backend="cpu"))
+
+
+@pytest.mark.parametrize(("limit", "free"), [(0, 2**30 + 100), (1000, 700), (200, 0)])
+def test_free_memory_heeds_the_limit_of_the_pool(limit, free, cupy):
+    cupy.get_default_memory_pool().get_limit = lambda: limit
+    assert runtime.CupyDevice(cupy).free_bytes() == free
 
 
 def failing(message):

@@ -47,7 +47,7 @@ class CudaBackend:
         """Grow in waves. One that runs out of memory is halved: its trees, then its penalties."""
         grower = WaveGrower(self._gpu, TUNING, table, plan)
         budget = min(TUNING.wave_bytes, self._gpu.device.free_bytes() // 2)
-        n_trees = max(1, budget // grower.bytes_per_tree(len(penalties)))
+        n_trees = max(1, budget // grower.bytes_per_tree(penalties))
         n_penalties, left = len(penalties), range(len(penalties))
         while trees:
             wave, which = trees[:n_trees], left[:n_penalties]
@@ -59,7 +59,7 @@ class CudaBackend:
                 elif len(which) > 1:
                     n_trees, n_penalties = 1, len(which) // 2
                 else:
-                    needed = grower.bytes_per_tree(1)
+                    needed = grower.bytes_per_tree(penalties[which])
                     raise MemoryError(
                         f"Even one tree at a time does not fit: it needs about {needed:,} bytes "
                         f"beside the binned table. {error}"

@@ -25,8 +25,11 @@ class CupyDevice:
         self.name: str = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
 
     def free_bytes(self) -> int:
-        pooled = self._cupy.get_default_memory_pool().free_bytes()
-        return int(self._cupy.cuda.runtime.memGetInfo()[0] + pooled)
+        pool = self._cupy.get_default_memory_pool()
+        free = self._cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        if limit := pool.get_limit():  # from CUPY_GPU_MEMORY_LIMIT, say
+            free = min(free, max(0, limit - pool.used_bytes()))
+        return int(free)
 
     def allocate(self, n_bytes: int, zeroed: bool) -> Memory:
         array = (self._cupy.zeros if zeroed else self._cupy.empty)(n_bytes, "uint8")
@@ -34,6 +37,8 @@ class CupyDevice:
 
     def upload(self, memory: Memory, data: Array) -> None:
         memory.owner.set(data)
+        # That copy is asynchronous and keeps no reference to `data`, which may be a temporary.
+        self._cupy.cuda.get_current_stream().synchronize()
 
     def download(self, memory: Memory, n_bytes: int) -> Array:
         return memory.owner[:n_bytes].get()

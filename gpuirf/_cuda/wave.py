@@ -26,6 +26,15 @@ class Tuning:
     wave_bytes: int = 8 << 30  # a wave is planned to take this, or half the free memory if less
 
 
+class _Room(NamedTuple):
+    """The most that a level can hold. Its launches are sized by this, to save a read-back."""
+
+    n_entries: int
+    n_slots: int
+    n_large: int
+    n_large_tiles: int
+
+
 class _Cuts(NamedTuple):
     """A level's splits, with the entries that they part and the room that their children need."""
 
@@ -33,8 +42,7 @@ class _Cuts(NamedTuple):
     entries: Buffer
     n_cuts: int
     n_tiles: int
-    n_entries: int
-    n_slots: int
+    room: _Room
 
 
 def variant_of(table: Table, plan: Plan) -> source.Variant:
@@ -82,13 +90,15 @@ class WaveGrower:
             starts = {"env_start": table.env_start, "draw_start": plan.draw_start}
             self._starts = {name: gpu.upload("i64", array) for name, array in starts.items()}
 
-    def bytes_per_tree(self, n_penalties: int) -> int:
+    def bytes_per_tree(self, penalties: Array) -> int:
         """Roughly what a tree needs at its widest level, if its penalties fork a few times."""
         n_rows, rule = len(self._table.entries), self._plan.rule
         n_nodes = min(2 ** min(rule.max_depth, 31), n_rows // 4 + 2)
         per_node = 300 + 16 * self._table.n_totals + 44 * rule.max_features
-        per_row = 20 + 3 * rule.max_features // 16
-        return n_rows * per_row * n_penalties.bit_length() + n_nodes * per_node * n_penalties
+        large_rows, large_envs = self._large_path(penalties)
+        per_large = 8 * source.constant("histogram.cuh", "LARGE_WORDS") * large_envs
+        per_fork = 20 * n_rows + min(n_nodes, n_rows // large_rows) * rule.max_features * per_large
+        return per_fork * len(penalties).bit_length() + n_nodes * per_node * len(penalties)
 
     def grow(self, trees: range, penalties: Array, which: range) -> Branches:
         """Grow `trees` for `penalties[which]`."""
@@ -101,10 +111,10 @@ class WaveGrower:
             levels.append((level["first"], level["totals"]))
             if len(levels) > self._plan.rule.max_depth:
                 break
-            n_entries, n_slots = cuts.n_entries, cuts.n_slots
+            room = cuts.room
             del cuts  # frees the parents' entries
-            self._score(wave, level, n_entries, n_slots)
-            found, cuts = self._select(wave, level, n_slots, n_splits)
+            self._score(wave, level, room)
+            found, cuts = self._select(wave, level, room.n_slots, n_splits)
             del level
             splits.append((found, cuts.n_cuts))
             n_splits += cuts.n_cuts
@@ -121,27 +131,33 @@ class WaveGrower:
             np.concatenate([gpu.download(totals) for _, totals in levels]),
         )
 
-    def _wave(self, trees: range, penalties: Array) -> dict[str, Any]:
-        gpu, tuning, table, rule = self._gpu, self._tuning, self._table, self._plan.rule
+    def _large_path(self, penalties: Array) -> tuple[int, int]:
+        """`Wave.large_rows` and `Wave.large_envs`."""
+        tuning, table, rule = self._tuning, self._table, self._plan.rule
         n_envs = len(table.env_start) - 1
         robust = rule.criterion in (Criterion.WORST_ENV, Criterion.MEAN_ENV)
         by_env = robust or penalties[-1] > 0 or rule.min_samples_env > 0 or rule.min_decrease > 0
         # The large path keeps one pair of sums per code, so it cannot take many classes.
         large_envs = (n_envs if by_env else 1) if table.n_classes in (0, 2) else 0
+        return max(tuning.large_rows, tuning.large_rows_per_env * large_envs), large_envs
+
+    def _wave(self, trees: range, penalties: Array) -> dict[str, Any]:
+        gpu, tuning, table = self._gpu, self._tuning, self._table
+        large_rows, large_envs = self._large_path(penalties)
         return {
             "penalties": gpu.upload("f64", penalties),
             "features": self._features,
             "class_scale": gpu.upload(
                 "f64", np.array([class_scale(table, self._plan, t) for t in trees])
             ),
-            "root_weight": gpu.zeros("i64", len(trees), n_envs),
+            "root_weight": gpu.zeros("i64", len(trees), len(table.env_start) - 1),
             "seed": self._plan.seed,
             "first_tree": trees.start,
             "n_trees": len(trees),
             "n_penalties": len(penalties),
             "n_features": len(self._plan.features),
             "tiny_rows": tuning.tiny_rows,
-            "large_rows": max(tuning.large_rows, tuning.large_rows_per_env * large_envs),
+            "large_rows": large_rows,
             "large_tile": tuning.large_tile,
             "large_envs": large_envs,
             "cut_tile": tuning.cut_tile,
@@ -165,9 +181,14 @@ class WaveGrower:
         }
         gpu.launch("sample.cu", "plant_trees", n_trees * n_rows, **self._fit, **args)
         n_tiles = n_trees * -(-n_rows // wave["cut_tile"])
-        return _Cuts(
-            cuts, entries, n_trees, n_tiles, n_trees * n_rows, 2 * n_trees * wave["n_penalties"]
+        n_large = n_trees if wave["large_envs"] and n_rows >= wave["large_rows"] else 0
+        room = _Room(
+            n_entries=n_trees * n_rows,
+            n_slots=2 * n_trees * wave["n_penalties"],
+            n_large=n_large,
+            n_large_tiles=n_large * -(-n_rows // wave["large_tile"]),
         )
+        return _Cuts(cuts, entries, n_trees, n_tiles, room)
 
     def _part(self, wave: dict[str, Any], cuts: _Cuts, depth: int) -> dict[str, Any]:
         """Make the `Level` of the cuts' children, all but what scoring them needs."""
@@ -183,7 +204,7 @@ class WaveGrower:
         }
         level = {
             "nodes": gpu.empty("Node", n_nodes),
-            "entries": None if last else gpu.empty("u64", cuts.n_entries),
+            "entries": None if last else gpu.empty("u64", cuts.room.n_entries),
             "totals": gpu.zeros("i64", n_nodes, self._table.n_totals),
             "extents": gpu.zeros("Extent", n_nodes),
             "first": gpu.empty("i32", n_nodes),
@@ -204,35 +225,29 @@ class WaveGrower:
             gpu.launch("partition.cu", "move_entries", cuts.n_tiles * _WARP, **args)
         return level
 
-    def _score(
-        self, wave: dict[str, Any], level: dict[str, Any], n_entries: int, n_slots: int
-    ) -> None:
-        """Fill the level's candidates. Launches are sized by bounds, to save a read-back."""
+    def _score(self, wave: dict[str, Any], level: dict[str, Any], room: _Room) -> None:
+        """Fill the level's candidates."""
         gpu, n_nodes, m = self._gpu, level["n_nodes"], self._plan.rule.max_features
-        n_large = min(n_nodes, n_entries // wave["large_rows"])
-        if not wave["large_envs"] or len(self._table.entries) < wave["large_rows"]:
-            n_large = 0
         words = source.constant("histogram.cuh", "LARGE_WORDS")
         level["features"] = gpu.empty("i32", n_nodes, m)
-        level["candidates"] = gpu.empty("Candidate", n_slots, m)
-        level["large_sums"] = gpu.zeros("i64", n_large, m, wave["large_envs"], words)
+        level["candidates"] = gpu.empty("Candidate", room.n_slots, m)
+        level["large_sums"] = gpu.zeros("i64", room.n_large, m, wave["large_envs"], words)
         args = {**self._fit, "wave": wave, "level": level}
         gpu.launch("sample.cu", "draw_features", n_nodes * _WARP, **args)
-        if n_large:
+        if room.n_large:
             planes = source.constant(
                 "histogram.cuh", "WEIGHTED_PLANES" if self._table.weighted else "COUNT_PLANES"
             )
             n_groups = -(-m // planes)
-            n_threads = (n_entries // wave["large_tile"] + n_large) * n_groups * gpu.threads
             gpu.launch(
                 "split.cu",
                 "count_large",
-                n_threads,
+                room.n_large_tiles * n_groups * gpu.threads,
                 self._variant,
                 **args,
                 per_block=-(-m // n_groups),
             )
-        n_blocks = min(n_nodes, n_entries // (wave["tiny_rows"] + 1)) * m
+        n_blocks = min(n_nodes, room.n_entries // (wave["tiny_rows"] + 1)) * m
         gpu.launch("split.cu", "score_blocks", n_blocks * gpu.threads, self._variant, **args)
         gpu.launch("split.cu", "score_tiny", n_nodes * m * _WARP, self._variant, **args)
 
@@ -245,5 +260,6 @@ class WaveGrower:
         gpu.launch("select.cu", "select_splits", level["n_nodes"], **args, splits=splits, cuts=cuts)
         [counters] = gpu.download(level["counters"])
         n_cuts, n_tiles = divmod(int(counters["cuts_and_tiles"]), 2**32)
-        room = int(counters["entries"]), int(counters["slots"])
-        return splits, _Cuts(cuts, level["entries"], n_cuts, n_tiles, *room)
+        large = divmod(int(counters["next_large_and_tiles"]), 2**32)
+        room = _Room(int(counters["entries"]), int(counters["slots"]), *large)
+        return splits, _Cuts(cuts, level["entries"], n_cuts, n_tiles, room)
