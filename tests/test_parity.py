@@ -79,3 +79,15 @@ def test_a_tree_that_overflows_its_room_is_grown_again(monkeypatch):
     monkeypatch.setattr("gpuirf._cpu.backend.FIRST_OUTPUT_BYTES", 1000)
     for a, b in zip(roomy, gpuirf.penalty_path(forest, **data, penalties=[0, 0.1]), strict=True):
         assert_same_forest(a, b)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("min_samples_env", [0, 2])
+def test_dropping_beaten_candidates_on_the_cpu_changes_nothing(family, min_samples_env, cuda):
+    """The CPU stops scoring a candidate once it has lost. The kernels score each to the end."""
+    X, y, env = make_table(n_rows=1500, n_envs=40, missing=0.1)
+    forest = getattr(gpuirf, f"{family}Classifier")(
+        2, max_depth=4, min_samples_env=min_samples_env, random_state=0
+    )
+    data = {"X": X, "y": y, "env": env}
+    assert assert_backends_agree(forest, data, [1e-3, 0.01, 0.1], Tuning()).n_nodes_.min() >= 5

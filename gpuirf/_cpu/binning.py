@@ -6,16 +6,20 @@ bins and weights 90, 2, 2, 2, 2, 2, 2 the share is 4, and the values go to bins 
 """
 
 import math
+import threading
 
 import numpy as np
 
 from .._seam import MISSING_CODE, N_CODES, Bins
 from .._types import Array
+from .intrinsics import count_below
 from .jit import entry_point, frozen, in_threads, inline
 from .sampling import u64
+from .sorting import ColumnSorter
 
-_COLUMN_BYTES = 8 << 20  # of the columns that one thread copies out at a time
-_BLOCK_CELLS = 1 << 17
+_COPY_ROWS = 4096  # transposed at a time, inside the cache
+_BLOCK_CELLS = 1 << 16  # that a thread gives codes to at a time
+_TILE = 64  # rows that stay in the cache while each feature's edges pass through it
 
 
 @inline
@@ -70,40 +74,55 @@ def _find_edges(values: Array, weights: Array, max_bins: int, edges: Array, held
 
 @entry_point
 def _assign_codes(block: Array, edges: Array, codes: Array) -> None:
-    for feature in range(block.shape[1]):
-        own = edges[feature]
-        for row in range(block.shape[0]):
-            value, code = block[row, feature], 0
-            for shift in range(7, -1, -1):
-                code += (own[u64(code + (1 << shift) - 1)] < value) << shift
-            codes[row, feature] = code if value == value else MISSING_CODE
+    """`edges` is each feature's 256 edges, then every 16th of them: a search in two steps of 16."""
+    for first in range(0, len(block), _TILE):
+        stop = first + _TILE if first + _TILE < len(block) else len(block)
+        for feature in range(block.shape[1]):
+            own = edges[feature]
+            for row in range(u64(first), u64(stop)):
+                value = block[row, feature]
+                coarse = 16 * count_below(own, N_CODES, value)
+                code = coarse + count_below(own, coarse, value)
+                codes[row, feature] = code if value == value else MISSING_CODE
 
 
 def bin_matrix(X: Array, order: Array, weight: Array | None, max_bins: int, threads: int) -> Bins:
     n_rows, n_features = len(order), X.shape[1]
     edges = np.full((n_features, N_CODES - 1), np.inf)
     held = np.zeros((n_features, N_CODES), np.int64)
-    codes = np.empty((n_rows, n_features), np.uint8)
-    group = max(1, min(_COLUMN_BYTES // (X.itemsize * len(X)), -(-n_features // threads), 16))
-    block = max(1, _BLOCK_CELLS // n_features)
+    # Rows in the caller's order, which is the faster to read and serves as well for sorting.
+    rows: Array | slice = slice(None) if n_rows == len(X) else np.sort(order)
+    if weight is not None:
+        by_row = np.empty(len(X), np.int64)
+        by_row[order] = weight
+        weight = by_row[rows]
+    # All threads together copy out about an eighth of the columns at a time.
+    group = min(max(1, n_features // (8 * threads)), 16)
+    own = threading.local()
 
     def find(first: int) -> None:
-        columns = np.ascontiguousarray(X[:, first : first + group].T)
+        if not hasattr(own, "sorter"):
+            own.sorter, own.columns = (
+                ColumnSorter(n_rows, weight),
+                np.empty((group, len(X)), X.dtype),
+            )
+        columns = own.columns[: n_features - first]
+        for row in range(0, len(X), _COPY_ROWS):
+            columns[:, row : row + _COPY_ROWS] = X[row : row + _COPY_ROWS, first : first + group].T
         for feature, column in enumerate(columns, first):
-            if weight is None:
-                values = np.sort(column if n_rows == len(X) else column[order])
-                weights = np.ones(n_rows, np.int64)
-            else:
-                values = column[order]
-                rank = np.argsort(values)
-                values, weights = values[rank], weight[rank]
-            values = values.astype(np.float64, copy=False)
+            values, weights = own.sorter.sort(column[rows])
             _find_edges(values, weights, max_bins, edges[feature], held[feature])
 
-    def assign(first: int) -> None:
-        rows = slice(first, first + block)
-        _assign_codes(frozen(X[order[rows]], np.float64), edges, codes[rows])
-
     list(in_threads(find, range(0, n_features, group), threads))
-    list(in_threads(assign, range(0, n_rows, block), threads))
+    vars(own).clear()
+    codes = np.empty((n_rows, n_features), np.uint8)
+    searched = np.pad(edges, [(0, 0), (0, 1)], constant_values=np.inf)
+    searched = np.ascontiguousarray(np.hstack([searched, searched[:, 15::16]]))
+    step = max(_TILE, _BLOCK_CELLS // n_features)
+
+    def assign(first: int) -> None:
+        block = frozen(X[order[first : first + step]], np.float64)
+        _assign_codes(block, searched, codes[first : first + step])
+
+    list(in_threads(assign, range(0, n_rows, step), threads))
     return Bins(codes, edges, held)

@@ -2,7 +2,7 @@
 
 import math
 
-from .._seam import MAX_DRAWS, SQUARE, TARGET, WEIGHT, Criterion
+from .._seam import MAX_DRAWS, N_CODES, SQUARE, TARGET, WEIGHT, Criterion
 from .._types import Array, Record
 from .criteria import (
     Fold,
@@ -24,7 +24,7 @@ from .sampling import class_of, draws_of, env_of, row_of, u64
 from .workspace import ROW, Workspace
 
 _WORST_ENV, _MEAN_ENV = int(Criterion.WORST_ENV), int(Criterion.MEAN_ENV)
-_STABLE = int(Criterion.STABLE)
+_INVARIANT, _STABLE = int(Criterion.INVARIANT), int(Criterion.STABLE)
 
 
 @inline
@@ -157,10 +157,57 @@ def _finish_losses(folds: Array, totals: Array, n: int, s: Record) -> None:
 
 
 @compiled
+def _drop_beaten(folds: Array, penalties: Array, best: Array, n: int, s: Record) -> int:
+    """Close up the lanes that can still win, and return their number.
+
+    The ratio loss and the worst impurity only grow as environments are added. So a lane that is
+    behind for every penalty part of the way through has lost.
+    """
+    ratio = s.penalised and s.criterion == _INVARIANT and s.n_classes == 2
+    for lane in range(n):
+        s.loss[lane] = ratio_loss(_load(folds, 1, lane)) if ratio else 0.0
+        s.inside[lane] = -1.0
+    for p in range(s.first_penalty, s.stop_penalty):
+        for lane in range(n):
+            base = s.base[lane] if s.criterion == _WORST_ENV else s.impurities[lane]
+            if base + penalties[u64(p)] * s.loss[lane] <= best[u64(p)].score:
+                s.inside[lane] = 1.0
+    kept = 0
+    for lane in range(n):
+        s.renumbered[lane], s.loss[lane] = kept, 0.0
+        at, fold = u64(kept), _load(folds, 1, lane)
+        _store(folds, 1, lane, (0.0, 0.0, 0.0, 0.0))
+        if s.inside[lane] > 0.0 and s.fewest[lane] >= s.min_samples_env:
+            s.candidate[at], s.impurities[at] = s.candidate[lane], s.impurities[lane]
+            s.fewest[at], s.decrease[at], s.base[at] = (
+                s.fewest[lane],
+                s.decrease[lane],
+                s.base[lane],
+            )
+            _store(folds, 1, kept, fold)
+            kept += 1
+    s.renumbered[u64(n)] = kept
+    for code in range(N_CODES):
+        s.lane_of[code] = s.renumbered[s.lane_of[code]]
+    return kept
+
+
+@compiled
 def score_across(
-    rows: Array, codes: Array, sums: Array, totals: Array, n: int, w: Workspace, s: Record
-) -> None:
-    """Fill `s.base` (time-robust scores), `s.loss`, `s.fewest` and `s.decrease` for n lanes."""
+    rows: Array,
+    codes: Array,
+    sums: Array,
+    totals: Array,
+    penalties: Array,
+    n: int,
+    w: Workspace,
+    s: Record,
+) -> int:
+    """Fill `s.base` (time-robust scores), `s.loss`, `s.fewest` and `s.decrease` for n lanes.
+
+    Lanes may drop out on the way. Return how many are left.
+    """
+    prunes = s.n_classes == 2 and s.criterion != _MEAN_ENV
     worst = s.criterion == _WORST_ENV
     for lane in range(n):
         s.fewest[lane] = math.inf
@@ -182,10 +229,15 @@ def score_across(
                 _add_class_losses(w.left, w.folds, n, s)
             else:
                 _add_target_losses(w.left, w.folds, n, s)
-        begin = end
+        begin, done = end, env + 1
+        if prunes and n > 8 and done >= 4 and done & env == 0 and 2 * done <= s.n_envs:
+            n = _drop_beaten(w.folds, penalties, w.best, n, s)
+            if n == 0:
+                return 0
     if s.penalised:
         _finish_losses(w.folds, totals, n, s)
     if not worst:
         for lane in range(n):
             s.base[lane] /= s.n_envs
             s.decrease[lane] /= s.n_envs
+    return n

@@ -46,6 +46,21 @@ def _nonzero_bits(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def _count_below(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
+    """How many of the 16 floats from `array.flat[index]` on are below `value`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(_F64, 16)
+        address = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
+        first = builder.insert_element(vector(None), args[2], _I32(0))
+        repeated = builder.shuffle_vector(first, first, ir.VectorType(_I32, 16)(None))
+        below = builder.fcmp_ordered("<", builder.load(address, align=8), repeated)
+        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(16)), _I64))
+
+    return types.int64(array, types.int64, types.float64), generate
+
+
+@intrinsic
 def _lowest_bit(typing_context: Any, word: Any) -> Any:
     """The index of the lowest set bit of a word that is not 0."""
 
@@ -82,6 +97,7 @@ def _exact_float(typing_context: Any, value: Any) -> Any:
 # Callers omit the typing context, which a type checker cannot know.
 prefetch: Any = _prefetch
 nonzero_bits: Any = _nonzero_bits
+count_below: Any = _count_below
 lowest_bit: Any = _lowest_bit
 lower: Any = _lower
 exact_float: Any = _exact_float

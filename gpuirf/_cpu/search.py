@@ -50,7 +50,7 @@ def _choose_lanes(j: int, side: int, limit: float, s: Record) -> int:
     n = 0
     for c in range(s.n_bins[u64(j)]):
         s.lane_of[s.bin[u64(j), c]] = n
-        s.candidate[u64(n)] = c
+        s.candidate[u64(n)], s.impurities[u64(n)] = c, s.pooled[u64(j), u64(side), c]
         n += s.pooled[u64(j), u64(side), c] <= limit
     s.lane_of[MISSING_CODE] = 0 if side == MISSING_LEFT else n
     return n
@@ -65,8 +65,7 @@ def _offer_lanes(j: int, side: int, n: int, penalties: Array, best: Array, s: Re
         if s.fewest[lane] >= s.min_samples_env and (
             s.min_decrease == 0.0 or s.decrease[lane] >= s.min_decrease
         ):
-            pooled = s.pooled[u64(j), u64(side), u64(c)]
-            s.base[u64(n_allowed)] = s.base[lane] if time_robust(s) else pooled
+            s.base[u64(n_allowed)] = s.base[lane] if time_robust(s) else s.impurities[lane]
             s.loss[u64(n_allowed)] = s.loss[lane]
             s.candidate[u64(n_allowed)] = c
             n_allowed += 1
@@ -168,7 +167,7 @@ def search_node(
                 s.lowest[u64(j), u64(side)] = math.inf
             n = _choose_lanes(j, side, limit, s)
             if n:
-                score_across(rows, w.gathered[j * s.stride :], sums, totals, n, w, s)
+                n = score_across(rows, w.gathered[j * s.stride :], sums, totals, penalties, n, w, s)
                 _offer_lanes(j, side, n, penalties, w.best, s)
 
     for undone in range(rank - 1, -1, -1):

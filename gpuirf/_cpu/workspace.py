@@ -61,8 +61,9 @@ STATE = np.dtype(
         # The lanes being scored across environments.
         ("lane_of", "u1", N_CODES),  # the first lane that sends a code left
         ("candidate", "i8", ROW),
+        ("renumbered", "u1", ROW),
         *[(name, "f8", ROW) for name in ("wl", "pl", "wr", "pr", "rows", "inside")],
-        *[(name, "f8", ROW) for name in ("fewest", "decrease", "base", "loss")],
+        *[(name, "f8", ROW) for name in ("impurities", "fewest", "decrease", "base", "loss")],
     ],
     align=True,
 )
