@@ -19,14 +19,12 @@ import gpuirf
 from gpuirf._cuda import backend, runtime
 from gpuirf._cuda.device import Device
 from gpuirf._cuda.wave import Tuning
+from tests import helpers
+from tests import parity as random_fits
+from tests.harness.device import DeviceArray, HostDevice
 
 from .gpu_timing import breakdown, timed
 from .workloads import WORKLOADS, synthetic
-
-# The tests have no type annotations, so they are imported where mypy does not follow.
-_harness = import_module("tests.harness.device")
-_helpers = import_module("tests.helpers")
-_parity = import_module("tests.parity")
 
 Findings = Iterator[tuple[str, Any]]
 
@@ -136,7 +134,7 @@ def timings(size: Size) -> Findings:
     )
     yield "sweep_32", timed(sweep, 1)[0] | {"penalties": penalties[[0, -1]].tolist()}
 
-    on_gpu = (_harness.DeviceArray if size.rehearsal else import_module("cupy").asarray)(train.X)
+    on_gpu = (DeviceArray if size.rehearsal else import_module("cupy").asarray)(train.X)
     yield "predict_from_device", timed(partial(invariant.predict_proba, on_gpu), size.repeats)[0]
     yield "fit_from_device", fit_figures(_invariant(size), on_gpu)
 
@@ -210,13 +208,13 @@ def _small_fits() -> Findings:
         (gpuirf.StableForestClassifier, 2),
         (gpuirf.TimeRobustForestRegressor, 0),
     ]:
-        X, y, env = _helpers.make_table(n_rows=400, n_envs=5, n_classes=n_classes, missing=0.1)
+        X, y, env = helpers.make_table(n_rows=400, n_envs=5, n_classes=n_classes, missing=0.1)
         data = {"X": X, "y": y, "env": env, "sample_weight": None if n_classes else 1 + env / 3}
         model = forest(2, max_depth=4, max_features=2, min_samples_env=0, random_state=0)
         if n_classes:
             model.set_params(max_instability=1e9)  # screens the features, and spares their trial
-        with _parity.nodes_by_path() as nodes:
-            _parity.assert_backends_agree(model, data, [0, 0.1], _parity.SMALL_CUTOFFS)
+        with random_fits.nodes_by_path() as nodes:
+            random_fits.assert_backends_agree(model, data, [0, 0.1], random_fits.SMALL_CUTOFFS)
         yield forest.__name__, nodes
         if not all(nodes[path] for path in ("tiny", "middle", "large")):
             raise SystemExit(f"The fit left a path untried: {nodes}")
@@ -224,7 +222,7 @@ def _small_fits() -> Findings:
 
 def _device(size: Size, find_races: bool = False) -> Device:
     if size.rehearsal:
-        harness = _harness.HostDevice(find_races=find_races)
+        harness = HostDevice(find_races=find_races)
         mock.patch.object(runtime, "find_device", lambda: (harness, "")).start()
     gpu, problem = runtime.find_device()
     if gpu is None:

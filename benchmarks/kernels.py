@@ -6,27 +6,24 @@ traffic. Needs the nvidia-cuda-nvrtc wheel, and g++ on Linux.
 
 import argparse
 from collections.abc import Sequence
-from importlib import import_module
 from unittest import mock
 
 import pandas as pd
 
 import gpuirf
 from gpuirf._cuda import runtime, source
+from tests.harness import nvrtc
+from tests.harness.device import HostDevice
 
 from .workloads import WORKLOADS, synthetic
-
-# The tests have no type annotations, so they are imported where mypy does not follow.
-_harness = import_module("tests.harness.device")
-_nvrtc = import_module("tests.harness.nvrtc")
 
 
 def resources(architecture: str) -> pd.DataFrame:
     """For each kernel, the most that any of its variants takes of each resource."""
     rows = [
         {"kernel": kernel, **used._asdict()}
-        for file, variant in _nvrtc.programs()
-        for kernel, used in _nvrtc.compile_for(source.program(file, variant), architecture).items()
+        for file, variant in nvrtc.programs()
+        for kernel, used in nvrtc.compile_for(source.program(file, variant), architecture).items()
     ]
     return pd.DataFrame(rows).groupby("kernel", sort=False).max()
 
@@ -44,7 +41,7 @@ def count_fit(
         backend="cuda",
         random_state=0,
     )
-    device = _harness.HostDevice()
+    device = HostDevice()
     with mock.patch.object(runtime, "find_device", lambda: (device, "")):
         forest.fit(train.X, train.y, env=train.env)
     return device.launches, {
@@ -65,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name, default in {"rows": 64_000, "columns": 16, "trees": 2, "depth": 10}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args(arguments)
-    if _nvrtc.find_library() is None:
+    if nvrtc.find_library() is None:
         parser.error("NVRTC is missing. Install it with pip install nvidia-cuda-nvrtc.")
 
     table = resources(options.architecture)

@@ -117,7 +117,7 @@ def _judge_differences(low: Array, high: Array, table: Table) -> Screen:
 
 def _parts_rows(low: Array, high: Array) -> Array:
     """Whether a cut has rows on both sides, in whatever environments."""
-    return low.any(axis=-1, keepdims=True) & high.any(axis=-1, keepdims=True)
+    return (_total(low) > 0) & (_total(high) > 0)
 
 
 def _ratio(top: Array, bottom: Array) -> Array:

@@ -42,6 +42,13 @@ def test_device_arrays_give_the_model_that_host_arrays_give(dtype, view, to_devi
     assert_same_forest(forest(backend="cpu").fit(on_gpu, Y, env=ENV), expected)
 
 
+def test_other_libraries_device_arrays_are_refused_with_the_mend():
+    tensor = type("Tensor", (), {"__cuda_array_interface__": {}, "shape": X.shape})()
+    for arguments in [(tensor, Y), (X, tensor)]:
+        with pytest.raises(TypeError, match=r"Tensor on the GPU.*cupy\.asarray"):
+            forest(backend="cpu").fit(*arguments, env=ENV)
+
+
 def test_a_sweep_takes_device_arrays(to_device):
     def sweep(X):
         return gpuirf.penalty_sweep(forest(1), X, Y, env=ENV, penalties=[0.1], cv=2).scores

@@ -1,4 +1,4 @@
-"""The examples in the README, the docs and the docstrings run, and the pages' links lead somewhere."""
+"""The examples in the README, the docs and the docstrings run, and their links lead somewhere."""
 
 import doctest
 import importlib
@@ -32,7 +32,9 @@ def test_a_page_runs(page, tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = os.environ | {"PATH": path, "MPLBACKEND": "agg"}
     script = "\n".join(["python page.py", *blocks(page, "sh")])
-    done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 

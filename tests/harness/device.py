@@ -35,6 +35,7 @@ class DeviceArray:
 
     def __init__(self, array):
         self._array, self.shape, self.dtype, self.downloads = array, array.shape, array.dtype, 0
+        self.strides = array.strides
         self.__cuda_array_interface__ = {"shape": array.shape, "typestr": array.dtype.str}
 
     def get(self):
