@@ -6,7 +6,7 @@ bins and weights 90, 2, 2, 2, 2, 2, 2 the share is 4, and the values go to bins 
 """
 
 import math
-import threading
+from queue import SimpleQueue
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from .._types import Array
 from .intrinsics import count_below
 from .jit import entry_point, frozen, in_threads, inline
 from .sampling import u64
-from .sorting import ColumnSorter
+from .sorting import sort_column
 
 _COPY_ROWS = 4096  # transposed at a time, inside the cache
 _BLOCK_CELLS = 1 << 16  # that a thread gives codes to at a time
@@ -86,35 +86,48 @@ def _assign_codes(block: Array, edges: Array, codes: Array) -> None:
                 codes[row, feature] = code if value == value else MISSING_CODE
 
 
-def bin_matrix(X: Array, order: Array, weight: Array | None, max_bins: int, threads: int) -> Bins:
-    n_rows, n_features = len(order), X.shape[1]
+def _find_all_edges(
+    X: Array, order: Array, weight: Array | None, max_bins: int, threads: int
+) -> tuple[Array, Array]:
+    n_features = X.shape[1]
     edges = np.full((n_features, N_CODES - 1), np.inf)
     held = np.zeros((n_features, N_CODES), np.int64)
     # Rows in the caller's order, which is the faster to read and serves as well for sorting.
-    rows: Array | slice = slice(None) if n_rows == len(X) else np.sort(order)
+    rows: Array | slice = slice(None) if len(order) == len(X) else np.sort(order)
     if weight is not None:
         by_row = np.empty(len(X), np.int64)
         by_row[order] = weight
         weight = by_row[rows]
-    # All threads together copy out about an eighth of the columns at a time.
+
+    # All threads together copy out about an eighth of the columns at a time. Their room is one
+    # allocation, which when large goes back to the system; the threads' own would be held on to.
+    threads = min(threads, n_features)
     group = min(max(1, n_features // (8 * threads)), 16)
-    own = threading.local()
+    for_sorting = (2 if weight is None else 4) * len(order)
+    rooms: SimpleQueue[Array] = SimpleQueue()
+    for room in np.empty((threads, for_sorting + group * len(X) * X.itemsize // 8 + 1), np.int64):
+        rooms.put(room)
 
     def find(first: int) -> None:
-        if not hasattr(own, "sorter"):
-            own.sorter, own.columns = (
-                ColumnSorter(n_rows, weight),
-                np.empty((group, len(X)), X.dtype),
-            )
-        columns = own.columns[: n_features - first]
-        for row in range(0, len(X), _COPY_ROWS):
-            columns[:, row : row + _COPY_ROWS] = X[row : row + _COPY_ROWS, first : first + group].T
-        for feature, column in enumerate(columns, first):
-            values, weights = own.sorter.sort(column[rows])
-            _find_edges(values, weights, max_bins, edges[feature], held[feature])
+        room, width = rooms.get(), min(group, n_features - first)
+        try:
+            columns = room[for_sorting:].view(X.dtype)[: width * len(X)].reshape(width, -1)
+            for row in range(0, len(X), _COPY_ROWS):
+                some = slice(row, row + _COPY_ROWS)
+                columns[:, some] = X[some, first : first + width].T
+            for feature, column in enumerate(columns, first):
+                values, weights = sort_column(column[rows], weight, room)
+                _find_edges(values, weights, max_bins, edges[feature], held[feature])
+        finally:
+            rooms.put(room)
 
     list(in_threads(find, range(0, n_features, group), threads))
-    vars(own).clear()
+    return edges, held
+
+
+def bin_matrix(X: Array, order: Array, weight: Array | None, max_bins: int, threads: int) -> Bins:
+    n_rows, n_features = len(order), X.shape[1]
+    edges, held = _find_all_edges(X, order, weight, max_bins, threads)
     codes = np.empty((n_rows, n_features), np.uint8)
     searched = np.pad(edges, [(0, 0), (0, 1)], constant_values=np.inf)
     searched = np.ascontiguousarray(np.hstack([searched, searched[:, 15::16]]))

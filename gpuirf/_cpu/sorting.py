@@ -15,26 +15,21 @@ _VALUES = 1 << _BITS
 _MAGNITUDE = 2**63 - 1
 
 
-class ColumnSorter:
-    """Sorts one column after another in the same memory."""
+def sort_column(column: Array, weight: Array | None, room: Array) -> tuple[Array, Array]:
+    """The values in order, NaN at either end, and their weights, as views of `room`.
 
-    def __init__(self, n_rows: int, weight: Array | None) -> None:
-        self._weight = weight
-        self._keys = np.empty((2, n_rows), np.int64)
-        self._weights = np.empty((2, 0 if weight is None else n_rows), np.int64)
-        self._counts = np.empty(_VALUES, np.uint32)
-
-    def sort(self, column: Array) -> tuple[Array, Array]:
-        """The values in order, NaN at either end, and their weights; good until the next call."""
-        self._keys[0].view(np.float64)[:] = column
-        if self._weight is not None:
-            self._weights[0] = self._weight
-        side = _sort(self._keys, self._weights, self._counts)
-        values = self._keys[side].view(np.float64)
-        if self._weight is not None:
-            return values, self._weights[side]
-        self._keys[1 - side] = 1
-        return values, self._keys[1 - side]
+    `room` is flat int64, with two items for each row, or four with weights.
+    """
+    n = len(column)
+    keys = room[: 2 * n].reshape(2, n)
+    weights = room[2 * n : (2 if weight is None else 4) * n].reshape(2, -1)
+    keys[0].view(np.float64)[:] = column
+    if weight is not None:
+        weights[0] = weight
+    side = _sort(keys, weights, np.empty(_VALUES, np.uint32))
+    if weight is None:
+        keys[1 - side] = 1
+    return keys[side].view(np.float64), keys[1 - side] if weight is None else weights[side]
 
 
 @entry_point
