@@ -35,12 +35,13 @@ class _TimeRobust(BaseForest):
 class _Stable(BaseForest):
     _name = "stable"
     max_instability: float | None
+    bootstrap: bool
 
     def _criterion(self) -> Criterion:
         return Criterion.STABLE
 
     def _usable_features(self, training: Training) -> Array:
-        return features_to_keep(training, self.max_instability)
+        return features_to_keep(training, self.max_instability, bool(self.bootstrap))
 
     def _adopt(self, training: Training, plan: Plan, forest: Forest) -> None:
         super()._adopt(training, plan, forest)

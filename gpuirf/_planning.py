@@ -17,11 +17,10 @@ def make_plan(estimator: Any, training: Training, seed: int) -> Plan:
     table = training.table
     n_rows, invariant = len(table.entries), len(training.envs) > 1
     features = estimator._usable_features(training)
-    draw_start = (
-        _draw_start(estimator.max_samples, table.env_start) if estimator.bootstrap else None
-    )
-    drawn_share = 1.0 if draw_start is None else draw_start[-1] / n_rows
+    draw_start = _draw_start(estimator.max_samples, table.env_start)
+    drawn_share, bootstrap = float(draw_start[-1]) / n_rows, bool(estimator.bootstrap)
     tree_weight = drawn_share * table.bins.weight[0].sum()
+    balanced = getattr(estimator, "class_weight", None) == "balanced_subsample"
     rule = Rule(
         criterion=int(estimator._criterion() if invariant else Criterion.INVARIANT),
         max_depth=depth_limit(estimator),
@@ -33,9 +32,9 @@ def make_plan(estimator: Any, training: Training, seed: int) -> Plan:
         min_decrease=float(estimator.min_impurity_decrease)
         / table.units.target
         / table.units.target,
-        noise=_noise(training, draw_start, _balances_each_tree(estimator)),
+        noise=(1.0 + bootstrap * drawn_share) * _class_weight_noise(training, balanced),
     )
-    return Plan(rule, seed, features.astype(np.int32), draw_start, _balances_each_tree(estimator))
+    return Plan(rule, seed, features.astype(np.int32), draw_start, bootstrap, balanced)
 
 
 def depth_limit(estimator: Any) -> int:
@@ -48,7 +47,7 @@ def warn_if_stunted(forest: Forest, training: Training, plan: Plan) -> None:
     if 2 * stumps <= forest.n_trees or (training.y == training.y[0]).all():
         return
     rule = plan.rule
-    sizes = np.diff(training.table.env_start if plan.draw_start is None else plan.draw_start)
+    sizes = np.diff(plan.draw_start)
     small = np.flatnonzero(sizes < 2 * rule.min_samples_env)
     if np.count_nonzero(training.table.bins.weight[plan.features], axis=1).max() < 2:
         cause = "Every feature is constant. Pass features that vary."
@@ -71,10 +70,6 @@ def warn_if_stunted(forest: Forest, training: Training, plan: Plan) -> None:
         f"{stumps} of {forest.n_trees} trees have no split and predict a constant. {cause}",
         stacklevel=2,
     )
-
-
-def _balances_each_tree(estimator: Any) -> bool:
-    return getattr(estimator, "class_weight", None) == "balanced_subsample"
 
 
 def _row_count(minimum: Any, n_rows: int) -> int:
@@ -108,15 +103,14 @@ def _draw_start(max_samples: Any, env_start: Array) -> Array:
     return np.concatenate([[0], np.cumsum(draws)])
 
 
-def _noise(training: Training, draw_start: Array | None, balanced: bool) -> float:
-    """`Rule.noise`. Resampling adds variance, and so does making a rare class look common."""
-    noise = 1.0 if draw_start is None else 1.0 + float(draw_start[-1]) / len(training.y)
+def _class_weight_noise(training: Training, balanced: bool) -> float:
+    """How much more a node's odds vary than its sums suggest, if a rare class looks common."""
     if training.classes is None:
-        return noise
+        return 1.0
     weight = training.table.sums[:, WEIGHT] if training.table.weighted else None
     totals = np.bincount(training.y, weight, len(training.classes))
     seen, factor = totals[totals > 0], training.class_weight[totals > 0]
     real = seen / factor
     if balanced:
         seen = np.full(len(seen), seen.mean())
-    return noise * max(1.0, float((1 / real).sum() / (1 / seen).sum()))
+    return max(1.0, float((1 / real).sum() / (1 / seen).sum()))

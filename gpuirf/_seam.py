@@ -104,7 +104,8 @@ class Plan:
     rule: Rule
     seed: int
     features: Array  # int32: the columns that may be drawn
-    draw_start: Array | None  # int64 (environments + 1,) of cumulative draws; None takes each row
+    draw_start: Array  # int64 (environments + 1,): the cumulative number of draws
+    bootstrap: bool  # if not, an environment's rows are drawn in turn
     balance_classes: bool  # reweigh the classes of each tree's own sample
 
 

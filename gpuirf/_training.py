@@ -38,8 +38,8 @@ class Training:
     classes: Array | None
     class_weight: Array  # what each class's weights were multiplied by
     envs: Array
-    # By `max_instability`, the features that a stable forest keeps.
-    kept_features: dict[float, Array] = field(default_factory=dict)
+    # By `max_instability` and `bootstrap`, the features that a stable forest keeps.
+    kept_features: dict[tuple[float, bool], Array] = field(default_factory=dict)
 
     @cached_property
     def screen(self) -> Screen:
@@ -63,10 +63,12 @@ def prepare(
     env = np.zeros(n_rows, np.int64) if env is None else as_vector(env, "env", n_rows)
     weight = None if sample_weight is None else check_weights(sample_weight, n_rows)
 
-    rows, weight = _positive(np.arange(n_rows), weight)
+    # Narrow integers throughout: beside a float32 table, these vectors decide the peak of memory.
+    rows, weight = _positive(np.arange(n_rows, dtype=np.int32), weight)
     classes, class_weight = None, np.ones(0)
     if estimator._classifies:
         classes, y = encode_classes(y[rows])
+        y = y.astype(np.int16)
         class_weight = _class_weights(estimator.class_weight, classes, y, weight)
         if (class_weight != 1).any():
             weight = class_weight[y] * (1.0 if weight is None else weight)
@@ -77,7 +79,7 @@ def prepare(
         y = check_targets(y[rows])
     envs, env = encode_environments(env[rows])
     check_environment_count(len(envs), len(rows))
-    n_classes = len(class_weight)
+    env, n_classes = env.astype(np.uint16), len(class_weight)
     if columns is None:
         columns = read_columns(X, rows if len(rows) < n_rows else slice(None), y, n_classes, weight)
     X = columns.encode(X)
@@ -130,12 +132,13 @@ def _class_weights(class_weight: Any, classes: Array, y: Array, weight: Array | 
 
 def _sort_rows(env: Array, y: Array | None) -> tuple[Array, Array, Array]:
     """The stable order by (environment, class), and `Table.place` and `Table.entries` for it."""
-    by_env = np.argsort(env.astype(np.uint16), kind="stable")  # 16-bit keys get a radix sort
-    place = np.empty(len(env), np.int32)
-    place[by_env] = np.arange(len(env), dtype=np.int32)
-    order = by_env if y is None else np.lexsort((y.astype(np.uint16), env.astype(np.uint16)))
-    entries = env[order].astype(np.uint64) << ENV_SHIFT
+    order = np.argsort(env, kind="stable").astype(np.int32)  # 16-bit keys get a radix sort
+    place = np.arange(len(env), dtype=np.int32)
+    entries = np.arange(len(env), dtype=np.uint64)
+    entries <<= ROW_SHIFT
     if y is not None:
-        entries |= y[order].astype(np.uint64) << CLASS_SHIFT
-    entries |= np.arange(len(env), dtype=np.uint64) << ROW_SHIFT
-    return order, place[order], entries
+        place = np.lexsort((y[order], env[order])).astype(np.int32)
+        order = order[place]
+        entries |= np.left_shift(y[order].view(np.uint16), CLASS_SHIFT, dtype=np.uint64)
+    entries |= np.left_shift(env[order], ENV_SHIFT, dtype=np.uint64)
+    return order, place, entries

@@ -3,23 +3,25 @@
 
 // A thread owns one draw of one tree. `env_start` and `draw_start` are [n_envs + 1].
 // `drawn` is [trees][rows], by place, and starts at 0.
-KERNEL draw_places(Table table, Wave wave, const i64* env_start, const i64* draw_start, u32* drawn) {
+KERNEL draw_places(Table table, Wave wave, const i64* env_start, const i64* draw_start,
+                   i32 bootstrap, u32* drawn) {
   const i64 n_draws = draw_start[table.n_envs];
   const i64 tree = thread_in_grid() / n_draws, draw = thread_in_grid() % n_draws;
   if (tree >= wave.n_trees) return;
   const int env = first_where(0, table.n_envs, [&](int e) { return draw_start[e + 1] > draw; });
   const u64 bits = derive(tree_key(wave.seed, wave.first_tree + (int)tree, BOOTSTRAP), draw);
-  const i64 place = env_start[env] + below(bits, (int)(env_start[env + 1] - env_start[env]));
-  atomicAdd(drawn + tree * table.n_rows + place, 1u);
+  const int size = (int)(env_start[env + 1] - env_start[env]);
+  const i64 pick = bootstrap ? below(bits, size) : draw - draw_start[env];
+  atomicAdd(drawn + tree * table.n_rows + env_start[env] + pick, 1u);
 }
 
 // A thread owns one row of one tree, and writes its entry to `entries`, which is [trees][rows].
-// With no `drawn`, each row is taken once. The first row also writes the cut that makes the root.
+// The first row also writes the cut that makes the root.
 KERNEL plant_trees(Table table, Rule rule, Wave wave, const i32* place, const u32* drawn,
                    u64* entries, Cut* cuts) {
   const i64 n = table.n_rows, tree = thread_in_grid() / n, row = thread_in_grid() % n;
   if (tree >= wave.n_trees) return;
-  const u64 entry = table.entries[row] | (drawn ? drawn[tree * n + place[row]] : 1u);
+  const u64 entry = table.entries[row] | drawn[tree * n + place[row]];
   entries[tree * n + row] = entry;
   if (rule.min_decrease > 0.0)
     add_to(wave.root_weight + tree * table.n_envs + env_of(entry), weight_of(table, wave, (int)tree, entry));

@@ -242,3 +242,14 @@ def test_the_report_refuses_what_it_cannot_answer(change, says):
     arguments = {"X": np.eye(60, 3), "y": np.arange(60) % 2, "env": np.arange(60) % 3}
     with pytest.raises(ValueError, match=says):
         instability_report(**arguments | change)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_without_a_bootstrap_the_trial_takes_weights_as_copies(seed):
+    """On so few rows the trial is a close call, which any sampling of rows would tip."""
+    train, _ = datasets.make_classification_task(150, 3, random_state=seed)
+    counts = np.random.default_rng(seed).integers(1, 6, 300)
+    copies = datasets.Rows(*(np.repeat(part, counts, axis=0) for part in train))
+    weighted = fit(train, n_trees=2, weight=counts, bootstrap=False)
+    assert (weighted.feature_instability_ >= 0.5).any()
+    assert_same_forest(weighted, fit(copies, n_trees=2, bootstrap=False))

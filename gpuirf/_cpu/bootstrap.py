@@ -10,9 +10,9 @@ from .sampling import draw_places
 
 def times_drawn(table: Table, plan: Plan, tree: int) -> Array:
     """How often the tree draws each place."""
-    drawn = np.ones(len(table.entries), np.uint8)
-    if plan.draw_start is not None:
-        draw_places(plan.seed, tree, frozen(table.env_start), frozen(plan.draw_start), drawn)
+    drawn = np.empty(len(table.entries), np.uint8)
+    starts = frozen(table.env_start), frozen(plan.draw_start)
+    draw_places(plan.seed, tree, plan.bootstrap, *starts, drawn)
     return drawn
 
 

@@ -69,15 +69,18 @@ def child_key(parent_key: int, parent_weight: float, weight: float, side: int) -
 
 
 @entry_point
-def draw_places(seed: int, tree: int, env_start: Array, draw_start: Array, drawn: Array) -> None:
-    """Count in `drawn` how often a tree's bootstrap takes each place."""
+def draw_places(
+    seed: int, tree: int, bootstrap: bool, env_start: Array, draw_start: Array, drawn: Array
+) -> None:
+    """Count in `drawn` how often a tree takes each place."""
     key = tree_key(seed, tree, BOOTSTRAP)
     for place in range(len(drawn)):
         drawn[place] = 0
     for env in range(len(env_start) - 1):
         first, size = env_start[env], env_start[env + 1] - env_start[env]
         for draw in range(draw_start[env], draw_start[env + 1]):
-            drawn[u64(first + below(derive(key, draw), size))] += 1
+            pick = below(derive(key, draw), size) if bootstrap else draw - draw_start[env]
+            drawn[u64(first + pick)] += 1
 
 
 @entry_point

@@ -85,10 +85,11 @@ class WaveGrower:
         self._fit = {"table": table_record(gpu, table), "rule": plan.rule._asdict()}
         self._features = gpu.upload("i32", plan.features)
         self._place = gpu.upload("i32", table.place)
-        self._starts = None
-        if plan.draw_start is not None:
-            starts = {"env_start": table.env_start, "draw_start": plan.draw_start}
-            self._starts = {name: gpu.upload("i64", array) for name, array in starts.items()}
+        self._draws = {
+            "env_start": gpu.upload("i64", table.env_start),
+            "draw_start": gpu.upload("i64", plan.draw_start),
+            "bootstrap": plan.bootstrap,
+        }
 
     def bytes_per_tree(self, penalties: Array) -> int:
         """Roughly what a tree needs at its widest level, if its penalties fork a few times."""
@@ -165,12 +166,9 @@ class WaveGrower:
 
     def _plant(self, wave: dict[str, Any]) -> _Cuts:
         gpu, n_trees, n_rows = self._gpu, wave["n_trees"], len(self._table.entries)
-        drawn = None
-        if self._starts is not None and self._plan.draw_start is not None:
-            drawn = gpu.zeros("u32", n_trees, n_rows)
-            n_draws = n_trees * int(self._plan.draw_start[-1])
-            args = {"table": self._fit["table"], "wave": wave, "drawn": drawn}
-            gpu.launch("sample.cu", "draw_places", n_draws, **args, **self._starts)
+        drawn, n_draws = gpu.zeros("u32", n_trees, n_rows), n_trees * int(self._plan.draw_start[-1])
+        args = {"table": self._fit["table"], "wave": wave, "drawn": drawn}
+        gpu.launch("sample.cu", "draw_places", n_draws, **args, **self._draws)
         entries, cuts = gpu.empty("u64", n_trees, n_rows), gpu.empty("Cut", n_trees)
         args = {
             "wave": wave,
