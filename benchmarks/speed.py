@@ -53,7 +53,7 @@ def measure(name: str, settings: Settings, data: Path) -> dict[str, float]:
         fit(model)
         peaks.append(_resident_megabytes("VmHWM") - before)
 
-    fit_seconds = seconds(fit_all, budget=20)
+    fit_seconds = seconds(fit_all, budget=12)
     predict_seconds = seconds(lambda: predict(model, train.X[:_PREDICTED_ROWS]), budget=3)
     metric = r2_score if settings.regression else roc_auc_score
     return {
@@ -77,14 +77,14 @@ def _measure_apart(name: str, settings: Settings, data: Path, limit: float) -> d
     process = context.Process(target=_send, args=(theirs, name, settings, data))
     process.start()
     theirs.close()
-    try:
-        if ours.poll(limit):
-            return ours.recv()
+    result = {}
+    if ours.poll(limit):
+        result = ours.recv()
+    else:
         print(f"{name} did not finish in {limit:g} s.")
-        return {}
-    finally:
         process.kill()
-        process.join()
+    process.join()
+    return result
 
 
 def run(workload: str, names: list[str], threads: int, limit: float) -> pd.DataFrame:
@@ -139,7 +139,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", metavar="workload", help=", ".join(WORKLOADS))
     parser.add_argument("--only", default="", help="a pattern for the contenders' names")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--limit", type=float, default=240, help="seconds for one contender")
+    parser.add_argument("--limit", type=float, default=150, help="seconds for one contender")
     parser.add_argument("--out", type=Path, help="a folder for speed.csv and speed.png")
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(WORKLOADS):

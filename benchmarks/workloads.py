@@ -73,7 +73,7 @@ WORKLOADS = {
     "all-features": Workload(_mid, all_features=True),
     "depth-30": Workload(_mid, max_depth=30),
     "large": Workload(partial(synthetic, 1_000_000, 100)),
-    "200-envs": Workload(partial(_mid, 200)),
+    "200-envs": Workload(partial(_mid, 200), penalty=1e-4),
     "regression": Workload(partial(synthetic_regression, 200_000, 50), regression=True),
     "flights": Workload(flights),
 }
