@@ -78,11 +78,14 @@ def _measure_apart(name: str, settings: Settings, data: Path, limit: float) -> d
     process.start()
     theirs.close()
     result = {}
-    if ours.poll(limit):
-        result = ours.recv()
-    else:
+    if not ours.poll(limit):
         print(f"{name} did not finish in {limit:g} s.")
         process.kill()
+    else:
+        try:
+            result = ours.recv()
+        except EOFError:
+            print(f"{name} died, perhaps for want of memory.")
     process.join()
     return result
 
@@ -134,6 +137,18 @@ def draw(table: pd.DataFrame, path: Path, threads: int) -> None:
     figure.savefig(path, dpi=90)
 
 
+def record(table: pd.DataFrame, folder: Path, threads: int) -> None:
+    """Put one workload's rows in the folder's table, in place of its earlier ones, and redraw."""
+    path = folder / "speed.csv"
+    if path.exists():
+        earlier = pd.read_csv(path)
+        table = pd.concat([earlier[~earlier["workload"].isin(table["workload"])], table])
+    table = table.sort_values("workload", key=lambda w: w.map(list(WORKLOADS).index), kind="stable")
+    folder.mkdir(parents=True, exist_ok=True)
+    table.to_csv(path, index=False, float_format="%.3f")
+    draw(table, folder / "speed.png", threads)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="workload", help=", ".join(WORKLOADS))
@@ -146,16 +161,11 @@ def main() -> None:
         parser.error(f"no workload {sorted(unknown)}; choose from {list(WORKLOADS)}")
     os.environ["OMP_NUM_THREADS"] = str(args.threads)
     names = [n for n, c in CONTENDERS.items() if re.search(args.only, n) and c.available()]
-    tables = []
     for workload in args.workloads or WORKLOADS:
-        tables.append(run(workload, names, args.threads, args.limit))
-        print(
-            tables[-1].to_string(index=False, float_format="{:.3f}".format), end="\n\n", flush=True
-        )
-    if args.out:
-        args.out.mkdir(parents=True, exist_ok=True)
-        pd.concat(tables).to_csv(args.out / "speed.csv", index=False, float_format="%.3f")
-        draw(pd.concat(tables), args.out / "speed.png", args.threads)
+        table = run(workload, names, args.threads, args.limit)
+        print(table.to_string(index=False, float_format="{:.3f}".format), end="\n\n", flush=True)
+        if args.out:
+            record(table, args.out, args.threads)
 
 
 if __name__ == "__main__":
