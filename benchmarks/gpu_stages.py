@@ -16,9 +16,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import gpuirf
-from gpuirf._cuda import backend, runtime
-from gpuirf._cuda.device import Device
-from gpuirf._cuda.wave import Tuning
+from gpuirf._backends.cuda import backend, runtime
+from gpuirf._backends.cuda.device import Device
+from gpuirf._backends.cuda.wave import Tuning
 from tests import helpers
 from tests import parity as random_fits
 from tests.harness.device import DeviceArray, HostDevice
@@ -98,7 +98,7 @@ def parity(size: Size) -> Findings:
         _device(size)  # with none, the tests would quietly pass on the harness
     plugin = _TestsOnTheGpu()
     options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-k", size.tests]
-    code = pytest.main([*options, "tests/test_parity.py", "tests/test_device.py"], [plugin])
+    code = pytest.main([*options, "tests/backends"], [plugin])
     yield "passed", len(plugin.outcomes["passed"])
     yield "not_passed", plugin.outcomes["failed"] + plugin.outcomes["skipped"]
     if code or plugin.outcomes["skipped"]:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
-from gpuirf._cuda import runtime
-from gpuirf._cuda.device import Device
+from gpuirf._backends.cuda import runtime
+from gpuirf._backends.cuda.device import Device
 
 
 def timed(work: Callable[[], Any], repeats: int) -> tuple[dict[str, Any], Any]:

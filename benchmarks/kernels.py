@@ -11,7 +11,7 @@ from unittest import mock
 import pandas as pd
 
 import gpuirf
-from gpuirf._cuda import runtime, source
+from gpuirf._backends.cuda import runtime, source
 from tests.harness import nvrtc
 from tests.harness.device import HostDevice
 

@@ -1,8 +1,8 @@
 """Invariant Random Forests on CUDA and on the CPU."""
 
 from . import datasets, distributed, model_selection, plots
-from ._backends import cuda_status
-from ._estimators import (
+from ._backends.choice import cuda_status
+from ._estimators.forests import (
     InvariantRandomForestClassifier,
     InvariantRandomForestRegressor,
     StableForestClassifier,
@@ -10,13 +10,15 @@ from ._estimators import (
     TimeRobustForestClassifier,
     TimeRobustForestRegressor,
 )
-from ._export import to_shap, to_treelite
-from ._report import InstabilityReport, instability_report
-from ._storage import load, save
-from ._sweep import SweepResult, penalty_path, penalty_sweep
+from ._evaluation.report import InstabilityReport, instability_report
+from ._evaluation.sweep import SweepResult, penalty_path, penalty_sweep
+from ._io.export import to_shap, to_treelite
+from ._io.storage import load, save
 from ._version import __version__
+from ._warnings import GpuirfWarning
 
 __all__ = [
+    "GpuirfWarning",
     "InstabilityReport",
     "InvariantRandomForestClassifier",
     "InvariantRandomForestRegressor",

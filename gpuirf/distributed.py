@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ._base import check_forest
-from ._cluster import ClusterGrower, for_the_client
+from ._estimators.base import check_forest
+from ._fit.cluster import ClusterGrower, for_the_client
 
 __all__ = ["fit"]
 
@@ -25,8 +25,6 @@ def fit(
         As in `fit`: in memory here, not Dask collections.
     """
     check_forest(estimator)
-    grow = ClusterGrower(client, estimator)
-    fitted = for_the_client(estimator)._fit(X, y, sample_weight, env, grow)
-    fitted.backend = estimator.backend
-    estimator.__dict__ = fitted.__dict__
-    return estimator
+    settings = estimator._data_settings()
+    grow = ClusterGrower(client, settings)
+    return estimator._fit(for_the_client(settings), X, y, sample_weight, env, grow)

@@ -1,4 +1,4 @@
-// Quantile bins. The twin of gpuirf/_cpu/binning.py, which explains the rule.
+// Quantile bins. The twin of gpuirf/_backends/cpu/binning.py, which explains the rule.
 #include "matrix.cuh"
 
 constexpr u64 SIGN = 1ULL << 63;

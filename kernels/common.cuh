@@ -1,4 +1,4 @@
-// Types, constants and warp helpers for every kernel. The constants mirror gpuirf/_seam.py.
+// Types, constants and warp helpers for every kernel. The constants mirror gpuirf/_backends/protocol.py.
 #pragma once
 
 typedef unsigned char u8;

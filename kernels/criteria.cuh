@@ -1,4 +1,4 @@
-// Split scores from sums. The twin of gpuirf/_cpu/criteria.py, expression for expression; the names
+// Split scores from sums. The twin of gpuirf/_backends/cpu/criteria.py, expression for expression; the names
 // are explained there. Compile with --fmad=false, or the last bits will differ.
 #pragma once
 #include "common.cuh"

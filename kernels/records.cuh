@@ -41,7 +41,7 @@ struct Wave {
   i32 cut_tile;            // entries that one warp parts; a multiple of 32
 };
 
-// What the host gets of a split: `SPLIT` in _seam.py.
+// What the host gets of a split: `SPLIT` in protocol.py.
 struct Split {
   f64 base, loss;
   i32 feature, bin, missing, until;
@@ -118,7 +118,7 @@ struct Level {
   i32 n_nodes, depth;
 };
 
-// `ROUTE` in _forest.py.
+// `ROUTE` in forest.py.
 struct Route {
   f64 threshold;
   u32 column, left;

@@ -1,4 +1,4 @@
-// Entries and counter-based randomness. The twin of gpuirf/_cpu/sampling.py.
+// Entries and counter-based randomness. The twin of gpuirf/_backends/host/sampling.py.
 #pragma once
 #include "records.cuh"
 

@@ -1,4 +1,4 @@
-// Sums by environment over a few buckets of each feature. The twin of gpuirf/_cpu/tally.py.
+// Sums by environment over a few buckets of each feature. The twin of gpuirf/_backends/cpu/tally.py.
 #include "sampling.cuh"
 
 constexpr int TALLY_ROWS = 256;

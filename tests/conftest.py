@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gpuirf._cuda import runtime
+from gpuirf._backends.cuda import runtime
 
 from .harness.device import HostDevice
 

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.base import clone
 
 import gpuirf
-from gpuirf._cuda.device import Launcher
-from gpuirf._cuda.wave import Tuning
+from gpuirf._backends.cuda.device import Launcher
+from gpuirf._backends.cuda.wave import Tuning
 
 from .helpers import assert_same_forest, make_table
 
@@ -90,8 +90,8 @@ def assert_backends_agree(estimator, data, penalties, tuning):
 
     with (
         warnings.catch_warnings(),
-        mock.patch("gpuirf._cuda.backend.TUNING", tuning),
-        mock.patch("gpuirf._base.MIN_DEVICE_ROWS", 0),
+        mock.patch("gpuirf._backends.cuda.backend.TUNING", tuning),
+        mock.patch("gpuirf._estimators.base.MIN_DEVICE_ROWS", 0),
     ):
         warnings.filterwarnings("ignore", ".*trees have no split")
         for cpu, cuda in zip(fit("cpu"), fit("cuda"), strict=True):

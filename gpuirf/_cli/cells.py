@@ -7,7 +7,8 @@ from collections.abc import Mapping
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from .._columns import CATEGORY, DATE, LOOKS_LIKE_A_NUMBER, NUMBER
+from gpuirf._input.columns import CATEGORY, DATE, LOOKS_LIKE_A_NUMBER, NUMBER
+
 from .files import LOOKS_LIKE_A_DATE, TableFile
 
 _TEXT = ("string", "mixed", "mixed-integer")

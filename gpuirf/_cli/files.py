@@ -10,6 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from gpuirf._warnings import warn
+
 from .formats import is_parquet, need_pyarrow
 from .wording import count, flag, some
 
@@ -62,7 +64,7 @@ class TableFile:
             empty = written.index[(written.fillna("") == "").all(axis=1)]
             self.values = self.values.drop(index=empty)
             if len(empty):
-                warnings.warn(f"Left out {count(len(empty), 'empty row')}.", stacklevel=1)
+                warn(f"Left out {count(len(empty), 'empty row')}.")
 
     def _open_csv(self, needed: Iterable[str]) -> pd.DataFrame:
         args = self._args

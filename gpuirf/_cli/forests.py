@@ -4,7 +4,8 @@ import re
 from argparse import Namespace
 from typing import Any
 
-from .. import _estimators as ours
+from gpuirf._estimators import forests as ours
+
 from .wording import flag
 
 CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")

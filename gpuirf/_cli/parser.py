@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .._version import __version__
+from gpuirf._version import __version__
+
 from .demo import demo
 from .fit import fit
 from .forests import FORESTS, TASKS

@@ -1,7 +1,6 @@
 """`gpuirf predict`."""
 
 import sys
-import warnings
 from argparse import Namespace
 from typing import Any
 
@@ -10,6 +9,7 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 import gpuirf
+from gpuirf._warnings import warn
 
 from .cells import read_cells
 from .files import UNNAMED, TableFile
@@ -73,8 +73,7 @@ def _warn_of_new_categories(model: Any, X: pd.DataFrame) -> None:
     lost = np.isnan(model.encode(X)) & X.notna()
     for name in lost.columns[lost.any()]:
         new = X[name][lost[name]]
-        warnings.warn(
+        warn(
             f"Column {name!r} has labels that the forest never saw, in {count(len(new), 'row')}: "
-            f"{some(new.unique(), 5)}. They count as missing.",
-            stacklevel=1,
+            f"{some(new.unique(), 5)}. They count as missing."
         )

@@ -1,14 +1,15 @@
 """The features, target and environments that `fit` and `sweep` take from a table."""
 
 import unicodedata
-import warnings
 from argparse import Namespace
 from typing import NamedTuple
 
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from .._columns import CATEGORY, DATE
+from gpuirf._input.columns import CATEGORY, DATE
+from gpuirf._warnings import warn
+
 from .cells import read_cells
 from .files import UNNAMED, TableFile
 from .forests import CLASSIFICATION, REGRESSION
@@ -70,10 +71,9 @@ def read_training_rows(args: Namespace) -> TrainingRows:
         if name not in args.categories:
             _refuse_doubtful_labels(table[name], file.values[name])
         if not known.all():
-            warnings.warn(
+            warn(
                 f"Left out {count((~known).sum(), 'row')} with no {name!r}, starting at data row "
-                f"{known.idxmin()}.",
-                stacklevel=1,
+                f"{known.idxmin()}."
             )
             table = table[known]
     _warn_of_identifiers(table[features])
@@ -89,10 +89,7 @@ def _features(values: pd.DataFrame, taken: list[str], categories: list[str]) -> 
     unnamed = [name for name in names if name.startswith(UNNAMED) and name not in empty]
     for left_out, reason in (empty, "no values"), (unnamed, "no name in the header"):
         if left_out:
-            warnings.warn(
-                f"Left out {count(len(left_out), 'column')} with {reason}: {some(left_out)}.",
-                stacklevel=1,
-            )
+            warn(f"Left out {count(len(left_out), 'column')} with {reason}: {some(left_out)}.")
     features = [name for name in names if name not in empty and name not in unnamed]
     if not features:
         raise ValueError("No column is left as a feature. Add one, or --drop fewer.")
@@ -113,10 +110,9 @@ def _refuse_doubtful_labels(column: pd.Series, inferred: pd.Series) -> None:
 def _warn_of_identifiers(X: pd.DataFrame) -> None:
     for name, column in X.select_dtypes("category").items():
         if column.nunique() > max(20, column.count() / 2):
-            warnings.warn(
+            warn(
                 f"Column {name!r} has {column.nunique():,} different labels in {len(X):,} rows. If "
-                "it is an identifier, --drop it, or the trees will learn the rows by heart.",
-                stacklevel=1,
+                "it is an identifier, --drop it, or the trees will learn the rows by heart."
             )
 
 
@@ -126,10 +122,9 @@ def _warn_of_spellings(table: pd.DataFrame) -> None:
         folded = labels.map(lambda v: unicodedata.normalize("NFKC", v).casefold().rstrip("."))
         if folded.duplicated().any():
             alike = labels[folded == folded[folded.duplicated()].iloc[0]]
-            warnings.warn(
+            warn(
                 f"Column {name!r} has {some(alike)}, which count as different labels. Spell them "
-                f"alike or, if they do differ, pass --categories {name!r}.",
-                stacklevel=1,
+                f"alike or, if they do differ, pass --categories {name!r}."
             )
 
 

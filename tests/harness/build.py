@@ -8,7 +8,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from gpuirf._cuda import source
+from gpuirf._backends.cuda import source
 
 HEADER = Path(__file__).with_name("cuda_on_host.h")
 RACES = Path(__file__).with_name("races.h")

@@ -8,7 +8,7 @@ import weakref
 
 import numpy as np
 
-from gpuirf._cuda.device import Memory
+from gpuirf._backends.cuda.device import Memory
 
 from .build import library
 

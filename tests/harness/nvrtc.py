@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuirf._cuda import source
+from gpuirf._backends.cuda import source
 
 
 class Resources(NamedTuple):

@@ -1,0 +1,117 @@
+"""Split scores from sums. The twin of `kernels/criteria.cuh`, expression for expression.
+
+Names: w is a weight, s a sum of weight * target, p a sum over pairs of classes of the product of
+their weights; l and r mark the children. In a pair of classes, l1 of n1 and l0 of n0 go left.
+`one` is the weight of one row. Weights are whole numbers, so a side that is not empty weighs 1 or
+more. A `Fold` is the state of a loss while it takes in the environments, one at a time.
+"""
+
+import math
+from typing import TypeAlias
+
+from gpuirf._backends.host.jit import inline
+
+Fold: TypeAlias = tuple[float, float, float, float]
+
+
+@inline
+def larger(a: float, b: float) -> float:
+    return a if a > b else b
+
+
+@inline
+def smaller(a: float, b: float) -> float:
+    return a if a < b else b
+
+
+@inline
+def gini(pl: float, wl: float, pr: float, wr: float) -> float:
+    """The children's Gini impurity. One division keeps exact ties exact; an empty child adds 0."""
+    a, b = larger(wl, 1.0), larger(wr, 1.0)
+    return 2.0 * (pl * b + pr * a) / (a * b * (wl + wr))
+
+
+@inline
+def variance(w: float, s: float, squares: float, square_unit: float) -> float:
+    mean = s / w
+    return larger(squares / w * square_unit - mean * mean, 0.0)
+
+
+@inline
+def variance_gain(sl: float, wl: float, sr: float, wr: float) -> float:
+    """How far a split lowers the mean squared error."""
+    gap, w = sl * wr - sr * wl, wl + wr
+    return gap * gap / (larger(wl, 1.0) * larger(wr, 1.0) * (w * w))
+
+
+@inline
+def ratio_add(fold: Fold, l1: float, n1: float, l0: float, n0: float, one: float) -> Fold:
+    """Invariant classification. The fold holds the highest and lowest ratio, 0 before any."""
+    half = 0.5 * one
+    ratio = ((l1 + half) * (n0 + one)) / ((l0 + half) * (n1 + one))
+    lowest = smaller(fold[1], ratio) if fold[1] > 0.0 else ratio
+    return larger(fold[0], ratio), lowest, fold[2], fold[3]
+
+
+@inline
+def ratio_loss(fold: Fold) -> float:
+    return fold[0] / fold[1] - 1.0 if fold[1] > 0.0 else 0.0
+
+
+@inline
+def shift_add(fold: Fold, sl: float, wl: float, sr: float, wr: float) -> Fold:
+    """Invariant regression. The fold holds the first shift, two sums about it, and a count."""
+    shift = (sl * wr - sr * wl) / (larger(wl, 1.0) * (wl + wr))
+    first = fold[0] if fold[3] > 0.0 else shift
+    gap = shift - first
+    return first, fold[1] + gap, fold[2] + gap * gap, fold[3] + 1.0
+
+
+@inline
+def shift_loss(fold: Fold) -> float:
+    mean = fold[1] / fold[3]
+    return larger(fold[2] / fold[3] - mean * mean, 0.0)
+
+
+@inline
+def effect_add(fold: Fold, effect: float, precision: float) -> Fold:
+    """Stable forests. The fold holds three moments of the effect, and how many have any weight."""
+    moment = precision * effect
+    counted = 1.0 if precision > 0.0 else 0.0
+    return fold[0] + precision, fold[1] + moment, fold[2] + moment * effect, fold[3] + counted
+
+
+@inline
+def odds_add(fold: Fold, l1: float, n1: float, l0: float, n0: float, one: float) -> Fold:
+    """The effect is twice Yule's Q: the log odds ratio near 0, but rational and bounded."""
+    half, r1, r0, n = 0.5 * one, n1 - l1, n0 - l0, n1 + n0
+    agree, differ = (l1 + half) * (r0 + half), (l0 + half) * (r1 + half)
+    precision = (l1 + l0) * (r1 + r0) * (n1 * n0 / (n * n * n))
+    return effect_add(fold, 2.0 * (agree - differ) / (agree + differ), precision)
+
+
+@inline
+def contrast_add(fold: Fold, sl: float, wl: float, sr: float, wr: float) -> Fold:
+    """The effect is the gap between the children's means."""
+    effect = (sl * wr - sr * wl) / (larger(wl, 1.0) * larger(wr, 1.0))
+    return effect_add(fold, effect, wl * wr / (wl + wr))
+
+
+@inline
+def excess_spread(fold: Fold, chance: float) -> float:
+    """Cochran's Q, less its mean and two deviations when each degree adds `chance` by chance."""
+    if fold[3] < 2.0:
+        return 0.0
+    degrees = fold[3] - 1.0
+    spread = fold[2] - fold[1] * fold[1] / fold[0]
+    return larger(spread - chance * (degrees + 2.0 * math.sqrt(2.0 * degrees)), 0.0)
+
+
+@inline
+def odds_loss(fold: Fold, impurity: float, w: float, noise: float) -> float:
+    return excess_spread(fold, noise) * (impurity / w)
+
+
+@inline
+def contrast_loss(fold: Fold, impurity: float, w: float, noise: float) -> float:
+    return excess_spread(fold, noise * impurity) / w

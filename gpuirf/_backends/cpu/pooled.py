@@ -1,0 +1,82 @@
+"""From one feature's histogram to the pooled impurity G of each of its candidates."""
+
+import math
+
+from gpuirf._backends.host.jit import compiled, inline
+from gpuirf._backends.host.sampling import u64
+from gpuirf._backends.protocol import MISSING_CODE, MISSING_LEFT, MISSING_RIGHT, N_CODES
+from gpuirf._types import Array, Record
+
+from .intrinsics import lower, lowest_bit, nonzero_bits
+from .lanes import class_impurities, smaller_children, target_impurities
+from .workspace import BLOCK, ROW
+
+
+@inline
+def _list_bins(histogram: Array, j: int, s: Record) -> int:
+    """List the codes that hold a row. Small nodes pay for these alone, not for all 256."""
+    n = 0
+    for first in range(0, N_CODES, 64):
+        occupied = 0
+        for channel in range(s.n_channels if s.n_classes else 1):
+            occupied |= nonzero_bits(histogram, (channel * BLOCK + j) * N_CODES + first)
+        while occupied:
+            s.bin[u64(j), u64(n)] = u64(first) + lowest_bit(occupied)
+            occupied &= occupied - 1
+            n += 1
+    return n
+
+
+@compiled
+def _strike_small(
+    left: Array, n: int, count_channel: int, least: float, pooled: Array, s: Record
+) -> None:
+    smaller_children(left, n, count_channel, s)
+    for c in range(n):
+        pooled[c] = pooled[c] if s.rows[c] >= least else math.inf
+
+
+@compiled
+def score_pooled(histogram: Array, left: Array, j: int, s: Record) -> bool:
+    """Fill the block's fields for its feature j, and clear its histogram. Return if it varies.
+
+    Candidate c sends the first c + 1 occupied bins left. Missing values come last in that list,
+    so where there are any, the last candidate parts them from the rest.
+    """
+    n_codes = _list_bins(histogram, j, s)
+    n = n_codes - 1
+    has_missing = s.bin[u64(j), u64(n)] == MISSING_CODE
+    s.n_bins[u64(j)], s.has_missing[u64(j)] = n_codes - has_missing, has_missing
+    for channel in range(s.n_channels):
+        cells, running = (channel * BLOCK + j) * N_CODES, 0
+        for c in range(n_codes):
+            cell = u64(cells + s.bin[u64(j), c])
+            running += histogram[cell]
+            histogram[cell] = 0
+            left[u64(channel * ROW + c)] = running
+
+    s.lowest[u64(j), MISSING_LEFT] = math.inf
+    for side in range(MISSING_RIGHT, MISSING_LEFT - has_missing, -1):
+        if side == MISSING_LEFT:
+            if n == 0:
+                break
+            for channel in range(s.n_channels):
+                missing = left[u64(channel * ROW + n)] - left[u64(channel * ROW + n - 1)]
+                for c in range(n):
+                    left[u64(channel * ROW + c)] += missing
+        pooled = s.pooled[u64(j), u64(side)]
+        if s.n_classes:
+            class_impurities(left, n, pooled, s)
+        else:
+            target_impurities(left, n, s.impurity, pooled)
+        if s.min_samples_leaf > 1:
+            _strike_small(left, n, s.count_channel, float(s.min_samples_leaf), pooled, s)
+        if s.min_weight_leaf > 0.0:
+            _strike_small(left, n, -1, s.min_weight_leaf, pooled, s)
+        # The last bin leaves no right child, unless missing values go there.
+        pooled[u64(n - (side == MISSING_LEFT))] = math.inf
+        lowest = math.inf
+        for c in range(n):
+            lowest = lower(lowest, pooled[c])
+        s.lowest[u64(j), u64(side)] = lowest
+    return n > 0

@@ -1,0 +1,1 @@
+"""Compiled host code that serves both backends."""

@@ -1,0 +1,152 @@
+"""What a backend is given and what it gives back.
+
+A `Table` holds the binned training rows, sorted by (environment, class). A tree's sample is a list
+of *entries*, one 64-bit word for each distinct row that it drew:
+
+    bits 63-48 environment | 47-36 class | 35-5 row of the table | 4-0 times drawn
+
+Splits partition that list stably, so every node's entries stay sorted. A row is drawn 32 times
+with probability under 1e-35, which is why five bits do.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from gpuirf._model.forest import Forest
+from gpuirf._types import Array, Matrix
+
+ENV_SHIFT, CLASS_SHIFT, ROW_SHIFT = 48, 36, 5
+MAX_DRAWS = 31
+
+N_CODES = 256
+MISSING_CODE = 255
+# A split at this bin sends every value left: it parts the missing rows from the rest.
+ALL_VALUES = 254
+MISSING_LEFT, MISSING_RIGHT, MISSING_UNSEEN = 0, 1, 2
+N_BUCKETS = 8
+
+# Columns of `Table.sums`. Weighted classification has the first, and regression has all four.
+WEIGHT, TARGET, SQUARE, LEVEL = range(4)
+
+# A split scores base + penalty * loss. `until` ends the run of penalties that chose it, which
+# begins where the run of the node's previous split ends.
+SPLIT = np.dtype(
+    [("base", "f8"), ("loss", "f8")]
+    + [(name, "i4") for name in ("feature", "bin", "missing", "until")]
+)
+
+
+class Criterion(IntEnum):
+    INVARIANT = 0
+    WORST_ENV = 1
+    MEAN_ENV = 2
+    STABLE = 3
+
+
+class Units(NamedTuple):
+    """How a table's integers map to weights and targets. All but `origin` are powers of two."""
+
+    one: float = 1.0  # the integer that stands for a weight of 1
+    origin: float = 0.0  # mean y = origin + target * sum(TARGET) / sum(WEIGHT)
+    target: float = 1.0
+    square: float = 1.0  # takes sum(SQUARE) / sum(WEIGHT) to squared target units
+
+
+class Bins(NamedTuple):
+    """Code b of a feature holds the values in (edges[b - 1], edges[b]]."""
+
+    codes: Any  # uint8 (rows, features): a NumPy array, or a buffer of the backend that binned it
+    edges: Array  # float64 (features, 255), padded with +inf
+    weight: Array  # int64 (features, 256): the weight that each code holds
+
+
+@dataclass(frozen=True)
+class Table:
+    bins: Bins
+    entries: Array  # uint64 (rows,): each row's entry, drawn 0 times
+    # int32 (rows,): each row's place when sorted by environment alone. The bootstrap draws places,
+    # so that a sample does not depend on how the classes are named.
+    place: Array
+    env_start: Array  # int64 (environments + 1,)
+    sums: Array  # int64 (rows, 0, 1 or 4)
+    n_classes: int  # 0 for regression
+    weighted: bool
+    units: Units
+
+    @property
+    def n_totals(self) -> int:
+        """Sums kept for each node: a weight per class, or WEIGHT and TARGET."""
+        return self.n_classes or 2
+
+
+class Rule(NamedTuple):
+    """How one node is split."""
+
+    criterion: int
+    max_depth: int
+    max_features: int
+    min_samples_split: int
+    min_samples_leaf: int
+    min_samples_env: int
+    min_weight_leaf: float  # in the table's units
+    min_decrease: float  # in the table's units
+    noise: float  # the variance of a tree's sums, over that of as many independent rows
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a tree depends on, but for the table, its own number and the penalty."""
+
+    rule: Rule
+    seed: int
+    features: Array  # int32: the columns that may be drawn
+    draw_start: Array  # int64 (environments + 1,): the cumulative number of draws
+    bootstrap: bool  # if not, an environment's rows are drawn in turn
+    balance_classes: bool  # reweigh the classes of each tree's own sample
+
+
+class Branches(NamedTuple):
+    """Some trees, grown for some penalties at once, with shared nodes stored once.
+
+    Split s has the nodes 2s and 2s + 1 as children. The first `len(trees)` splits are placeholders
+    whose left children are the roots. A node's splits, one for each run of penalties that agree,
+    lie together from `first[node]` on; a leaf has -1 there.
+    """
+
+    trees: range
+    penalties: range  # indices into the sorted penalties; `until` counts from its start
+    splits: Array  # SPLIT (splits,)
+    first: Array  # int32 (2 * splits,)
+    totals: Array  # int64 (2 * splits, n_totals)
+
+
+class Backend(Protocol):
+    name: ClassVar[str]
+
+    def send(self, X: Matrix) -> Callable[[], Matrix]:
+        """Start moving a float matrix to where this backend reads it. The result waits for that."""
+
+    def bin(self, X: Matrix, order: Array, weight: Array | None, max_bins: int) -> Bins:
+        """Bin the rows `X[order]`, whose integer weights are `weight`."""
+
+    def host_codes(self, bins: Bins) -> Array:
+        """`bins.codes` as a NumPy array. Any backend takes a table that holds one."""
+
+    def tally(self, table: Table, buckets: Array, features: range) -> Array:
+        """Sum the table by (feature, environment, total, bucket), for some features.
+
+        `buckets` is uint8 (all features, 256) and maps codes to at most `N_BUCKETS` buckets.
+        """
+
+    def grow(self, table: Table, plan: Plan, trees: range, penalties: Array) -> Iterator[Branches]:
+        """Grow `trees` for the distinct, ascending `penalties`, yielding them in tree order."""
+
+    def predict(self, forest: Forest, X: Matrix) -> Array:
+        """The mean of the leaf values, float64 (rows, outputs)."""
+
+    def apply(self, forest: Forest, X: Matrix) -> Array:
+        """Each row's leaf, numbered within its tree, int32 (rows, trees)."""

@@ -1,0 +1,362 @@
+"""What the six estimators share: the scikit-learn interface around one grower."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpuirf._backends.choice import choose_backend
+from gpuirf._backends.protocol import Backend, Criterion, Plan
+from gpuirf._fit.out_of_bag import score_out_of_bag
+from gpuirf._fit.planning import make_plan, warn_if_stunted
+from gpuirf._fit.settings import DataSettings, TreeSettings
+from gpuirf._fit.together import Grower, grow_here, grow_together
+from gpuirf._fit.training import Training, prepare
+from gpuirf._input.columns import Columns, column_names
+from gpuirf._input.frames import as_table
+from gpuirf._model.fitted import Fitted, Selection
+from gpuirf._model.forest import Forest
+from gpuirf._model.limits import MAX_ROWS
+from gpuirf._types import Array, Matrix, on_device
+from gpuirf._warnings import warn
+
+from .parameters import check_parameters, seed_from
+
+# Fewer host rows than this are predicted on the CPU, as uploading the forest would take longer.
+# The results are the same.
+MIN_DEVICE_ROWS = 2048
+
+# Forests that differ only in these can be fitted together.
+SHARED_AXES = ("invariance_penalty", "max_depth", "n_estimators")
+
+
+class BaseForest(BaseEstimator):
+    """The fitted state is `_forest`, `_columns` and the public attributes."""
+
+    __metadata_request__fit: ClassVar = {"env": True}
+
+    _classifies: ClassVar[bool]
+    _name: ClassVar[str]
+    _forest: Forest
+    _columns: Columns
+    n_estimators: int
+    max_depth: int | None
+    max_features: int | float | str | None
+    min_samples_split: int | float
+    min_samples_leaf: int | float
+    min_samples_env: int
+    min_weight_fraction_leaf: float
+    min_impurity_decrease: float
+    max_bins: int
+    bootstrap: bool
+    max_samples: int | float | None
+    oob_score: Any
+    warm_start: bool
+    env_column: Any
+    backend: str
+    n_jobs: int | None
+    random_state: Any
+    verbose: int
+    backend_: str
+    seed_: int
+    classes_: Array
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments untouched, as scikit-learn asks."""
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, env: Any = None) -> Self:
+        """Grow the forest.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            NumPy, CuPy, SciPy, pandas or Polars. Missing values, text, categories and dates need
+            no preparation.
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+            Frequencies. Rows of weight 0 are dropped.
+        env : array-like of shape (n_samples,), default=None
+            Each row's environment, as labels of any ordinary type. With fewer than two
+            environments the fit is a plain random forest, and warns.
+
+        Returns
+        -------
+        self
+        """
+        check_forest(self)
+        return self._fit(self._data_settings(), X, y, sample_weight, env, grow_here)
+
+    def apply(self, X: Any) -> Array:
+        """Return the leaf that each row reaches in each tree, of shape (n_samples, n_estimators).
+
+        Nodes are numbered within their tree, breadth first.
+        """
+        backend, matrix = self._place(self._encode(X))
+        return backend.apply(self._forest, matrix)
+
+    def encode(self, X: Any) -> Array:
+        """Return the float64 matrix that the trees see, which is what exported models take.
+
+        Categories become their rank, dates become seconds since 1970, and missing values and unseen
+        categories become NaN.
+        """
+        matrix = self._encode(X)
+        return np.array(matrix.get() if on_device(matrix) else matrix, np.float64, order="C")
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of the decrease in pooled impurity."""
+        check_is_fitted(self)
+        return self._forest.importances(len(self._columns.kinds))
+
+    @property
+    def n_nodes_(self) -> Array:
+        """The number of nodes in each tree."""
+        check_is_fitted(self)
+        return self._forest.n_nodes
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_forest")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    # What a kind of forest says about itself.
+
+    def _criterion(self) -> Criterion:
+        raise NotImplementedError
+
+    def _is_plain(self) -> bool:
+        """Whether the parameters ask for a plain random forest."""
+        return False
+
+    def _select_features(self, training: Training, grow: Grower) -> Selection | None:
+        """None if the trees may split on any feature."""
+        return None
+
+    # The records that go down, and the one that comes back.
+
+    def _data_settings(self) -> DataSettings:
+        class_weight = getattr(self, "class_weight", None)
+        return DataSettings(
+            self._classifies,
+            self.env_column,
+            class_weight,
+            self.max_bins,
+            self.backend,
+            self.n_jobs,
+        )
+
+    def _tree_settings(self) -> TreeSettings:
+        return TreeSettings(
+            criterion=self._criterion(),
+            n_estimators=int(self.n_estimators),
+            penalty=float(getattr(self, "invariance_penalty", 0.0)),
+            max_depth=int(self.max_depth or MAX_ROWS),
+            max_features=self.max_features,
+            min_samples_split=self.min_samples_split,
+            min_samples_leaf=self.min_samples_leaf,
+            min_samples_env=int(self.min_samples_env),
+            min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
+            min_impurity_decrease=float(self.min_impurity_decrease),
+            bootstrap=bool(self.bootstrap),
+            max_samples=self.max_samples,
+        )
+
+    def _adopt(self, columns: Columns, fitted: Fitted) -> Self:
+        """Set the fitted attributes, in place of an earlier fit's. Nothing else sets any."""
+        self._forest, self._columns = fitted.forest, columns
+        self.backend_, self.seed_, self.envs_ = fitted.backend, fitted.seed, fitted.envs
+        self.n_features_in_, self.n_outputs_ = len(columns.kinds), 1
+        names, classes, out_of_bag = columns.names, fitted.classes, fitted.out_of_bag
+        optional = {
+            "feature_names_in_": None if names is None else np.array(names, object),
+            "classes_": classes,
+            "n_classes_": None if classes is None else len(classes),
+            "feature_instability_": fitted.selection and fitted.selection.instability.copy(),
+            "features_kept_": fitted.selection and fitted.selection.kept.copy(),
+            "oob_score_": out_of_bag and out_of_bag.score,
+            "oob_decision_function_" if self._classifies else "oob_prediction_": (
+                out_of_bag and out_of_bag.values
+            ),
+        }
+        for name, value in optional.items():
+            if value is None:
+                self.__dict__.pop(name, None)
+            else:
+                setattr(self, name, value)
+        return self
+
+    # Fitting.
+
+    def _fit(
+        self, data: DataSettings, X: Any, y: Any, sample_weight: Any, env: Any, grow: Grower
+    ) -> Self:
+        kept = self._forest if self.warm_start and self.__sklearn_is_fitted__() else None
+        if kept is None:
+            training, seed = prepare(data, X, y, sample_weight, env), seed_from(self.random_state)
+        elif self.n_estimators < kept.n_trees:
+            raise ValueError(
+                f"n_estimators={self.n_estimators} is fewer than the {kept.n_trees} trees already "
+                "grown. Raise it, or set warm_start=False to start again."
+            )
+        else:
+            training, seed = self._prepare_again(data, X, y, sample_weight, env), self.seed_
+        plan, selection = plan_together([self], training, seed, grow)
+        forests = [] if kept is None else [kept]
+        if kept and kept.n_trees == self.n_estimators:
+            warn("A warm start adds no trees until n_estimators is raised.")
+        else:
+            [(_, grown)] = grow_together(
+                [self._tree_settings()],
+                training,
+                plan,
+                first_tree=kept.n_trees if kept else 0,
+                grow=grow,
+                progress=bool(self.verbose),
+            )
+            forests.append(grown)
+        forest = Forest.join(forests) if kept else forests[0]
+        return self._finish(training, plan, selection, forest)
+
+    def _prepare_again(
+        self, data: DataSettings, X: Any, y: Any, sample_weight: Any, env: Any
+    ) -> Training:
+        """The training set of a warm start, in the terms of the trees that it keeps."""
+        table = as_table(X)
+        features = self._match_columns(table)
+        if isinstance(table, pd.DataFrame) and self.env_column in table.columns:
+            features = pd.concat([features, table[self.env_column]], axis=1)
+        training = prepare(data, features, y, sample_weight, env, self._columns)
+        if training.classes is not None and not np.array_equal(training.classes, self.classes_):
+            raise ValueError(
+                f"A warm start needs the classes {self.classes_.tolist()} again, but y holds "
+                f"{training.classes.tolist()}. Set warm_start=False to start again."
+            )
+        return training
+
+    def _finish(
+        self, training: Training, plan: Plan, selection: Selection | None, forest: Forest
+    ) -> Self:
+        warn_if_stunted(forest, training, plan)
+        metric = self.oob_score if callable(self.oob_score) else None
+        fitted = Fitted(
+            forest,
+            training.backend.name,
+            plan.seed,
+            training.envs,
+            training.classes,
+            selection,
+            score_out_of_bag(forest, training, plan, metric) if self.oob_score else None,
+        )
+        return self._adopt(training.columns, fitted)
+
+    # Predicting.
+
+    def _match_columns(self, X: Any) -> Any:
+        """The features of a table from `as_table`, in the order of the fit."""
+        if isinstance(X, pd.DataFrame):
+            if self.env_column in X.columns:
+                X = X.drop(columns=self.env_column)
+            names, given = self._columns.names, tuple(map(str, X.columns.tolist()))
+            if names == given:
+                return X
+            if names is not None and set(names) == set(given):
+                return X.iloc[:, pd.Index(given).get_indexer(names)]
+            if column_names(X) is not None:
+                if names is None and X.columns.inferred_type == "integer":
+                    raise ValueError(
+                        f"The columns of X, {X.columns[:50].tolist()}, are out of order, and the "
+                        "forest was fitted by position. Put them in the order of the fit, and "
+                        "pass X.to_numpy() if that is not ascending."
+                    )
+                X = X.set_axis(given, axis=1)
+        return validate_data(self, X, reset=False, skip_check_array=True)
+
+    def _encode(self, X: Any) -> Matrix:
+        check_is_fitted(self)
+        return self._columns.encode(self._match_columns(as_table(X)))
+
+    def _place(self, matrix: Matrix) -> tuple[Backend, Matrix]:
+        """The backend to predict with, and the matrix where it can read it."""
+        gpu = self.backend != "cpu" and (
+            on_device(matrix) or (self.backend_ == "cuda" and len(matrix) >= MIN_DEVICE_ROWS)
+        )
+        backend = choose_backend("auto" if gpu else "cpu", self.n_jobs)
+        return backend, matrix.get() if on_device(matrix) and backend.name == "cpu" else matrix
+
+    def _predict_encoded(self, matrix: Matrix) -> Array:
+        backend, matrix = self._place(matrix)
+        return backend.predict(self._forest, matrix)
+
+
+class BaseForestClassifier(ClassifierMixin, BaseForest):
+    _classifies = True
+
+    def predict(self, X: Any) -> Array:
+        """Return the most probable class of each row. Environments are not needed."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return the class shares of each row's leaves, averaged, in the order of `classes_`."""
+        return self._predict_encoded(self._encode(X))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+
+class BaseForestRegressor(RegressorMixin, BaseForest):
+    _classifies = False
+
+    def predict(self, X: Any) -> Array:
+        """Return the means of each row's leaves, averaged. Environments are not needed."""
+        return self._predict_encoded(self._encode(X))[:, 0]
+
+
+def plan_together(
+    estimators: Sequence[BaseForest], training: Training, seed: int, grow: Grower = grow_here
+) -> tuple[Plan, Selection | None]:
+    """Choose the features, then plan, for estimators that differ only along `SHARED_AXES`."""
+    if len(training.envs) == 1 and not all(e._is_plain() for e in estimators):
+        warn(
+            "The rows come from a single environment, so this is a plain random forest. "
+            "Pass env= with two or more environments, or set env_column."
+        )
+    selection = estimators[0]._select_features(training, grow)
+    usable = selection.kept if selection else np.ones(len(training.columns.kinds), bool)
+    deepest = max((e._tree_settings() for e in estimators), key=lambda own: own.max_depth)
+    return make_plan(deepest, training, seed, np.flatnonzero(usable)), selection
+
+
+def fit_together(
+    estimators: Sequence[BaseForest],
+    training: Training,
+    seed: int,
+    *,
+    grow: Grower = grow_here,
+    progress: bool = False,
+) -> Iterator[tuple[int, BaseForest]]:
+    """Yield (index, fitted copy). A caller that drops each one needs little memory."""
+    plan, selection = plan_together(estimators, training, seed, grow)
+    forests = [estimator._tree_settings() for estimator in estimators]
+    for i, forest in grow_together(forests, training, plan, grow=grow, progress=progress):
+        yield i, copy.copy(estimators[i])._finish(training, plan, selection, forest)
+
+
+def check_forest(estimator: Any) -> None:
+    """Refuse anything but one of this package's estimators, with valid parameters."""
+    if not isinstance(estimator, BaseForest):
+        raise TypeError(
+            f"Expected a gpuirf forest, such as StableForestClassifier(), but got {estimator!r}."
+        )
+    check_parameters(estimator.get_params(deep=False))

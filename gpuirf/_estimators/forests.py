@@ -1,0 +1,251 @@
+"""The six estimators. They differ in how a candidate split is scored, and in nothing else."""
+
+from typing import Any
+
+from gpuirf._backends.protocol import Criterion
+from gpuirf._fit.together import Grower
+from gpuirf._fit.training import Training
+from gpuirf._model.fitted import Selection
+from gpuirf._stability.screen import MAX_INSTABILITY
+from gpuirf._stability.trial import select_features
+
+from .base import BaseForest, BaseForestClassifier, BaseForestRegressor
+from .docstrings import documented
+
+
+class _Invariant(BaseForest):
+    _name = "invariant"
+
+    def _criterion(self) -> Criterion:
+        return Criterion.INVARIANT
+
+    def _is_plain(self) -> bool:
+        return self._tree_settings().penalty == 0 and self.min_samples_env == 0
+
+
+class _TimeRobust(BaseForest):
+    _name = "time-robust"
+    env_criterion: str
+
+    def _criterion(self) -> Criterion:
+        return Criterion.WORST_ENV if self.env_criterion == "max" else Criterion.MEAN_ENV
+
+
+class _Stable(BaseForest):
+    _name = "stable"
+    max_instability: float | None
+
+    def _criterion(self) -> Criterion:
+        return Criterion.STABLE
+
+    def _select_features(self, training: Training, grow: Grower) -> Selection:
+        return select_features(training, self.max_instability, bool(self.bootstrap), grow)
+
+
+@documented
+class InvariantRandomForestClassifier(_Invariant, BaseForestClassifier):
+    """The Invariant Random Forest of Liao, Wu and Yan (2024), for classification.
+
+    A split scores its Gini impurity, plus a penalty for shifting the classes' odds by different
+    amounts in different environments. With ``invariance_penalty=0, min_samples_env=0`` it is a
+    plain random forest.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        invariance_penalty: float = 1.0,
+        max_depth: int | None = 10,
+        max_features: int | float | str | None = "sqrt",
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_samples_env: int = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        min_impurity_decrease: float = 0.0,
+        max_bins: int = 255,
+        bootstrap: bool = True,
+        max_samples: int | float | None = None,
+        oob_score: Any = False,
+        warm_start: bool = False,
+        class_weight: Any = None,
+        env_column: str | int | None = None,
+        backend: str = "auto",
+        n_jobs: int | None = -1,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
+
+
+@documented
+class InvariantRandomForestRegressor(_Invariant, BaseForestRegressor):
+    """The Invariant Random Forest of Liao, Wu and Yan (2024), for regression.
+
+    A split scores its mean squared error, plus a penalty for shifting the mean by different amounts
+    in different environments. With ``invariance_penalty=0, min_samples_env=0`` it is a plain random
+    forest.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        invariance_penalty: float = 1.0,
+        max_depth: int | None = 10,
+        max_features: int | float | str | None = 1.0,
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_samples_env: int = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        min_impurity_decrease: float = 0.0,
+        max_bins: int = 255,
+        bootstrap: bool = True,
+        max_samples: int | float | None = None,
+        oob_score: Any = False,
+        warm_start: bool = False,
+        env_column: str | int | None = None,
+        backend: str = "auto",
+        n_jobs: int | None = -1,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
+
+
+@documented
+class TimeRobustForestClassifier(_TimeRobust, BaseForestClassifier):
+    """The Time Robust Forest of Moneda and Mauá (2022), for classification.
+
+    A split scores the worst, or the mean, of its Gini impurities inside each environment.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        env_criterion: str = "max",
+        max_depth: int | None = 10,
+        max_features: int | float | str | None = "sqrt",
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_samples_env: int = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        min_impurity_decrease: float = 0.0,
+        max_bins: int = 255,
+        bootstrap: bool = True,
+        max_samples: int | float | None = None,
+        oob_score: Any = False,
+        warm_start: bool = False,
+        class_weight: Any = None,
+        env_column: str | int | None = None,
+        backend: str = "auto",
+        n_jobs: int | None = -1,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
+
+
+@documented
+class TimeRobustForestRegressor(_TimeRobust, BaseForestRegressor):
+    """The Time Robust Forest of Moneda and Mauá (2022), for regression.
+
+    A split scores the worst, or the mean, of its mean squared errors inside each environment.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        env_criterion: str = "max",
+        max_depth: int | None = 10,
+        max_features: int | float | str | None = 1.0,
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_samples_env: int = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        min_impurity_decrease: float = 0.0,
+        max_bins: int = 255,
+        bootstrap: bool = True,
+        max_samples: int | float | None = None,
+        oob_score: Any = False,
+        warm_start: bool = False,
+        env_column: str | int | None = None,
+        backend: str = "auto",
+        n_jobs: int | None = -1,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
+
+
+@documented
+class StableForestClassifier(_Stable, BaseForestClassifier):
+    """The recommended classifier: a forest that avoids what differs between environments.
+
+    It drops the features whose effect clearly differs between environments. A split then scores its
+    Gini impurity, plus a penalty for any difference in its odds ratio beyond sampling noise.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        invariance_penalty: float = 1.0,
+        max_instability: float | None = MAX_INSTABILITY,
+        max_depth: int | None = 10,
+        max_features: int | float | str | None = "sqrt",
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_samples_env: int = 0,
+        min_weight_fraction_leaf: float = 0.0,
+        min_impurity_decrease: float = 0.0,
+        max_bins: int = 255,
+        bootstrap: bool = True,
+        max_samples: int | float | None = None,
+        oob_score: Any = False,
+        warm_start: bool = False,
+        class_weight: Any = None,
+        env_column: str | int | None = None,
+        backend: str = "auto",
+        n_jobs: int | None = -1,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
+
+
+@documented
+class StableForestRegressor(_Stable, BaseForestRegressor):
+    """The recommended regressor: a forest that avoids what differs between environments.
+
+    It drops the features whose effect clearly differs between environments. A split then scores its
+    mean squared error, plus a penalty for any difference in its effect beyond sampling noise.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        invariance_penalty: float = 1.0,
+        max_instability: float | None = MAX_INSTABILITY,
+        max_depth: int | None = 10,
+        max_features: int | float | str | None = 1.0,
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_samples_env: int = 0,
+        min_weight_fraction_leaf: float = 0.0,
+        min_impurity_decrease: float = 0.0,
+        max_bins: int = 255,
+        bootstrap: bool = True,
+        max_samples: int | float | None = None,
+        oob_score: Any = False,
+        warm_start: bool = False,
+        env_column: str | int | None = None,
+        backend: str = "auto",
+        n_jobs: int | None = -1,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())

@@ -1,0 +1,111 @@
+"""From a forest's settings and a training set to the `Plan` that a backend grows."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpuirf._backends.protocol import WEIGHT, Criterion, Plan, Rule
+from gpuirf._model.forest import Forest
+from gpuirf._types import Array
+from gpuirf._warnings import warn
+
+from .settings import TreeSettings
+from .training import Training
+
+
+def make_plan(settings: TreeSettings, training: Training, seed: int, features: Array) -> Plan:
+    """`features` are the columns that the trees may split on."""
+    table = training.table
+    n_rows, invariant = len(table.entries), len(training.envs) > 1
+    draw_start = _draw_start(settings.max_samples, table.env_start)
+    drawn_share, bootstrap = float(draw_start[-1]) / n_rows, bool(settings.bootstrap)
+    tree_weight = drawn_share * table.bins.weight[0].sum()
+    balanced = training.settings.class_weight == "balanced_subsample"
+    rule = Rule(
+        criterion=int(settings.criterion if invariant else Criterion.INVARIANT),
+        max_depth=settings.max_depth,
+        max_features=_features_per_node(settings.max_features, len(features)),
+        min_samples_split=_row_count(settings.min_samples_split, n_rows),
+        min_samples_leaf=_row_count(settings.min_samples_leaf, n_rows),
+        min_samples_env=int(settings.min_samples_env) if invariant else 0,
+        min_weight_leaf=float(settings.min_weight_fraction_leaf * tree_weight),
+        min_decrease=float(settings.min_impurity_decrease)
+        / table.units.target
+        / table.units.target,
+        noise=(1.0 + bootstrap * drawn_share) * _class_weight_noise(training, balanced),
+    )
+    return Plan(rule, seed, features.astype(np.int32), draw_start, bootstrap, balanced)
+
+
+def warn_if_stunted(forest: Forest, training: Training, plan: Plan) -> None:
+    """Say why, if most trees could not split even once."""
+    stumps = np.count_nonzero(forest.n_nodes == 1)
+    if 2 * stumps <= forest.n_trees or (training.y == training.y[0]).all():
+        return
+    rule = plan.rule
+    sizes = np.diff(plan.draw_start)
+    small = np.flatnonzero(sizes < 2 * rule.min_samples_env)
+    if np.count_nonzero(training.table.bins.weight[plan.features], axis=1).max() < 2:
+        cause = "Every feature is constant. Pass features that vary."
+    elif len(small):
+        named = ", ".join(f"{training.envs[e]} ({sizes[e]} rows)" for e in small[:5])
+        cause = (
+            f"min_samples_env={rule.min_samples_env} needs {2 * rule.min_samples_env} rows of "
+            f"every environment, and {len(small)} have fewer: {named}. Merge or drop those "
+            "environments, or lower min_samples_env (0 turns it off)."
+        )
+    elif rule.min_samples_env:
+        cause = (
+            f"No split left min_samples_env={rule.min_samples_env} rows of every environment on "
+            f"both sides; the smallest is {training.envs[sizes.argmin()]} ({sizes.min()} rows). "
+            "Lower min_samples_env (0 turns it off), min_samples_leaf or min_impurity_decrease."
+        )
+    else:
+        cause = "Lower min_samples_leaf, min_samples_split or min_impurity_decrease."
+    warn(f"{stumps} of {forest.n_trees} trees have no split and predict a constant. {cause}")
+
+
+def _row_count(minimum: Any, n_rows: int) -> int:
+    return int(minimum) if isinstance(minimum, Integral) else math.ceil(minimum * n_rows)
+
+
+def _features_per_node(max_features: Any, n_features: int) -> int:
+    if max_features is None:
+        wanted = n_features
+    elif isinstance(max_features, str):
+        wanted = int(math.sqrt(n_features) if max_features == "sqrt" else math.log2(n_features))
+    elif isinstance(max_features, Integral):
+        wanted = int(max_features)
+    else:
+        wanted = int(max_features * n_features)
+    return min(max(wanted, 1), n_features)
+
+
+def _draw_start(max_samples: Any, env_start: Array) -> Array:
+    """Share the draws among the environments by size, with at least one for each."""
+    if max_samples is None:
+        return env_start
+    n_rows = int(env_start[-1])
+    total = int(max_samples) if isinstance(max_samples, Integral) else round(max_samples * n_rows)
+    if total > n_rows:
+        raise ValueError(
+            f"max_samples={max_samples} is more than the {n_rows} training rows. "
+            "Lower it, or pass a share such as 0.5."
+        )
+    draws = np.maximum(np.diff(env_start * total // n_rows), 1)
+    return np.concatenate([[0], np.cumsum(draws)])
+
+
+def _class_weight_noise(training: Training, balanced: bool) -> float:
+    """How much more a node's odds vary than its sums suggest, if a rare class looks common."""
+    if training.classes is None:
+        return 1.0
+    weight = training.table.sums[:, WEIGHT] if training.table.weighted else None
+    totals = np.bincount(training.y, weight, len(training.classes))
+    seen, factor = totals[totals > 0], training.class_weight[totals > 0]
+    real = seen / factor
+    if balanced:
+        seen = np.full(len(seen), seen.mean())
+    return max(1.0, float((1 / real).sum() / (1 / seen).sum()))

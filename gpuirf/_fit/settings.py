@@ -1,0 +1,37 @@
+"""An estimator's checked parameters, as the layers below it take them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpuirf._backends.protocol import Criterion
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """All that a training set depends on. Fits that agree here can share one."""
+
+    classifies: bool
+    env_column: str | int | None = None
+    class_weight: Mapping[Any, float] | str | None = None
+    max_bins: int = 255
+    backend: str = "auto"
+    n_jobs: int | None = -1
+
+
+@dataclass(frozen=True)
+class TreeSettings:
+    """How a forest grows. The fields are the estimators' parameters of the same names."""
+
+    criterion: Criterion
+    n_estimators: int
+    penalty: float
+    max_depth: int  # never None
+    max_features: int | float | str | None
+    min_samples_split: int | float = 2
+    min_samples_leaf: int | float = 1
+    min_samples_env: int = 0
+    min_weight_fraction_leaf: float = 0.0
+    min_impurity_decrease: float = 0.0
+    bootstrap: bool = True
+    max_samples: int | float | None = None

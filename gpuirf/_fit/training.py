@@ -1,0 +1,135 @@
+"""A training set: checked, encoded, sorted and binned once, for any number of fits."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuirf._backends.choice import choose_backend
+from gpuirf._backends.protocol import CLASS_SHIFT, ENV_SHIFT, ROW_SHIFT, WEIGHT, Backend, Table
+from gpuirf._input.columns import Columns, read_columns
+from gpuirf._input.frames import as_table, split_env_column
+from gpuirf._input.vectors import (
+    as_vector,
+    check_environment_count,
+    check_targets,
+    check_total_weight,
+    check_weights,
+    encode_classes,
+    encode_environments,
+)
+from gpuirf._types import Array, Matrix
+
+from .fixed_point import to_sums
+from .settings import DataSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    backend: Backend
+    table: Table
+    columns: Columns
+    X: Matrix  # encoded, with every row that the caller gave
+    order: Array  # the row of X behind each row of the table
+    y: Array  # class index or target, for each row of the table
+    classes: Array | None
+    class_weight: Array  # what each class's weights were multiplied by
+    envs: Array
+    settings: DataSettings
+
+
+def prepare(
+    settings: DataSettings,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    env: Any,
+    columns: Columns | None = None,
+) -> Training:
+    """Make a training set. `columns` are an earlier fit's, where its trees are to be kept."""
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    backend = choose_backend(settings.backend, settings.n_jobs)
+    X, env = split_env_column(as_table(X), env, settings.env_column)
+    n_rows = X.shape[0]
+    y = as_vector(y, "y", n_rows)
+    env = np.zeros(n_rows, np.int64) if env is None else as_vector(env, "env", n_rows)
+    weight = None if sample_weight is None else check_weights(sample_weight, n_rows)
+
+    # Narrow integers throughout: beside a float32 table, these vectors decide the peak of memory.
+    rows, weight = _positive(np.arange(n_rows, dtype=np.int32), weight)
+    classes, class_weight = None, np.ones(0)
+    if settings.classifies:
+        classes, y = encode_classes(y[rows])
+        y = y.astype(np.int16)
+        class_weight = _class_weights(settings.class_weight, classes, y, weight)
+        if (class_weight != 1).any():
+            weight = class_weight[y] * (1.0 if weight is None else weight)
+            check_total_weight(weight, "class_weight")
+            y = y[weight > 0]
+            rows, weight = _positive(rows, weight)
+    else:
+        y = check_targets(y[rows])
+    envs, env = encode_environments(env[rows])
+    check_environment_count(len(envs), len(rows))
+    env, n_classes = env.astype(np.uint16), len(class_weight)
+    if columns is None:
+        columns = read_columns(X, rows if len(rows) < n_rows else slice(None), y, n_classes, weight)
+    X = backend.send(columns.encode(X))()
+
+    if weight is not None and not (weight == 1).all():
+        # Light weights are scaled up, or the half row that smooths the losses would swamp them.
+        weight = weight / min(weight.mean(), 1.0)
+    elif settings.class_weight == "balanced_subsample":
+        weight = np.ones(len(rows))
+    else:
+        weight = None
+    by_group, place, entries = _sort_rows(env, y if n_classes else None)
+    order, y = rows[by_group], y[by_group]
+    env_start = np.concatenate([[0], np.cumsum(np.bincount(env))])
+    weight = None if weight is None else weight[by_group]
+    del rows, env, by_group  # binning is where memory peaks
+    sums, units = to_sums(len(order), weight, None if n_classes else y)
+    bins = backend.bin(X, order, None if weight is None else sums[:, WEIGHT], settings.max_bins)
+    table = Table(bins, entries, place, env_start, sums, n_classes, weight is not None, units)
+    return Training(backend, table, columns, X, order, y, classes, class_weight, envs, settings)
+
+
+def _positive(rows: Array, weight: Array | None) -> tuple[Array, Array | None]:
+    return (rows, None) if weight is None else (rows[weight > 0], weight[weight > 0])
+
+
+def _class_weights(class_weight: Any, classes: Array, y: Array, weight: Array | None) -> Array:
+    if class_weight == "balanced":
+        totals = np.bincount(y, weight)
+        return totals.sum() / (len(classes) * totals)
+    if class_weight == "balanced_subsample" and weight is not None:
+        # Each tree evens out its counts. That evens out its weights, if the classes' means agree.
+        return weight.mean() * np.bincount(y) / np.bincount(y, weight)
+    if class_weight is None or class_weight == "balanced_subsample":
+        return np.ones(len(classes))
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A class may be absent from a fold. It is a mistake when a present one has no weight either.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(
+            f"class_weight names {unknown}, which y does not hold. Use its classes: {labels}."
+        )
+    factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+    if not factors.any():
+        raise ValueError("Every class_weight is zero. Give at least one class a positive weight.")
+    return factors
+
+
+def _sort_rows(env: Array, y: Array | None) -> tuple[Array, Array, Array]:
+    """The stable order by (environment, class), and `Table.place` and `Table.entries` for it."""
+    order = np.argsort(env, kind="stable").astype(np.int32)  # 16-bit keys get a radix sort
+    place = np.arange(len(env), dtype=np.int32)
+    entries = np.arange(len(env), dtype=np.uint64)
+    entries <<= ROW_SHIFT
+    if y is not None:
+        place = np.lexsort((y[order], env[order])).astype(np.int32)
+        order = order[place]
+        entries |= np.left_shift(y[order].view(np.uint16), CLASS_SHIFT, dtype=np.uint64)
+    entries |= np.left_shift(env[order], ENV_SHIFT, dtype=np.uint64)
+    return order, place, entries

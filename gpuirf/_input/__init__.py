@@ -1,0 +1,1 @@
+"""From a user's tables, targets, weights and environments to checked arrays."""

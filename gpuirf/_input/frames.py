@@ -1,0 +1,130 @@
+"""Take X in any container, and give back a numeric matrix or a pandas frame."""
+
+import sys
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+
+from gpuirf._model.limits import MAX_ROWS
+from gpuirf._types import Array, Matrix, on_device
+
+MAX_COLUMNS = 2**20
+MAX_SPARSE_CELLS = 2**29
+
+
+def as_table(X: Any) -> Matrix | pd.DataFrame:
+    """A float matrix (on the host or the device), or a frame if columns need reading one by one."""
+    if hasattr(type(X), "columns") and not (isinstance(X, pd.DataFrame) or _is_polars(X)):
+        raise _not_a_table(X)  # as an array it would lose its column names
+    _check_size(getattr(X, "shape", ()))
+    if sparse.issparse(X):
+        X = _densify(X)
+    elif _is_polars(X):
+        X = _from_polars(X)
+    if on_device(X):
+        return _check_device_matrix(X)
+    if not isinstance(X, pd.DataFrame):
+        if isinstance(X, np.ma.MaskedArray):
+            X = unmask(X)
+        array = np.asarray(X)
+        if array.dtype.names or (array.ndim == 0 and array.dtype.kind in "OU"):
+            raise _not_a_table(X)
+        if array.dtype.kind not in "OUSTMm" or array.ndim != 2:
+            if array.dtype in (np.float32, np.float64) and array.ndim == 2 and array.size:
+                return array
+            return check_array(array, dtype=np.float64, ensure_all_finite=False, input_name="X")
+        # A nested list is read again, as NumPy has turned its numbers into strings.
+        X = pd.DataFrame(np.array(X, dtype=object) if isinstance(X, list | tuple) else array)
+    if 0 in X.shape:
+        raise ValueError(f"X has the shape {X.shape}. Pass at least one row and one feature.")
+    if repeated := [name for name, n in Counter(map(str, X.columns.tolist())).items() if n > 1]:
+        raise ValueError(f"X has more than one column named {repeated}. Rename or drop them.")
+    return X
+
+
+def unmask(array: np.ma.MaskedArray) -> Array:
+    """A plain array with NaN where `array` is masked."""
+    if not np.ma.is_masked(array):
+        return array.data
+    numeric = array.dtype.kind in "biuf"
+    return np.where(array.mask, np.nan, array.data if numeric else array.data.astype(object))
+
+
+def split_env_column(X: Any, env: Any, env_column: Any) -> tuple[Any, Any]:
+    """The features and the environments of a table from `as_table`."""
+    if env_column is None:
+        return X, env
+    if env is not None:
+        raise ValueError(f"Both env and env_column={env_column!r} are given. Pass only one.")
+    if not isinstance(X, pd.DataFrame):
+        raise ValueError(
+            f"env_column={env_column!r} needs X to be a data frame. Pass one, or use env= instead."
+        )
+    if env_column not in X.columns:
+        raise ValueError(
+            f"env_column={env_column!r} is not a column of X. Choose from {list(X.columns[:50])}."
+        )
+    if X.shape[1] == 1:
+        raise ValueError(f"X has no column but env_column={env_column!r}. Add a feature.")
+    return X.drop(columns=env_column), X[env_column]
+
+
+def take_rows(X: Any, rows: Array) -> Any:
+    """Some rows of a table from `as_table`."""
+    return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+
+
+def _not_a_table(X: Any) -> TypeError:
+    return TypeError(
+        f"X is a {type(X).__name__} that cannot be read as a table. Convert it to a plain 2-D "
+        "array, a sparse matrix, or a pandas or Polars DataFrame."
+    )
+
+
+def _check_size(shape: tuple[int, ...]) -> None:
+    for size, limit, what in zip(shape, (MAX_ROWS, MAX_COLUMNS), ("rows", "columns"), strict=False):
+        if size > limit:
+            raise ValueError(f"X has {size:,} {what}; the limit is {limit:,}. Pass fewer {what}.")
+
+
+def _densify(X: Any) -> Array:
+    cells = int(np.prod(X.shape, dtype=np.int64))
+    if cells > MAX_SPARSE_CELLS:
+        raise ValueError(
+            f"X is sparse with {cells:,} cells, and sparse input is made dense only up to "
+            f"{MAX_SPARSE_CELLS:,}. Pass X.toarray() if it fits in memory. If its columns are "
+            "one-hot codes, pass the original categories instead."
+        )
+    return X.toarray()
+
+
+def _check_device_matrix(X: Any) -> Any:
+    if len(X.shape) != 2 or 0 in X.shape or np.dtype(X.dtype).kind not in "biuf":
+        raise ValueError(
+            f"X is a device array of shape {X.shape} and dtype {X.dtype}. "
+            "Pass a 2-D array of real numbers, with at least one row and one feature."
+        )
+    return X
+
+
+def _is_polars(X: Any) -> bool:
+    polars = sys.modules.get("polars")
+    return polars is not None and isinstance(X, polars.DataFrame)
+
+
+def _from_polars(X: Any) -> pd.DataFrame:
+    """Convert column by column, which unlike `to_pandas` needs no PyArrow."""
+    polars = sys.modules["polars"]
+
+    def convert(column: Any) -> Any:
+        if column.dtype == polars.Enum:
+            return pd.Categorical(column.to_list(), list(column.dtype.categories), ordered=True)
+        if column.dtype == polars.Categorical:
+            return pd.Categorical(column.to_list())
+        return column.to_list() if column.dtype.is_nested() else column.to_numpy()
+
+    return pd.DataFrame({column.name: convert(column) for column in X.get_columns()})

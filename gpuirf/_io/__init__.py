@@ -1,0 +1,1 @@
+"""The model file, and exports to other libraries."""

@@ -1,0 +1,125 @@
+"""Hand a fitted forest to Treelite or to SHAP. Both then take the matrix of `model.encode(X)`."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from gpuirf._estimators.base import BaseForest, check_forest
+from gpuirf._model.forest import Forest
+from gpuirf._types import Array
+
+
+def to_treelite(model: BaseForest) -> Any:
+    """Convert a fitted forest to a Treelite model in float64. Needs the extra ``export``.
+
+    Parameters
+    ----------
+    model : one of the six estimators, fitted
+
+    Returns
+    -------
+    treelite.Model
+        It takes ``model.encode(X)``. Its output has the shape (n_samples, 1, n_classes) and equals
+        `predict_proba`, or (n_samples, 1, 1) and equals a regressor's `predict`.
+    """
+    trees = _trees_of(model)
+    try:
+        from treelite import model_builder
+    except ImportError as error:
+        raise ImportError(
+            "to_treelite needs Treelite. Install it with: pip install 'gpuirf[export]'."
+        ) from error
+    n_outputs = model._forest.value.shape[1]
+    # Treelite's multiclass task needs two classes or more, and one class is one output like a mean.
+    shares = n_outputs > 1
+    builder = model_builder.ModelBuilder(
+        threshold_type="float64",
+        leaf_output_type="float64",
+        metadata=model_builder.Metadata(
+            num_feature=model.n_features_in_,
+            task_type="kMultiClf" if shares else "kRegressor",
+            average_tree_output=True,
+            num_target=1,
+            num_class=[n_outputs],
+            leaf_vector_shape=(1, n_outputs),
+        ),
+        tree_annotation=model_builder.TreeAnnotation(
+            num_tree=len(trees),
+            target_id=[0] * len(trees),
+            class_id=[-1 if shares else 0] * len(trees),
+        ),
+        postprocessor=model_builder.PostProcessorFunc(
+            "identity_multiclass" if shares else "identity"
+        ),
+        base_scores=[0.0] * n_outputs,
+    )
+    for tree in trees:
+        _build_tree(builder, tree, tree.value if shares else tree.value[:, 0])
+    return builder.commit()
+
+
+def to_shap(model: BaseForest) -> dict[str, Any]:
+    """Convert a fitted forest to the dictionary of trees that ``shap.TreeExplainer`` takes.
+
+    Parameters
+    ----------
+    model : one of the six estimators, fitted
+
+    Returns
+    -------
+    dict
+        Explain ``model.encode(X)`` with it. A row's SHAP values and the expected value add up to
+        `predict_proba`, or to a regressor's `predict`.
+    """
+    trees = _trees_of(model)
+    return {
+        "trees": [_shap_tree(tree, len(trees)) for tree in trees],
+        "base_offset": 0.0,
+        "tree_output": "probability" if model._classifies else "raw_value",
+        "objective": None if model._classifies else "squared_error",
+        "input_dtype": np.float64,
+        "internal_dtype": np.float64,
+    }
+
+
+def _trees_of(model: BaseForest) -> list[Forest]:
+    check_forest(model)
+    check_is_fitted(model)
+    return [model._forest.trees(t, t + 1) for t in range(model._forest.n_trees)]
+
+
+def _build_tree(builder: Any, tree: Forest, outputs: Array) -> None:
+    arrays = tree.left, tree.feature, tree.threshold, tree.missing_left, tree.weight, outputs
+    nodes = zip(*(array.tolist() for array in arrays), strict=True)
+    builder.start_tree()
+    for node, (left, feature, threshold, missing_left, weight, output) in enumerate(nodes):
+        builder.start_node(node)
+        if left < 0:
+            builder.leaf(output)
+        else:
+            builder.numerical_test(
+                feature_id=feature,
+                threshold=threshold,
+                default_left=missing_left,
+                opname="<=",
+                left_child_key=left,
+                right_child_key=left + 1,
+            )
+        builder.sum_hess(weight)
+        builder.end_node()
+    builder.end_tree()
+
+
+def _shap_tree(tree: Forest, n_trees: int) -> dict[str, Array]:
+    """Every array is a copy, because SHAP overwrites some of those that it is given."""
+    right = np.where(tree.left < 0, tree.left, tree.left + 1)
+    return {
+        "children_left": np.array(tree.left),
+        "children_right": right,
+        "children_default": np.where(tree.missing_left, tree.left, right),
+        "features": np.array(tree.feature),
+        "thresholds": np.array(tree.threshold),
+        "values": tree.value / n_trees,  # SHAP adds the trees up
+        "node_sample_weight": np.array(tree.weight),
+    }

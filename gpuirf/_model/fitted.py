@@ -1,0 +1,31 @@
+"""What a fit gives back to its estimator, and what a model file holds."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuirf._types import Array
+
+from .forest import Forest
+
+
+class OutOfBag(NamedTuple):
+    score: float
+    values: Array  # class shares (rows, classes), or predictions (rows,)
+
+
+class Selection(NamedTuple):
+    """A stable model's verdict on each feature."""
+
+    instability: Array
+    kept: Array  # bool
+
+
+@dataclass(frozen=True)
+class Fitted:
+    forest: Forest
+    backend: str
+    seed: int
+    envs: Array
+    classes: Array | None
+    selection: Selection | None = None
+    out_of_bag: OutOfBag | None = None

@@ -1,0 +1,1 @@
+"""Drawing, from plain frames. Both `gpuirf.plots` and the results' own `plot` methods call it."""

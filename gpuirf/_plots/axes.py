@@ -1,0 +1,49 @@
+"""What all the pictures share."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpuirf._types import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MARKERS = "osD^vP"
+_MOST_ENV_TICKS = 30
+
+
+def axes_for(ax: "Axes | None") -> "Axes":
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError(
+            "Plots need matplotlib. Install it with: pip install 'gpuirf[plot]'."
+        ) from error
+    _, new = pyplot.subplots(figsize=(8, 4.2), layout="constrained")
+    new.spines[["top", "right"]].set_visible(False)
+    new.grid(axis="y", color="0.9")
+    new.set_axisbelow(True)
+    return new
+
+
+def legend(ax: "Axes", **options: Any) -> None:
+    """Beside the axes, since lines that span them leave no free corner."""
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, **options)
+
+
+def label_environments(ax: "Axes", envs: Array) -> None:
+    places = np.arange(0, len(envs), -(-len(envs) // _MOST_ENV_TICKS))
+    labels = [literal(label) for label in pd.Index(envs[places]).astype(str)]
+    crowded = len(labels) * (max(map(len, labels)) + 1) > 64
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(places, labels, **slant if crowded else {})
+    ax.set(xlabel="environment", xlim=(-0.5, len(envs) - 0.5))
+
+
+def literal(label: Any) -> str:
+    """matplotlib would read the text between two dollar signs as a formula."""
+    return str(label).replace("$", r"\$")

@@ -1,0 +1,133 @@
+"""The CUDA backend's use of its device: input, memory and traffic."""
+
+import gc
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import gpuirf
+from gpuirf._backends.cuda import runtime
+from gpuirf._backends.cuda.wave import Tuning
+from tests.conftest import find_real_device
+from tests.harness.device import DeviceArray
+from tests.helpers import assert_same_forest, make_table
+
+X, Y, ENV = make_table(n_rows=400, n_features=6)
+
+
+def forest(n_trees=3, **params):
+    defaults = {"max_depth": 4, "invariance_penalty": 0.01, "random_state": 0}
+    return gpuirf.InvariantRandomForestClassifier(n_trees, **defaults | params)
+
+
+@pytest.fixture
+def to_device(cuda):
+    return pytest.importorskip("cupy").asarray if find_real_device()[0] else DeviceArray
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[::-1, ::2]], ids=["whole", "strided"])
+def test_device_arrays_give_the_model_that_host_arrays_give(dtype, view, to_device):
+    host = np.asfortranarray((10 * X).astype(dtype))
+    expected = forest(backend="cpu").fit(host[view], Y, env=ENV)
+    on_gpu = to_device(host)[view]
+    model = forest().fit(on_gpu, to_device(Y), env=to_device(ENV))
+    assert model.backend_ == "cuda"
+    assert_same_forest(model, expected)
+    np.testing.assert_array_equal(model.predict_proba(on_gpu), expected.predict_proba(host[view]))
+    assert getattr(on_gpu, "downloads", 0) == 0
+    assert_same_forest(forest(backend="cpu").fit(on_gpu, Y, env=ENV), expected)
+
+
+def test_other_libraries_device_arrays_are_refused_with_the_mend():
+    tensor = type("Tensor", (), {"__cuda_array_interface__": {}, "shape": X.shape})()
+    for arguments in [(tensor, Y), (X, tensor)]:
+        with pytest.raises(TypeError, match=r"Tensor on the GPU.*cupy\.asarray"):
+            forest(backend="cpu").fit(*arguments, env=ENV)
+
+
+def test_a_sweep_takes_device_arrays(to_device):
+    def sweep(X):
+        return gpuirf.penalty_sweep(forest(1), X, Y, env=ENV, penalties=[0.1], cv=2).scores
+
+    assert sweep(to_device(X)).equals(sweep(X))
+
+
+def test_fitted_models_hold_no_device_memory(harness):
+    models = [forest(1, max_depth=1).fit(DeviceArray(X), Y, env=ENV) for _ in range(100)]
+    models[0].predict(DeviceArray(X))
+    gc.collect()
+    assert harness.peak > 0
+    assert harness.used == 0
+
+
+def test_a_model_fitted_on_cuda_predicts_where_there_is_none(cuda, monkeypatch):
+    monkeypatch.setattr("gpuirf._estimators.base.MIN_DEVICE_ROWS", 0)
+    model = forest(backend="cuda").fit(X, Y, env=ENV)
+    expected = model.predict_proba(X)
+    monkeypatch.setattr(runtime, "find_device", lambda: (None, "CuPy is not installed."))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), expected)
+
+
+@pytest.mark.parametrize(("n_trees", "n_penalties"), [(24, 1), (2, 60)])
+def test_running_out_of_memory_shrinks_the_wave(n_trees, n_penalties, harness, monkeypatch):
+    def path():
+        model = forest(n_trees, max_depth=6, max_features=None)
+        return gpuirf.penalty_path(model, X, Y, env=ENV, penalties=np.logspace(-3, 1, n_penalties))
+
+    expected = path()
+    harness.capacity = harness.peak // 3
+    # The plan for a wave is a guess. Let it be far too hopeful.
+    monkeypatch.setattr("gpuirf._backends.cuda.wave.WaveGrower.bytes_per_tree", lambda *_: 1)
+    for a, b in zip(path(), expected, strict=True):
+        assert_same_forest(a, b)
+    assert harness.traffic["refusals"] > 0
+
+
+def test_a_wave_keeps_to_its_budget_when_large_nodes_fill_it(harness, monkeypatch):
+    X, y, env = make_table(n_rows=800, n_features=6, n_envs=8)
+    tuning = Tuning(large_rows=100, large_rows_per_env=1, wave_bytes=5_000_000)
+    monkeypatch.setattr("gpuirf._backends.cuda.backend.TUNING", tuning)
+    forest(8, max_features=None).fit(X, y, env=env)
+    assert tuning.wave_bytes / 4 < harness.peak < tuning.wave_bytes
+
+
+def test_levels_of_small_nodes_skip_the_large_path(harness, monkeypatch):
+    monkeypatch.setattr(
+        "gpuirf._backends.cuda.backend.TUNING", Tuning(large_rows=220, large_rows_per_env=1)
+    )
+    forest(max_depth=8, invariance_penalty=0, min_samples_env=0).fit(X, Y, env=ENV)
+    assert 0 < harness.launches["count_large"] <= 4 < harness.launches["score_blocks"]
+
+
+def test_a_device_that_is_too_small_says_what_is_needed(harness):
+    harness.capacity = 10_000
+    with pytest.raises(MemoryError, match=r'free, and the next buffer needs .* backend="cpu"'):
+        forest().fit(X, Y, env=ENV)
+    harness.capacity = 100_000
+    noise = np.random.default_rng(0).integers(200, size=len(Y))
+    with pytest.raises(MemoryError, match=r"one tree at a time does not fit: it needs about \d"):
+        forest(max_depth=None, min_samples_env=0, invariance_penalty=0).fit(X, noise, env=ENV)
+
+
+def test_prediction_takes_rows_in_batches_that_fit(harness):
+    model = forest().fit(X, Y, env=ENV)
+    many = np.tile(X, (10, 1))
+    harness.capacity = many.nbytes // 2
+    expected = clone(model).set_params(backend="cpu").fit(X, Y, env=ENV)
+    np.testing.assert_array_equal(model.predict_proba(many), expected.predict_proba(many))
+    np.testing.assert_array_equal(model.apply(many), expected.apply(many))
+    assert harness.launches["predict"] > 1
+
+
+def test_launches_and_read_backs_do_not_grow_with_the_trees(harness):
+    counts = []
+    for n_trees in (2, 20):
+        harness.launches.clear()
+        harness.traffic.clear()
+        forest(n_trees).fit(X, Y, env=ENV)
+        counts.append((harness.launches.total(), harness.traffic["downloads"]))
+    assert counts[0] == counts[1]
+    assert counts[0][0] <= 10 + 8 * 4

@@ -1,0 +1,251 @@
+"""X in every container, and columns of every type."""
+
+import datetime as dt
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy import sparse
+
+from gpuirf import InvariantRandomForestClassifier, InvariantRandomForestRegressor
+from tests.helpers import assert_same_forest, make_table
+
+NAN, DAY = np.nan, 86400.0
+X, y, env = make_table(n_rows=120)
+NAMED = pd.DataFrame(X, columns=list("abcd"))
+
+
+def small(**parameters):
+    return InvariantRandomForestClassifier(3, max_depth=3, random_state=0, **parameters)
+
+
+def plain(forest_class=InvariantRandomForestClassifier, **parameters):
+    return forest_class(
+        1, invariance_penalty=0, min_samples_env=0, bootstrap=False, random_state=0, **parameters
+    )
+
+
+def read_only(array):
+    array = array.copy()
+    array.flags.writeable = False
+    return array
+
+
+CONTAINERS = {
+    "sliced": lambda a: np.repeat(np.repeat(a, 2, axis=0), 2, axis=1)[::2, ::2],
+    "reversed": lambda a: a[::-1, ::-1].copy()[::-1, ::-1],
+    "transposed": lambda a: a.T.copy().T,
+    "fortran": np.asfortranarray,
+    "read-only": read_only,
+    "float32": lambda a: a.astype(np.float32),
+    "float16": lambda a: a.astype(np.float16),
+    "big-endian": lambda a: a.astype(">f8"),
+    "objects": lambda a: a.astype(object),
+    "lists": lambda a: a.tolist(),
+    "masked": lambda a: np.ma.masked_equal(np.nan_to_num(a, nan=-99), -99),
+    "csr": sparse.csr_array,
+    "coo": sparse.coo_matrix,
+    "pandas": pd.DataFrame,
+    "nullable": lambda a: pd.DataFrame(a).astype("Float64"),
+    "arrow": lambda a: pd.DataFrame(a).astype("float64[pyarrow]"),
+    "polars": lambda a: pl.DataFrame(a, nan_to_null=True, orient="row"),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_a_container_gives_the_model_of_a_plain_copy(container, backend):
+    plain_copy = np.round(4 * make_table(n_rows=60, missing=0.1)[0]) / 4 + 0.0
+    given, rows = CONTAINERS[container](plain_copy), slice(60)
+    forest = small(backend=backend).fit(given, y[rows], env=env[rows])
+    expected = small(backend="cpu").fit(plain_copy, y[rows], env=env[rows])
+    assert_same_forest(forest, expected)
+    np.testing.assert_array_equal(forest.predict_proba(given), expected.predict_proba(plain_copy))
+    np.testing.assert_array_equal(forest.encode(given), plain_copy, strict=True)
+
+
+DATES = [dt.date(1970, 1, 2), None, dt.date(1969, 12, 31)]
+TIMES = [dt.time(1), None, dt.time(0, 0, 30)]
+SPANS = [dt.timedelta(days=2), None, dt.timedelta(hours=-1)]
+IN_TOKYO = pd.to_datetime(DATES).tz_localize("Asia/Tokyo")
+COLUMNS = {
+    "Int64": (pd.Series([3, None, -1], dtype="Int64"), [3, NAN, -1]),
+    "Float64": (pd.Series([0.5, None, -np.inf], dtype="Float64"), [0.5, NAN, -np.inf]),
+    "boolean": (pd.Series([True, None, False], dtype="boolean"), [1, NAN, 0]),
+    "bool": (pd.Series([True, True, False]), [1, 1, 0]),
+    "objects": (pd.Series([1, pd.NA, 2.5], dtype=object), [1, NAN, 2.5]),
+    "decimals": (pd.Series([Decimal("1.5"), None, Decimal(2)]), [1.5, NAN, 2]),
+    "sparse": (pd.Series(pd.arrays.SparseArray([1, NAN, 2])), [1, NAN, 2]),
+    "dates": (pd.Series(DATES), [DAY, NAN, -DAY]),
+    "seconds": (pd.Series(np.array(DATES, "M8[s]")), [DAY, NAN, -DAY]),
+    "nanoseconds": (pd.Series(np.array(DATES, "M8[ns]")), [DAY, NAN, -DAY]),
+    "time zone": (pd.Series(IN_TOKYO), [DAY - 9 * 3600, NAN, -DAY - 9 * 3600]),
+    "periods": (pd.Series(pd.PeriodIndex(DATES, freq="M")), [0, NAN, -31 * DAY]),
+    "arrow dates": (pd.Series(DATES, dtype=pd.ArrowDtype(pa.date32())), [DAY, NAN, -DAY]),
+    "durations": (pd.Series(SPANS), [2 * DAY, NAN, -3600]),
+    "duration objects": (pd.Series(SPANS, dtype=object), [2 * DAY, NAN, -3600]),
+    "times": (pd.Series(TIMES), [3600, NAN, 30]),
+    "text": (pd.Series(["a", None, "b"]), [1, NAN, 0]),
+    "category": (pd.Series([7, None, 9], dtype="category"), [1, NAN, 0]),
+    "ordered": (pd.Series(pd.Categorical(["a", None, "b"], ordered=True)), [0, NAN, 1]),
+    "polars integers": (pl.Series([3, None, -1]), [3, NAN, -1]),
+    "polars booleans": (pl.Series([True, None, False]), [1, NAN, 0]),
+    "polars dates": (pl.Series(DATES), [DAY, NAN, -DAY]),
+    "polars times": (pl.Series(TIMES), [3600, NAN, 30]),
+    "polars durations": (pl.Series(SPANS), [2 * DAY, NAN, -3600]),
+    "polars text": (pl.Series(["a", None, "b"]), [1, NAN, 0]),
+    "polars category": (pl.Series(["7", None, "9"], dtype=pl.Categorical), [1, NAN, 0]),
+    "polars enum": (pl.Series(["a", None, "b"], dtype=pl.Enum(["a", "b"])), [0, NAN, 1]),
+}
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_a_column_becomes_these_numbers(kind):
+    column, numbers = COLUMNS[kind]
+    frame = column.to_frame("c")
+    forest = plain().fit(frame, [1, 1, 0])
+    np.testing.assert_array_equal(forest.encode(frame)[:, 0], numbers)
+    assert forest.predict(frame).tolist() == [1, 1, 0]
+    assert np.isnan(forest.encode(pd.DataFrame({"c": [None]}))).all()
+
+
+def test_a_mixed_table_reads_the_same_from_pandas_polars_and_lists(backend):
+    columns = {
+        "x": X[:, 0].tolist(),
+        "word": np.array(["a", "b", "c", None])[np.arange(120) % 7 % 4].tolist(),
+        "day": [dt.date(2020, 1, 1 + i % 28) for i in range(120)],
+    }
+    tables = pd.DataFrame(columns), pl.DataFrame(columns), list(zip(*columns.values(), strict=True))
+    first, *others = (small(backend=backend).fit(table, y, env=env) for table in tables)
+    for other, table in zip(others, tables[1:], strict=True):
+        assert_same_forest(first, other)
+        np.testing.assert_array_equal(other.encode(table), first.encode(tables[0]))
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_categories_are_ordered_so_that_few_splits_part_them(n_classes, backend):
+    rng = np.random.default_rng(0)
+    word = rng.integers(30, size=300)
+    target = rng.integers(n_classes or 2, size=30)[word]
+    frame = pd.DataFrame({"word": [f"w{i}" for i in word]})
+    forest_class = InvariantRandomForestClassifier if n_classes else InvariantRandomForestRegressor
+    forest = plain(forest_class, backend=backend).fit(frame, target)
+    assert forest.n_nodes_[0] == 2 * (n_classes or 2) - 1
+    np.testing.assert_allclose(forest.predict(frame), target, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_category_order_does_not_depend_on_row_order(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"word": [f"w{i}" for i in rng.integers(40, size=120)]})
+    target, weight, order = rng.integers(2 + seed, size=120), rng.random(120), rng.permutation(120)
+    first = plain().fit(frame, target, weight)
+    second = plain().fit(frame.iloc[order], target[order], weight[order])
+    np.testing.assert_array_equal(first.encode(frame), second.encode(frame))
+
+
+def test_categories_match_by_value_and_an_unseen_one_is_missing():
+    forest = plain().fit(pd.DataFrame({"c": pd.Categorical([7, 8, 9])}), [1, 0, 1])
+    for column in (pd.Categorical([9, 5, 8], [9, 8, 5]), [9.0, NAN, 8.0], ["9", "new", "8"]):
+        np.testing.assert_array_equal(forest.encode(pd.DataFrame({"c": column})).T, [[2, NAN, 0]])
+
+
+@pytest.mark.parametrize(
+    ("values", "example"),
+    [(["1,5", "2,5", "3,5"], "1,5"), (["1", "?", "3"], r"\?"), ([1.5, "n/a", 3], "n/a")],
+)
+def test_numbers_held_as_text_are_refused_unless_categorical(values, example):
+    frame = pd.DataFrame({"price": values})
+    with pytest.raises(ValueError, match=rf"'price'.*'{example}'.*to_numeric.*category"):
+        plain().fit(frame, [0, 1, 0])
+    frame = frame.astype("category")
+    assert plain().fit(frame, [0, 1, 0]).predict(frame).tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("at_fit", "later", "message"),
+    [
+        ([1.0, 2.0], ["1", "?"], r"'c' held a number.*'\?'.*to_numeric"),
+        (pd.to_datetime(["2020", "2021"]), ["2020-01-01"], "'c' held a date.*to_datetime"),
+        (pd.to_datetime(["2020", "2021"]), [1.6e9], "'c' held a date"),
+    ],
+)
+def test_a_column_that_changed_its_kind_is_refused(at_fit, later, message):
+    forest = plain().fit(pd.DataFrame({"c": at_fit}), [0, 1])
+    with pytest.raises(ValueError, match=message):
+        forest.predict(pd.DataFrame({"c": later}))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        list("abcd"),
+        ["a", 1, 2.5, "d"],
+        [3, 0, 2, 1],
+        pd.MultiIndex.from_product([["a", "b"], ["c", "d"]]),
+    ],
+    ids=["text", "mixed", "numbers", "tuples"],
+)
+def test_reordered_columns_give_the_same_result(labels):
+    frame = pd.DataFrame(X, columns=labels)
+    forest = small().fit(frame, y, env=env)
+    np.testing.assert_array_equal(forest.encode(frame.iloc[:, [1, 3, 2, 0]]), X)
+
+
+def test_reordered_columns_without_names_are_refused():
+    forest = small().fit(pd.DataFrame(X), y, env=env)
+    assert not hasattr(forest, "feature_names_in_")
+    with pytest.raises(ValueError, match=r"\[1, 0, 2, 3\], are out of order"):
+        forest.predict(pd.DataFrame(X)[[1, 0, 2, 3]])
+
+
+def test_other_columns_are_refused_by_name():
+    forest = small().fit(NAMED, y, env=env)
+    with pytest.raises(ValueError, match=r"(?s)unseen.*- e\n.*missing.*- d"):
+        forest.predict(NAMED.rename(columns={"d": "e"}))
+    with pytest.warns(UserWarning, match="valid feature names"):
+        np.testing.assert_array_equal(forest.encode(X), X)
+
+
+def test_a_refit_forgets_the_names():
+    assert not hasattr(small().fit(NAMED, y, env=env).fit(X, y, env=env), "feature_names_in_")
+
+
+def test_encode_returns_a_copy():
+    assert not np.shares_memory(small().fit(X, y, env=env).encode(X), X)
+
+
+@pytest.mark.parametrize(
+    ("table", "error", "message"),
+    [
+        (X[:, 0], ValueError, "Expected 2D"),
+        (X[:, :, None], ValueError, "dim 3"),
+        (X[:0], ValueError, "0 sample"),
+        (NAMED[[]], ValueError, "at least one row and one feature"),
+        (X * 1j, ValueError, "Complex"),
+        (NAMED * 1j, ValueError, "Complex.*'a'"),
+        (NAMED[["a", "b", "a"]], ValueError, r"more than one column named \['a'\]"),
+        (NAMED.set_axis([1, "1", 2, 3], axis=1), ValueError, "more than one column"),
+        (NAMED.assign(e=[[1]] * 120), TypeError, "column 'e'"),
+        ("rows.csv", TypeError, "X is a str"),
+        (NAMED.to_dict(), TypeError, "X is a dict"),
+        (NAMED.to_records(), TypeError, "X is a recarray"),
+        (pa.table({"a": X[:, 0]}), TypeError, "X is a Table"),
+        (pl.DataFrame(X).lazy(), TypeError, "X is a LazyFrame"),
+        (np.broadcast_to(0.0, (2**31, 1)), ValueError, "2,147,483,648 rows; the limit"),
+        (np.broadcast_to(0.0, (120, 2**20 + 1)), ValueError, "1,048,577 columns; the limit"),
+        (sparse.coo_array((2**15, 2**15)), ValueError, "sparse.*toarray"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_table_is_refused(table, error, message):
+    with pytest.raises(error, match=message):
+        small().fit(table, y, env=env)
+
+
+def test_too_many_categories_are_refused():
+    ids = np.arange(1_000_001)
+    with pytest.raises(ValueError, match="'id' has 1,000,001 categories; the limit"):
+        plain().fit(pd.DataFrame({"id": pd.Categorical(ids)}), ids % 2)
