@@ -221,7 +221,7 @@ def test_a_sweep_holds_few_forests_and_grows_few_penalties_at_once(monkeypatch):
 
     def grow(training, plan, trees, penalties):
         grown.append(len(penalties))
-        return _fitting.grow_here(training, plan, trees, penalties)
+        return together.grow_here(training, plan, trees, penalties)
 
     monkeypatch.setattr("gpuirf._evaluation.sweep.grow_here", grow)
     penalty_sweep(small(), X, y, env=env, penalties=range(60), holdout=(X, y, env), scoring=count)
