@@ -13,7 +13,15 @@ from gpuirf import datasets
 from gpuirf.datasets import Rows
 
 Task = tuple[Rows, Rows]
-REGRESSION = {"regression d=5", "regression d=20", "bike_sharing", "air_quality"}
+REGRESSION = {
+    "regression d=5",
+    "regression d=20",
+    "bike_sharing",
+    "air_quality",
+    "turbine",
+    "king_county",
+    "sachs",
+}
 
 _classes = datasets.make_classification_task
 GENERATED: dict[str, Callable[..., Task]] = {
@@ -100,6 +108,63 @@ def air_quality(folder: Path) -> Task:
     return _split(X, table["CO(GT)"], month, month > "2004-10")
 
 
+def occupancy(folder: Path) -> Task:
+    parts = ["datatest", "datatraining", "datatest2"]  # in order of time
+    table = pd.concat(pd.read_csv(folder / f"{name}.txt.gz") for name in parts)
+    day = table["date"].str[:10]
+    X = table.drop(columns=["Occupancy", "Light", "date"])
+    return _split(X, table["Occupancy"], day, day > "2015-02-10")
+
+
+def electricity(folder: Path) -> Task:
+    markets = ["nswprice", "nswdemand", "vicprice", "vicdemand", "transfer"]
+    names = ["date", "day", "period", *markets, "class"]
+    table = pd.read_csv(folder / "electricity-normalized.arff.gz", skiprows=13, names=names)
+    block = np.arange(len(table)) // 5664
+    return _split(table.drop(columns=["date", "class"]), table["class"] == "UP", block, block > 4)
+
+
+def rain(folder: Path) -> Task:
+    table = pd.read_csv(folder / "weatherAUS.csv.xz").dropna(subset="RainTomorrow")
+    north = ["Darwin", "Katherine", "Cairns", "Townsville", "AliceSprings", "Uluru"]
+    X, place = (
+        table.drop(columns=["RainTomorrow", "RISK_MM", "Date", "Location"]),
+        table["Location"],
+    )
+    return _split(X, table["RainTomorrow"] == "Yes", place, place.isin(north))
+
+
+def hotels(folder: Path) -> Task:
+    table = pd.read_csv(folder / "hotel_bookings.csv.xz", dtype={"agent": str, "company": str})
+    arrival = ["arrival_date_year", "arrival_date_month"]
+    month = table[arrival[0]].astype(str) + table[arrival[1]]
+    month = pd.to_datetime(month, format="%Y%B").dt.strftime("%Y-%m")
+    known_later = ["reservation_status", "reservation_status_date", "assigned_room_type", "country"]
+    known_later += ["booking_changes", "required_car_parking_spaces", "deposit_type"]
+    X = table.drop(columns=["is_canceled", *arrival, *known_later])
+    return _split(X, table["is_canceled"], month, month > "2016-12")
+
+
+def turbine(folder: Path) -> Task:
+    table = pd.read_csv(folder / "gt_2011.csv.xz")
+    year = np.repeat(np.arange(2011, 2016), [7411, 7628, 7152, 7158, 7384])
+    X = table.drop(columns=["Nitrogen oxides", "Carbon monoxide"])
+    return _split(X, table["Nitrogen oxides"], year, year > 2013)
+
+
+def king_county(folder: Path) -> Task:
+    table = pd.read_csv(folder / "kc_house_data.csv.xz")
+    X = table.drop(columns=["price", "zipcode", "lat", "long"])
+    return _split(X, np.log(table["price"]), table["zipcode"], table["zipcode"] >= 98100)
+
+
+def sachs(folder: Path) -> Task:
+    table = pd.read_csv(folder / "sachs.txt.xz", sep="\t")
+    logs, is_set = np.log(table.iloc[:, :11]), table.iloc[:, -8:].round() == 1
+    env = is_set.idxmax(axis=1).where(is_set.any(axis=1), "cd3_cd28")
+    return _split(logs.drop(columns="erk"), logs["erk"], env, env.isin(["g0076", "pma", "b2camp"]))
+
+
 # Each takes the subfolder of its own name.
 REAL: dict[str, Callable[[Path], Task]] = {
     "light_tunnel": light_tunnel,
@@ -110,4 +175,11 @@ REAL: dict[str, Callable[[Path], Task]] = {
     "gas_drift": gas_drift,
     "bike_sharing": bike_sharing,
     "air_quality": air_quality,
+    "occupancy": occupancy,
+    "electricity": electricity,
+    "rain": rain,
+    "hotels": hotels,
+    "turbine": turbine,
+    "king_county": king_county,
+    "sachs": sachs,
 }
