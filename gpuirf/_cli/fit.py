@@ -8,20 +8,20 @@ import gpuirf
 
 from .files import CSV_OPTIONS
 from .forests import make_forest
-from .output import drafts_of
+from .output import check_outputs, with_folder
 from .training_rows import read_training_rows
 from .wording import flag
 
 
 def fit(args: Namespace) -> None:
-    with drafts_of([args.out], [args.table]) as [draft]:
-        rows = read_training_rows(args)
-        forest = make_forest(args, rows.task)
-        rows.check_envs_to_train_on(len(rows.env_names()))
-        print(rows.describe(), flush=True)
-        forest.set_params(verbose=forest.verbose or sys.stderr.isatty())
-        forest.fit(rows.X, rows.y, env=rows.env)
-        gpuirf.save(forest.set_params(verbose=0), draft)
+    check_outputs([args.out], [args.table])
+    rows = read_training_rows(args)
+    forest = make_forest(args, rows.task)
+    rows.check_envs_to_train_on(len(rows.env_names()))
+    print(rows.describe(), flush=True)
+    forest.set_params(verbose=forest.verbose or sys.stderr.isatty())
+    forest.fit(rows.X, rows.y, env=rows.env)
+    gpuirf.save(forest.set_params(verbose=0), with_folder(args.out))
     print(f"\nFitted the {args.forest} forest on {forest.backend_}, and wrote {args.out}.")
     print(f"To predict a file like this one: {_predict_command(args)}")
 

@@ -9,12 +9,13 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 import gpuirf
+from gpuirf._io.atomic import replacing
 from gpuirf._warnings import warn
 
 from .cells import read_cells
 from .files import UNNAMED, TableFile
 from .formats import is_parquet, need_pyarrow
-from .output import drafts_of, write_csv
+from .output import check_outputs, with_folder, write_csv
 from .wording import count, some
 
 
@@ -24,8 +25,9 @@ def predict(args: Namespace) -> None:
         return
     if is_parquet(args.out):
         need_pyarrow()
-    with drafts_of([args.out], [args.model, args.table]) as [draft]:
-        table = _predictions(args)
+    check_outputs([args.out], [args.model, args.table])
+    table = _predictions(args)
+    with replacing(with_folder(args.out)) as [draft]:
         if is_parquet(args.out):
             table.to_parquet(draft, engine="pyarrow", index=False)
         else:

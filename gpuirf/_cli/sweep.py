@@ -8,10 +8,11 @@ import pandas as pd
 from sklearn.metrics import get_scorer_names
 
 import gpuirf
+from gpuirf._io.atomic import replacing
 
 from .forests import make_forest
 from .formats import need
-from .output import drafts_of, write_csv
+from .output import check_outputs, with_folder, write_csv
 from .training_rows import TrainingRows, read_training_rows
 from .wording import count, some
 
@@ -25,8 +26,10 @@ def sweep(args: Namespace) -> None:
         _report(_run(args))
         return
     need("matplotlib", "Drawing the curve")
-    with drafts_of([args.out / name for name in _FILES], [args.table]) as (scores, summary, curve):
-        result = _run(args)
+    paths = [args.out / name for name in _FILES]
+    check_outputs(paths, [args.table])
+    result = _run(args)
+    with replacing(*map(with_folder, paths)) as (scores, summary, curve):
         write_csv(result.scores, scores)
         write_csv(result.summary(), summary)
         _draw(result, curve)

@@ -6,17 +6,16 @@ Nothing in it is compressed, so the size of a file bounds the memory that readin
 import io
 import json
 import os
-import secrets
-import shutil
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from gpuirf._types import Array
+
+from .atomic import replacing
 
 MANIFEST = "model.json"
 # The kinds of dtype that a .npy file holds as plain bytes.
@@ -27,33 +26,11 @@ _MAX_HEADER_BYTES = 256
 
 def write_archive(path: Path, manifest: dict[str, Any], arrays: Mapping[str, Array]) -> None:
     """Replace `path` in one step. The same contents give the same bytes."""
-    with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path) as [draft], zipfile.ZipFile(draft, "w") as archive:
         archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest, allow_nan=False))
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.ascontiguousarray(array), (1, 0), False)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` once it is complete and on the disk."""
-    target = Path(os.path.realpath(path))
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Create it first.")
-    if target.exists() and not target.is_file():
-        raise OSError(f"Cannot write {path}: it is a folder, a pipe or a device. Name a file.")
-    # tempfile would make it private to its owner, whatever the umask says.
-    draft = target.with_name(f".gpuirf-{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class ArchiveReader:
