@@ -34,33 +34,50 @@ def _list_nodes(
     return n
 
 
-def _pick(part: Branches, penalty: int) -> tuple[Array, Array, Array, Array]:
-    """Tree sizes, which nodes are inner, their splits, and all the nodes' totals."""
+def read_nodes(part: Branches, table: Table, nodes: Array) -> tuple[Array, Array]:
+    """Some nodes' weights in the table's units, and their values, float64 (nodes, outputs)."""
+    totals, units = part.totals.take(nodes, axis=0), table.units
+    if table.n_classes:
+        weight = np.einsum("ij->i", totals)
+        return weight, totals / weight[:, None]
+    weight = totals[:, WEIGHT]
+    return weight, (units.origin + units.target * (totals[:, TARGET] / weight))[:, None]
+
+
+def read_splits(part: Branches, table: Table, which: Array) -> tuple[Array, Array]:
+    """Some splits' thresholds, and whether they send missing values left."""
+    splits = part.splits.take(which)
+    children = part.totals.reshape(len(part.splits), 2, -1).take(which, axis=0)
+    left, right = (np.einsum("ijk->ij", children) if table.n_classes else children[..., WEIGHT]).T
+    unseen = splits["missing"] == MISSING_UNSEEN
+    missing_left = np.where(unseen, left >= right, splits["missing"] == MISSING_LEFT)
+    return table.bins.edges[splits["feature"], splits["bin"]], missing_left
+
+
+def _pick(part: Branches, penalty: int, table: Table) -> tuple[Array, ...]:
+    """Tree sizes, which nodes are inner, their splits, and what those and the nodes read as."""
     sizes = np.empty(len(part.trees), np.int64)
     nodes, chosen = np.empty((2, len(part.first)), np.int64)
     n = _list_nodes(frozen(part.splits), frozen(part.first), penalty, sizes, nodes, chosen)
     inner = chosen[:n] >= 0
-    return sizes, inner, part.splits.take(chosen[:n][inner]), part.totals.take(nodes[:n], axis=0)
+    which = chosen[:n][inner]
+    read = *read_splits(part, table, which), *read_nodes(part, table, nodes[:n])
+    return sizes, inner, part.splits.take(which), *read
 
 
 def extract(parts: Sequence[Branches], penalties: Array, index: int, table: Table) -> Forest:
     """The forest of `penalties[index]`."""
-    picked = [_pick(p, index - p.penalties.start) for p in parts if index in p.penalties]
-    sizes, inner, splits, totals = (np.concatenate(arrays) for arrays in zip(*picked, strict=True))
+    picked = [_pick(p, index - p.penalties.start, table) for p in parts if index in p.penalties]
+    sizes, inner, splits, threshold, missing_left, weight, value = (
+        np.concatenate(arrays) for arrays in zip(*picked, strict=True)
+    )
     start = np.concatenate([[0], np.cumsum(sizes)])
     units = table.units
-    if table.n_classes:
-        weight = np.einsum("ij->i", totals)
-        value = totals / weight[:, None]
-    else:
-        weight = totals[:, WEIGHT]
-        value = (units.origin + units.target * (totals[:, TARGET] / weight))[:, None]
 
     # Breadth first, the children of the i-th inner node follow i pairs and the roots so far.
     at = np.flatnonzero(inner)
     tree = np.searchsorted(start, at, side="right") - 1
     child = 2 * np.arange(len(at)) + tree + 1
-    unseen = splits["missing"] == MISSING_UNSEEN
 
     with np.errstate(over="ignore"):
         score = (splits["base"] + penalties[index] * splits["loss"]) * units.target * units.target
@@ -73,12 +90,8 @@ def extract(parts: Sequence[Branches], penalties: Array, index: int, table: Tabl
     return Forest(
         start=start,
         feature=spread(splits["feature"], -1, np.int32),
-        threshold=spread(table.bins.edges[splits["feature"], splits["bin"]], 0, np.float64),
-        missing_left=spread(
-            np.where(unseen, weight[child] >= weight[child + 1], splits["missing"] == MISSING_LEFT),
-            False,
-            np.bool_,
-        ),
+        threshold=spread(threshold, 0, np.float64),
+        missing_left=spread(missing_left, False, np.bool_),
         left=spread(child - start[tree], -1, np.int32),
         score=spread(score, 0, np.float64),
         weight=weight / units.one,
