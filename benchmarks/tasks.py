@@ -135,7 +135,9 @@ def rain(folder: Path) -> Task:
 
 
 def hotels(folder: Path) -> Task:
-    table = pd.read_csv(folder / "hotel_bookings.csv.xz", dtype={"agent": str, "company": str})
+    table = pd.read_csv(
+        folder / "hotel_bookings.csv.xz", dtype=dict.fromkeys(["agent", "company"], "category")
+    )
     arrival = ["arrival_date_year", "arrival_date_month"]
     month = table[arrival[0]].astype(str) + table[arrival[1]]
     month = pd.to_datetime(month, format="%Y%B").dt.strftime("%Y-%m")
