@@ -1,5 +1,7 @@
 """Invariant Random Forests on CUDA and on the CPU."""
 
+import sys as _sys
+
 from . import datasets, distributed, model_selection, plots
 from ._backends.choice import cuda_status
 from ._estimators.forests import (
@@ -13,6 +15,7 @@ from ._estimators.forests import (
 from ._evaluation.report import InstabilityReport, instability_report
 from ._evaluation.sweep import SweepResult, penalty_path, penalty_sweep
 from ._io.export import to_shap, to_treelite
+from ._io.pickles import publish as _publish
 from ._io.storage import load, save
 from ._version import __version__
 from ._warnings import GpuirfWarning
@@ -41,3 +44,5 @@ __all__ = [
     "to_shap",
     "to_treelite",
 ]
+
+_publish(_sys.modules[__name__], model_selection)

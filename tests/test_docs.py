@@ -15,7 +15,7 @@ import gpuirf
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MODULES = [module.name for module in pkgutil.walk_packages(gpuirf.__path__, "gpuirf.")]
+MODULES = ["gpuirf", *(m.name for m in pkgutil.walk_packages(gpuirf.__path__, "gpuirf."))]
 
 
 def blocks(page, language):

@@ -21,6 +21,7 @@ from gpuirf._input.frames import as_table
 from gpuirf._model.fitted import Fitted, Selection
 from gpuirf._model.forest import Forest
 from gpuirf._model.limits import MAX_ROWS
+from gpuirf._model.stored import Stored
 from gpuirf._types import Array, Matrix, on_device
 from gpuirf._warnings import warn
 
@@ -34,15 +35,18 @@ MIN_DEVICE_ROWS = 2048
 SHARED_AXES = ("invariance_penalty", "max_depth", "n_estimators")
 
 
-class BaseForest(BaseEstimator):
+class BaseForest(Stored, BaseEstimator):
     """The fitted state is `_forest`, `_columns` and the public attributes."""
 
     __metadata_request__fit: ClassVar = {"env": True}
+    _records: ClassVar = {"_forest": Forest, "_columns": Columns}
 
     _classifies: ClassVar[bool]
     _name: ClassVar[str]
     _forest: Forest
     _columns: Columns
+    # How the command line read the table of the fit, as plain data.
+    _reading: dict[str, Any] | None = None
     n_estimators: int
     max_depth: int | None
     max_features: int | float | str | None
@@ -177,6 +181,7 @@ class BaseForest(BaseEstimator):
         self.n_features_in_, self.n_outputs_ = len(columns.kinds), 1
         names, classes, out_of_bag = columns.names, fitted.classes, fitted.out_of_bag
         optional = {
+            "_reading": fitted.reading,
             "feature_names_in_": None if names is None else np.array(names, object),
             "classes_": classes,
             "n_classes_": None if classes is None else len(classes),

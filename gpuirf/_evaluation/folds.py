@@ -20,6 +20,7 @@ from gpuirf._input.vectors import (
     check_weights,
     encode_environments,
 )
+from gpuirf._model.stored import Stored
 from gpuirf._types import Array
 
 # EnvKFold spreads y's values over the folds too, if it has at most this many.
@@ -92,7 +93,7 @@ class Folds(NamedTuple):
     pairs: Iterator[tuple[Sample, Sample]]  # made one at a time, as there may be hundreds
 
 
-class EnvKFold(BaseCrossValidator):
+class EnvKFold(Stored, BaseCrossValidator):
     """K-fold cross-validation in which every fold has an equal share of every environment.
 
     Rows are dealt to the folds in turn, environment by environment and, where y holds classes,

@@ -18,13 +18,14 @@ from tqdm import tqdm
 from gpuirf._estimators.base import SHARED_AXES, check_forest, fit_together
 from gpuirf._estimators.parameters import seed_from
 from gpuirf._fit.settings import DataSettings
+from gpuirf._model.stored import Stored
 from gpuirf._types import Array
 
 from .folds import Folds, Sample
 from .scoring import EnvScorer, choose_scoring, drop_undefined, score_by_env
 
 
-class EnvGridSearchCV(MetaEstimatorMixin, BaseEstimator):
+class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
     """Search a grid for the parameters whose worst environment scores best.
 
     Each test fold is scored in each environment. A candidate's score in an environment is its mean

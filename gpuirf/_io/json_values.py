@@ -28,7 +28,7 @@ def to_json(value: Any) -> Any:
     kind = next((family for family in _FAMILIES if isinstance(value, family)), kind)
     if kind not in _TAG_OF:
         raise TypeError(f"a model file has no spelling for {value!r}, of type {kind.__name__}")
-    tag = _TAG_OF[kind]
+    tag = "numbers" if kind is np.ndarray and value.dtype.kind in "biuf" else _TAG_OF[kind]
     return [tag, *map(to_json, _SPELLINGS[tag].split(value))]
 
 
@@ -88,6 +88,12 @@ def _split_objects(array: Array) -> Array:
     return array
 
 
+def _join_numbers(name: str, items: list[Any]) -> Array:
+    if np.dtype(name).kind not in "biuf":
+        raise ValueError(f"{name!r} is not a dtype of numbers")
+    return np.array(items, name)
+
+
 class _Spelling(NamedTuple):
     kind: type
     split: Callable[[Any], Iterable[Any]]
@@ -101,8 +107,10 @@ _SPELLINGS = {
     "bytes": _Spelling(bytes, lambda v: [v.hex()], bytes.fromhex),
     "uuid": _Spelling(UUID, lambda v: [str(v)], UUID),
     "tuple": _Spelling(tuple, iter, lambda *items: items),
+    "list": _Spelling(list, iter, lambda *items: list(items)),
     "dict": _Spelling(Mapping, lambda v: v.items(), lambda *pairs: dict(pairs)),
     "scalar": _Spelling(np.generic, _split_scalar, _join_scalar),
+    "numbers": _Spelling(np.ndarray, lambda v: [v.dtype.str[1:], v.tolist()], _join_numbers),
     "objects": _Spelling(np.ndarray, _split_objects, lambda *items: np.fromiter(items, object)),
     "zone": _Spelling(dt.tzinfo, _split_zone, _join_zone),
     "date": _Spelling(dt.date, lambda v: [v.isoformat()], dt.date.fromisoformat),
@@ -124,6 +132,6 @@ _SPELLINGS = {
     ),
     "pandas.interval": _Spelling(pd.Interval, lambda v: [v.left, v.right, v.closed], pd.Interval),
 }
-_TAG_OF = {spelling.kind: tag for tag, spelling in _SPELLINGS.items()}
+_TAG_OF = {spelling.kind: tag for tag, spelling in _SPELLINGS.items() if tag != "numbers"}
 # Other types must match exactly: a subclass, such as an enum, would come back as something else.
 _FAMILIES: tuple[type, ...] = (np.generic, dt.tzinfo, Mapping)

@@ -1,7 +1,7 @@
 """Save and load fitted forests. `docs/model-file.md` defines the format."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -23,14 +23,19 @@ from .integrity import check_attributes, check_columns, check_trees, require
 from .json_values import from_json, to_json
 
 FORMAT = "gpuirf model"
-VERSION = 1
+VERSION = 2
 
 Manifest = dict[str, Any]
 Arrays = dict[str, Array]
 
+
+def _from_version_1(manifest: Manifest, arrays: Arrays) -> None:
+    manifest["reading"] = None
+
+
 # Every release opens every earlier file. To change what a file holds, raise VERSION, add a fixture,
 # and put under the old number here a function that edits its contents into those of the next.
-_MIGRATIONS: dict[int, Callable[[Manifest, Arrays], None]] = {}
+_MIGRATIONS: dict[int, Callable[[Manifest, Arrays], None]] = {1: _from_version_1}
 
 _ESTIMATORS: dict[str, type[BaseForest]] = {
     "InvariantRandomForestClassifier": forests.InvariantRandomForestClassifier,
@@ -40,6 +45,10 @@ _ESTIMATORS: dict[str, type[BaseForest]] = {
     "TimeRobustForestClassifier": forests.TimeRobustForestClassifier,
     "TimeRobustForestRegressor": forests.TimeRobustForestRegressor,
 }
+# The fields of a `Selection`, and the attributes that show them. One with a default may be absent.
+_SELECTION = {"instability": "feature_instability_", "kept": "features_kept_"}
+# These fields of `Columns` are plain JSON. Others are spelled like parameters, and may be absent.
+_PLAIN_FIELDS = ("names", "kinds", "categories")
 
 
 def save(model: BaseForest, path: str | os.PathLike[str]) -> None:
@@ -119,27 +128,27 @@ def _version_of(manifest: Any) -> int:
     return version
 
 
-def _attribute_names(kind: type[BaseForest], out_of_bag: bool) -> list[str]:
+def _attribute_names(kind: type[BaseForest], present: Container[str]) -> list[str]:
     """The fitted attributes that a file holds. The others follow from them and the columns."""
     names = ["backend_", "seed_", "envs_"]
     if kind._classifies:
         names.append("classes_")
     if kind._name == "stable":
-        names += ["feature_instability_", "features_kept_"]
-    if out_of_bag:
+        optional = Selection._field_defaults
+        names += [n for field, n in _SELECTION.items() if field not in optional or n in present]
+    if "oob_score_" in present:
         names += ["oob_score_", "oob_decision_function_" if kind._classifies else "oob_prediction_"]
     return names
 
 
 def _take_apart(model: BaseForest) -> tuple[Manifest, Arrays]:
     arrays, attributes = model._forest.arrays(), {}
-    for name in _attribute_names(type(model), hasattr(model, "oob_score_")):
+    for name in _attribute_names(type(model), vars(model)):
         value = getattr(model, name)
         if isinstance(value, np.ndarray) and value.dtype.kind in PLAIN_KINDS:
             arrays[name] = value
         else:
             attributes[name] = _spell(name, value, f"set model.{name} = model.{name}.astype(str)")
-    columns = model._columns
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -150,13 +159,19 @@ def _take_apart(model: BaseForest) -> tuple[Manifest, Arrays]:
             for name, value in _parameters_without_code(model).items()
         },
         "attributes": attributes,
-        "columns": {
-            "names": None if columns.names is None else list(columns.names),
-            "kinds": list(columns.kinds),
-            "categories": {str(j): list(labels) for j, labels in columns.categories.items()},
-        },
+        "columns": _columns_as_json(model._columns),
+        "reading": to_json(model._reading),
     }
     return manifest, arrays
+
+
+def _columns_as_json(columns: Columns) -> dict[str, Any]:
+    others = [field.name for field in fields(Columns) if field.name not in _PLAIN_FIELDS]
+    return {
+        "names": None if columns.names is None else list(columns.names),
+        "kinds": list(columns.kinds),
+        "categories": {str(j): list(labels) for j, labels in columns.categories.items()},
+    } | {name: to_json(getattr(columns, name)) for name in others}
 
 
 def _parameters_without_code(model: BaseForest) -> dict[str, Any]:
@@ -196,8 +211,8 @@ def _assemble(manifest: Manifest, arrays: Arrays) -> BaseForest:
 
     of_trees = [field.name for field in fields(Forest)]
     spelled = manifest["attributes"]
-    expected = of_trees + _attribute_names(kind, "oob_score_" in spelled)
     found = [*arrays, *spelled]
+    expected = of_trees + _attribute_names(kind, found)
     require(
         sorted(found) == sorted(expected),
         f"it lacks {sorted(set(expected) - set(found))} and should not hold "
@@ -216,22 +231,27 @@ def _assemble(manifest: Manifest, arrays: Arrays) -> BaseForest:
 
     selection = out_of_bag = None
     if "features_kept_" in attributes:
-        selection = Selection(attributes["feature_instability_"], attributes["features_kept_"])
+        selection = Selection(
+            **{field: attributes[name] for field, name in _SELECTION.items() if name in attributes}
+        )
     if "oob_score_" in attributes:
         values = attributes["oob_decision_function_" if n_classes else "oob_prediction_"]
         out_of_bag = OutOfBag(attributes["oob_score_"], values)
     backend, seed, envs = (attributes[name] for name in ("backend_", "seed_", "envs_"))
     classes = attributes.get("classes_")
+    reading = from_json(manifest["reading"])
+    require(isinstance(reading, dict | None), "reading is not a dict")
     return model._adopt(
-        columns, Fitted(forest, backend, seed, envs, classes, selection, out_of_bag)
+        columns, Fitted(forest, backend, seed, envs, classes, selection, out_of_bag, reading)
     )
 
 
-def _columns_from(names: Any, kinds: Any, categories: Any) -> Columns:
+def _columns_from(names: Any, kinds: Any, categories: Any, **others: Any) -> Columns:
     lists: list[Any] = [[] if names is None else names, kinds, *categories.values()]
     require(all(isinstance(items, list) for items in lists), "its columns are not given as lists")
     return Columns(
         None if names is None else tuple(names),
         tuple(kinds),
         {int(j): tuple(labels) for j, labels in categories.items()},
+        **{name: from_json(value) for name, value in others.items()},
     )

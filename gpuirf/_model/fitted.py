@@ -1,7 +1,7 @@
 """What a fit gives back to its estimator, and what a model file holds."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpuirf._types import Array
 
@@ -29,3 +29,4 @@ class Fitted:
     classes: Array | None
     selection: Selection | None = None
     out_of_bag: OutOfBag | None = None
+    reading: dict[str, Any] | None = None

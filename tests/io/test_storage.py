@@ -25,7 +25,7 @@ import gpuirf
 from gpuirf._estimators.base import MIN_DEVICE_ROWS
 from gpuirf._io import storage as _storage
 from gpuirf._io.json_values import from_json, to_json
-from tests.fixtures.contents import FOLDER, LABELS, table
+from tests.fixtures.contents import CONTAINERS, FOLDER, LABELS, READING, table
 from tests.helpers import CLASSIFIERS, FORESTS, assert_same_forest, make_table, table_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*drawn by every tree")
@@ -247,6 +247,13 @@ def test_a_cuda_model_predicts_where_cupy_is_absent(tmp_path):
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False).returncode == 0
 
 
+def test_how_the_table_was_read_is_kept_until_the_next_fit(path):
+    model = fit()
+    model._reading = READING
+    assert_same_model(model, reload(model, path))
+    assert reload(model.fit(X, Y, env=ENV), path)._reading is None
+
+
 # Writing.
 
 
@@ -333,13 +340,15 @@ def test_earlier_files_predict_as_they_did(version):
     assert_same_value(regressor.invariance_penalty, np.float32(0.5))
     assert_same_value(regressor.envs_, frame["month"][:2].to_numpy())
     assert regressor.feature_names_in_.tolist() == ["x", "colour", "day", "wait"]
+    assert regressor._reading == (None if version == 1 else READING)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_the_spellings_of_labels_never_change(version):
     for kind, spelled in json.loads((FOLDER / f"v{version}" / "labels.json").read_text()).items():
-        assert_same_value([from_json(label) for label in spelled], LABELS[kind])
-        assert [to_json(label) for label in LABELS[kind]] == spelled
+        values = (LABELS | CONTAINERS)[kind]
+        assert_same_value([from_json(label) for label in spelled], values)
+        assert [to_json(label) for label in values] == spelled
 
 
 def test_migrations_run_in_order(monkeypatch):
@@ -349,8 +358,10 @@ def test_migrations_run_in_order(monkeypatch):
 
         return migrate
 
-    monkeypatch.setattr(_storage, "VERSION", 3)
-    monkeypatch.setattr(_storage, "_MIGRATIONS", {1: append(1), 2: append(2)})
+    now = _storage.VERSION
+    monkeypatch.setattr(_storage, "VERSION", now + 2)
+    monkeypatch.setitem(_storage._MIGRATIONS, now, append(1))
+    monkeypatch.setitem(_storage._MIGRATIONS, now + 1, append(2))
     assert gpuirf.load(SAMPLE).seed_ == 12
 
 
@@ -519,7 +530,8 @@ def test_a_small_file_cannot_ask_for_much_memory(path):
     files.append(path.read_bytes())
     pack(path, manifest, arrays | {"score": np.zeros(10**6)}, zipfile.ZIP_DEFLATED)
     files.append(path.read_bytes())
-    for spelled in [["scalar", "V1", 10**8], ["scalar", "S1", 10**8], ["scalar", "99999999f8", 0]]:
+    scalars = [["scalar", "V1", 10**8], ["scalar", "S1", 10**8], ["scalar", "99999999f8", 0]]
+    for spelled in [*scalars, ["numbers", "U99999999", ["list", 1]]]:
         pack(path, manifest | {"attributes": manifest["attributes"] | {"envs_": spelled}}, arrays)
         files.append(path.read_bytes())
     data = bytearray(SAMPLE.read_bytes())
