@@ -11,13 +11,14 @@ with probability under 1e-35, which is why five bits do.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array, Matrix
+
+from .rules import Criterion
 
 ENV_SHIFT, CLASS_SHIFT, ROW_SHIFT = 48, 36, 5
 MAX_DRAWS = 31
@@ -38,13 +39,6 @@ SPLIT = np.dtype(
     [("base", "f8"), ("loss", "f8")]
     + [(name, "i4") for name in ("feature", "bin", "missing", "until")]
 )
-
-
-class Criterion(IntEnum):
-    INVARIANT = 0
-    WORST_ENV = 1
-    MEAN_ENV = 2
-    STABLE = 3
 
 
 class Units(NamedTuple):
@@ -86,7 +80,7 @@ class Table:
 class Rule(NamedTuple):
     """How one node is split."""
 
-    criterion: int
+    criterion: Criterion | int
     max_depth: int
     max_features: int
     min_samples_split: int

@@ -3,15 +3,19 @@
 Names: w is a weight, s a sum of weight * target, p a sum over pairs of classes of the product of
 their weights; l and r mark the children. In a pair of classes, l1 of n1 and l0 of n0 go left.
 `one` is the weight of one row. Weights are whole numbers, so a side that is not empty weighs 1 or
-more. A `Fold` is the state of a loss while it takes in the environments, one at a time.
+more. A `Fold` is the state of a loss while it takes in the environments, one at a time. It
+starts as zeros. The grower knows the losses only through the four functions at the end.
 """
 
 import math
 from typing import TypeAlias
 
 from gpuirf._backends.host.jit import inline
+from gpuirf._backends.rules import Criterion
 
 Fold: TypeAlias = tuple[float, float, float, float]
+
+_INVARIANT, _STABLE = int(Criterion.INVARIANT), int(Criterion.STABLE)
 
 
 @inline
@@ -115,3 +119,52 @@ def odds_loss(fold: Fold, impurity: float, w: float, noise: float) -> float:
 @inline
 def contrast_loss(fold: Fold, impurity: float, w: float, noise: float) -> float:
     return excess_spread(fold, noise * impurity) / w
+
+
+@inline
+def class_add(
+    rule: int, fold: Fold, l1: float, n1: float, l0: float, n0: float, one: float
+) -> Fold:
+    """Take in one environment, for one pair of classes."""
+    if rule == _INVARIANT:
+        return ratio_add(fold, l1, n1, l0, n0, one)
+    if rule == _STABLE:
+        return odds_add(fold, l1, n1, l0, n0, one)
+    raise NotImplementedError("This split rule has no loss for classes.")
+
+
+@inline
+def class_loss(
+    rule: int, fold: Fold, impurity: float, w: float, gain: float, noise: float
+) -> float:
+    """`impurity` and `w` are the node's, and `gain` is that impurity less the split's pooled G.
+
+    `noise` is `Rule.noise` times `one`.
+    """
+    if rule == _INVARIANT:
+        return ratio_loss(fold)
+    if rule == _STABLE:
+        return odds_loss(fold, impurity, w, noise)
+    raise NotImplementedError("This split rule has no loss for classes.")
+
+
+@inline
+def target_add(rule: int, fold: Fold, sl: float, wl: float, sr: float, wr: float) -> Fold:
+    """Take in one environment. Either child may be empty in it."""
+    if rule == _INVARIANT:
+        return shift_add(fold, sl, wl, sr, wr)
+    if rule == _STABLE:
+        return contrast_add(fold, sl, wl, sr, wr)
+    raise NotImplementedError("This split rule has no loss for regression.")
+
+
+@inline
+def target_loss(
+    rule: int, fold: Fold, impurity: float, w: float, gain: float, noise: float
+) -> float:
+    """The arguments are those of `class_loss`."""
+    if rule == _INVARIANT:
+        return shift_loss(fold)
+    if rule == _STABLE:
+        return contrast_loss(fold, impurity, w, noise)
+    raise NotImplementedError("This split rule has no loss for regression.")

@@ -22,9 +22,10 @@ def _weigh_root(rows: Array, sums: Array, class_scale: Array, weights: Array, s:
 @inline
 def _record_splits(best: Array, splits: Array, n_splits: int, s: Record) -> int:
     """Append a split for each run of penalties that agree, and return the new number of splits."""
-    for p in range(s.first_penalty, s.stop_penalty):
+    node = s.node
+    for p in range(node.first_penalty, node.stop_penalty):
         own = best[u64(p)]
-        if p == s.first_penalty or own.order != best[u64(p - 1)].order:
+        if p == node.first_penalty or own.order != best[u64(p - 1)].order:
             split = splits[u64(n_splits)]
             split.feature, split.bin, split.missing = own.feature, own.bin, own.missing
             split.base, split.loss = own.base, own.loss
@@ -73,6 +74,14 @@ def _push_children(tasks: Array, at: int, n_left: int) -> None:
     left.node, left.begin, left.end = right.node - 1, right.to, right.begin
 
 
+@inline
+def _place_in_block(feature: int, block: Record) -> int:
+    for j in range(block.width):
+        if block.feature[j] == feature:
+            return j
+    return -1
+
+
 @entry_point
 def grow_tree(
     codes: Array,
@@ -87,7 +96,8 @@ def grow_tree(
 ) -> int:
     """Grow from the `size` entries in `w.sample`. Return the number of splits, or FULL."""
     s, tasks = w.state[0], out.tasks
-    if s.min_decrease > 0.0:
+    fit, node = s.fit, s.node
+    if fit.min_decrease > 0.0:
         _weigh_root(w.sample[:size], sums, w.class_scale, w.root_weight, s)
     task = tasks[0]
     task.node, task.split, task.depth, task.key = 0, -1, 0, tree_key(seed, tree, ROOT)
@@ -102,32 +112,31 @@ def grow_tree(
         rows = w.sample[task.begin : task.end]
         if task.split >= 0:
             split = out.splits[u64(task.split)]
-            j = 0
-            while searched == task.node and j < s.width and s.feature[u64(j)] != split.feature:
-                j += 1
-            if searched != task.node or j == s.width:
+            j = _place_in_block(split.feature, s.block) if searched == task.node else -1
+            if j < 0:
                 j, searched = 0, -1
                 gather_feature(rows, codes, split.feature, w.gathered)
-            n_left = part(rows, w.gathered[j * s.stride :], split, w.sample[task.to :], w.amount)
+            gathered = w.gathered[j * fit.stride :]
+            n_left = part(rows, gathered, split, w.sample[task.to :], w.gone_right)
             _push_children(tasks, n_tasks, n_left)
             n_tasks += 2
             continue
 
         totals = out.totals[u64(task.node)]
-        if s.n_classes:
+        if fit.n_classes:
             mixed = weigh_classes(rows, sums, w.class_scale, w.amount, totals, s)
         else:
             mixed = weigh_targets(rows, sums, w.amount, w.target, totals, s)
         out.first[u64(task.node)] = -1
-        if not mixed or task.depth >= s.max_depth or not has_rows(rows, s.min_samples_split):
+        if not mixed or task.depth >= fit.max_depth or not has_rows(rows, fit.min_samples_split):
             continue
-        s.first_penalty, s.stop_penalty = task.first_penalty, task.stop_penalty
+        node.first_penalty, node.stop_penalty = task.first_penalty, task.stop_penalty
         if task.depth:
-            task.key = child_key(task.key, task.weight, s.weight, task.node & 1)
-        searched, task.weight = task.node, s.weight
+            task.key = child_key(task.key, task.weight, node.weight, task.node & 1)
+        searched, task.weight = task.node, node.weight
         if not search_node(rows, codes, sums, totals, task.key, penalties, w, s):
             continue
-        if n_splits + s.stop_penalty - s.first_penalty > len(out.splits):
+        if n_splits + node.stop_penalty - node.first_penalty > len(out.splits):
             return FULL
         first = out.first[u64(task.node)] = n_splits
         n_splits = _record_splits(w.best, out.splits, first, s)

@@ -29,32 +29,38 @@ def target_sums(left: Array, lane: int, n: int) -> tuple[float, float, float, fl
 
 @compiled
 def smaller_children(left: Array, n: int, count_channel: int, s: Record) -> None:
-    """Write to `s.rows` the size of each lane's smaller child.
+    """Write to `s.scratch.smaller_child` the size of each lane's smaller child.
 
     With no count channel (-1) that is its weight, which also serves for a minimum of 1 row.
     """
-    pack = s.pack
-    if count_channel >= 0 or s.n_classes == 0:
+    fit, scratch = s.fit, s.scratch
+    pack = fit.pack
+    if count_channel >= 0 or fit.n_classes == 0:
         channel = count_channel if count_channel >= 0 else WEIGHT
         for lane in range(n + 1):
-            s.rows[lane] = exact_float(left[u64(channel * ROW + lane)])
+            scratch.smaller_child[lane] = exact_float(left[u64(channel * ROW + lane)])
     else:
         for lane in range(n + 1):
-            s.rows[lane] = class_weight(left, 0, lane, pack) + class_weight(left, 1, lane, pack)
-        for k in range(2, s.n_classes):
+            scratch.smaller_child[lane] = class_weight(left, 0, lane, pack) + class_weight(
+                left, 1, lane, pack
+            )
+        for k in range(2, fit.n_classes):
             for lane in range(n + 1):
-                s.rows[lane] += class_weight(left, k, lane, pack)
-    total = s.rows[u64(n)]
+                scratch.smaller_child[lane] += class_weight(left, k, lane, pack)
+    total = scratch.smaller_child[u64(n)]
     for lane in range(n):
-        rest = total - s.rows[lane]
-        s.rows[lane] = rest if rest < s.rows[lane] else s.rows[lane]
+        rest = total - scratch.smaller_child[lane]
+        scratch.smaller_child[lane] = (
+            rest if rest < scratch.smaller_child[lane] else scratch.smaller_child[lane]
+        )
 
 
 @compiled
 def class_impurities(left: Array, n: int, out: Array, s: Record) -> tuple[float, float]:
     """Write each lane's G to `out`. Return the weight and the impurity of all the rows."""
-    pack = s.pack
-    if s.n_classes == 2:
+    fit, scratch = s.fit, s.scratch
+    pack = fit.pack
+    if fit.n_classes == 2:
         n0, n1 = class_weight(left, 0, n, pack), class_weight(left, 1, n, pack)
         for lane in range(n):
             l0, l1 = class_weight(left, 0, lane, pack), class_weight(left, 1, lane, pack)
@@ -62,9 +68,9 @@ def class_impurities(left: Array, n: int, out: Array, s: Record) -> tuple[float,
             out[lane] = gini(l0 * l1, l0 + l1, r0 * r1, r0 + r1)
         return n0 + n1, gini(n0 * n1, n0 + n1, 0.0, 0.0)
     for lane in range(n):
-        s.wl[lane] = s.pl[lane] = s.wr[lane] = s.pr[lane] = 0.0
+        scratch.wl[lane] = scratch.pl[lane] = scratch.wr[lane] = scratch.pr[lane] = 0.0
     w = pairs = 0.0
-    for k in range(s.n_classes):
+    for k in range(fit.n_classes):
         total = class_weight(left, k, n, pack)
         if total == 0.0:
             continue
@@ -72,12 +78,12 @@ def class_impurities(left: Array, n: int, out: Array, s: Record) -> tuple[float,
         w += total
         for lane in range(n):
             part = class_weight(left, k, lane, pack)
-            s.pl[lane] += part * s.wl[lane]
-            s.pr[lane] += (total - part) * s.wr[lane]
-            s.wl[lane] += part
-            s.wr[lane] += total - part
+            scratch.pl[lane] += part * scratch.wl[lane]
+            scratch.pr[lane] += (total - part) * scratch.wr[lane]
+            scratch.wl[lane] += part
+            scratch.wr[lane] += total - part
     for lane in range(n):
-        out[lane] = gini(s.pl[lane], s.wl[lane], s.pr[lane], s.wr[lane])
+        out[lane] = gini(scratch.pl[lane], scratch.wl[lane], scratch.pr[lane], scratch.wr[lane])
     return w, gini(pairs, w, 0.0, 0.0)
 
 

@@ -18,10 +18,10 @@ def _list_bins(histogram: Array, j: int, s: Record) -> int:
     n = 0
     for first in range(0, N_CODES, 64):
         occupied = 0
-        for channel in range(s.n_channels if s.n_classes else 1):
+        for channel in range(s.fit.n_channels if s.fit.n_classes else 1):
             occupied |= nonzero_bits(histogram, (channel * BLOCK + j) * N_CODES + first)
         while occupied:
-            s.bin[u64(j), u64(n)] = u64(first) + lowest_bit(occupied)
+            s.block.bin[u64(j), u64(n)] = u64(first) + lowest_bit(occupied)
             occupied &= occupied - 1
             n += 1
     return n
@@ -33,7 +33,7 @@ def _strike_small(
 ) -> None:
     smaller_children(left, n, count_channel, s)
     for c in range(n):
-        pooled[c] = pooled[c] if s.rows[c] >= least else math.inf
+        pooled[c] = pooled[c] if s.scratch.smaller_child[c] >= least else math.inf
 
 
 @compiled
@@ -43,40 +43,41 @@ def score_pooled(histogram: Array, left: Array, j: int, s: Record) -> bool:
     Candidate c sends the first c + 1 occupied bins left. Missing values come last in that list,
     so where there are any, the last candidate parts them from the rest.
     """
+    fit, block = s.fit, s.block
     n_codes = _list_bins(histogram, j, s)
     n = n_codes - 1
-    has_missing = s.bin[u64(j), u64(n)] == MISSING_CODE
-    s.n_bins[u64(j)], s.has_missing[u64(j)] = n_codes - has_missing, has_missing
-    for channel in range(s.n_channels):
+    has_missing = block.bin[u64(j), u64(n)] == MISSING_CODE
+    block.n_bins[u64(j)], block.has_missing[u64(j)] = n_codes - has_missing, has_missing
+    for channel in range(fit.n_channels):
         cells, running = (channel * BLOCK + j) * N_CODES, 0
         for c in range(n_codes):
-            cell = u64(cells + s.bin[u64(j), c])
+            cell = u64(cells + block.bin[u64(j), c])
             running += histogram[cell]
             histogram[cell] = 0
             left[u64(channel * ROW + c)] = running
 
-    s.lowest[u64(j), MISSING_LEFT] = math.inf
+    block.lowest[u64(j), MISSING_LEFT] = math.inf
     for side in range(MISSING_RIGHT, MISSING_LEFT - has_missing, -1):
         if side == MISSING_LEFT:
             if n == 0:
                 break
-            for channel in range(s.n_channels):
+            for channel in range(fit.n_channels):
                 missing = left[u64(channel * ROW + n)] - left[u64(channel * ROW + n - 1)]
                 for c in range(n):
                     left[u64(channel * ROW + c)] += missing
-        pooled = s.pooled[u64(j), u64(side)]
-        if s.n_classes:
+        pooled = block.pooled[u64(j), u64(side)]
+        if fit.n_classes:
             class_impurities(left, n, pooled, s)
         else:
-            target_impurities(left, n, s.impurity, pooled)
-        if s.min_samples_leaf > 1:
-            _strike_small(left, n, s.count_channel, float(s.min_samples_leaf), pooled, s)
-        if s.min_weight_leaf > 0.0:
-            _strike_small(left, n, -1, s.min_weight_leaf, pooled, s)
+            target_impurities(left, n, s.node.impurity, pooled)
+        if fit.min_samples_leaf > 1:
+            _strike_small(left, n, fit.count_channel, float(fit.min_samples_leaf), pooled, s)
+        if fit.min_weight_leaf > 0.0:
+            _strike_small(left, n, -1, fit.min_weight_leaf, pooled, s)
         # The last bin leaves no right child, unless missing values go there.
         pooled[u64(n - (side == MISSING_LEFT))] = math.inf
         lowest = math.inf
         for c in range(n):
             lowest = lower(lowest, pooled[c])
-        s.lowest[u64(j), u64(side)] = lowest
+        block.lowest[u64(j), u64(side)] = lowest
     return n > 0

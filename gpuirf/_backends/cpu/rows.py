@@ -25,7 +25,7 @@ _AHEAD = 16
 
 @inline
 def weight_of(entry: int, sums: Array, class_scale: Array, s: Record) -> int:
-    if not s.weighted:
+    if not s.fit.weighted:
         return draws_of(entry)
     scaled = np.int64(sums[row_of(entry), WEIGHT] * class_scale[class_of(entry)])
     return draws_of(entry) * (scaled if scaled > 1 else 1)  # type: ignore[return-value]
@@ -36,8 +36,9 @@ def weigh_classes(
     rows: Array, sums: Array, class_scale: Array, amount: Array, totals: Array, s: Record
 ) -> bool:
     """Fill `amount`, `totals` and the node's fields. Return whether it holds several classes."""
-    pack = s.pack
-    if pack and s.n_classes == 2:
+    node = s.node
+    pack = s.fit.pack
+    if pack and s.fit.n_classes == 2:
         both = 0
         for i in range(len(rows)):
             packed = draws_of(rows[i]) << (32 * (class_of(rows[i]) & 1))
@@ -52,13 +53,13 @@ def weigh_classes(
             amount[i] = weight << (32 * (k & pack))
             totals[k] += weight
     w = pairs = 0.0
-    s.reference = 0
+    node.commonest = 0
     for k in range(len(totals)):
         pairs += totals[k] * w
         w += totals[k]
-        if totals[k] > totals[u64(s.reference)]:
-            s.reference = k
-    s.weight, s.impurity = w, gini(pairs, w, 0.0, 0.0)
+        if totals[k] > totals[u64(node.commonest)]:
+            node.commonest = k
+    node.weight, node.impurity = w, gini(pairs, w, 0.0, 0.0)
     return pairs > 0.0
 
 
@@ -78,8 +79,8 @@ def weigh_targets(
         squares += draws * sums[row, SQUARE]
         differs |= sums[row, LEVEL] ^ level
     totals[WEIGHT], totals[TARGET] = weight, total
-    s.weight = weight
-    s.impurity = variance(float(weight), float(total), float(squares), s.square_unit)
+    s.node.weight = weight
+    s.node.impurity = variance(float(weight), float(total), float(squares), s.fit.square_unit)
     return differs != 0
 
 
@@ -110,7 +111,7 @@ def count_block(
     rows: Array, codes: Array, amount: Array, gathered: Array, histogram: Array, s: Record
 ) -> None:
     """Gather the block's codes, and add each row's amount to its channel's histograms."""
-    width, stride, pack, n_features = s.width, s.stride, s.pack, codes.shape[1]
+    width, stride, pack, n_features = s.block.width, s.fit.stride, s.fit.pack, codes.shape[1]
     last = len(rows) - 1
     for i in range(len(rows)):
         ahead = row_of(rows[u64(i + _AHEAD if i + _AHEAD < last else last)]) * n_features
@@ -122,7 +123,7 @@ def count_block(
         for j in range(BLOCK):
             if j >= width:
                 break
-            code = codes[row, u64(s.feature[j])]
+            code = codes[row, u64(s.block.feature[j])]
             gathered[u64(j * stride + i)] = code
             histogram[u64(channel + j * N_CODES + code)] += add
 
@@ -132,8 +133,8 @@ def count_channel(
     values: Array, mask: int, channel: int, gathered: Array, histogram: Array, s: Record
 ) -> None:
     """Add `values & mask` to one more channel, from the gathered codes."""
-    for j in range(s.width):
-        codes, cells = j * s.stride, (channel * BLOCK + j) * N_CODES
+    for j in range(s.block.width):
+        codes, cells = j * s.fit.stride, (channel * BLOCK + j) * N_CODES
         for i in range(len(values)):
             histogram[u64(cells + gathered[u64(codes + i)])] += values[i] & mask
 
@@ -148,7 +149,7 @@ def gather_feature(rows: Array, codes: Array, feature: int, gathered: Array) -> 
 
 
 @compiled
-def part(rows: Array, gathered: Array, split: Record, to: Array, spare: Array) -> int:
+def part(rows: Array, gathered: Array, split: Record, to: Array, gone_right: Array) -> int:
     """Write the left rows and then the right ones to `to`, which may be `rows`; count the left."""
     # Adding 1 wraps the missing code round to 0, below every threshold.
     turn = 1 if split.missing == MISSING_LEFT else 0
@@ -157,8 +158,8 @@ def part(rows: Array, gathered: Array, split: Record, to: Array, spare: Array) -
     for i in range(len(rows)):
         entry = rows[i]
         to[u64(n_left)] = entry
-        spare[u64(i - n_left)] = entry
+        gone_right[u64(i - n_left)] = entry
         n_left += ((gathered[i] + turn) & MISSING_CODE) <= limit
     for i in range(len(rows) - n_left):
-        to[u64(n_left + i)] = spare[i]
+        to[u64(n_left + i)] = gone_right[i]
     return n_left

@@ -18,7 +18,7 @@ from gpuirf._backends.protocol import (
 )
 from gpuirf._types import Array, Record
 
-from .environments import score_across, time_robust
+from .environments import is_pooled, score_across
 from .pooled import score_pooled
 from .rows import count_block, count_channel, list_environments
 from .workspace import BLOCK, Workspace
@@ -32,63 +32,76 @@ def _offer(
     best: Record, score: float, base: float, loss: float, j: int, side: int, c: int, s: Record
 ) -> None:
     """Make candidate c of feature j the best, if it is."""
-    pooled, code = s.pooled[u64(j), u64(side), u64(c)], s.bin[u64(j), u64(c)]
-    order = ((s.first_rank + j) << 9) + 2 * code + side
+    block = s.block
+    pooled, code = block.pooled[u64(j), u64(side), u64(c)], block.bin[u64(j), u64(c)]
+    order = ((block.first_rank + j) << 9) + 2 * code + side
     if score < best.score or (
         score == best.score
         and (pooled < best.pooled or (pooled == best.pooled and order < best.order))
     ):
         best.score, best.pooled, best.order = score, pooled, order
         best.base, best.loss = base, loss
-        best.feature = s.feature[u64(j)]
-        best.bin = ALL_VALUES if c == s.n_bins[u64(j)] - 1 else code
-        best.missing = side if s.has_missing[u64(j)] else MISSING_UNSEEN
+        best.feature = block.feature[u64(j)]
+        best.bin = ALL_VALUES if c == block.n_bins[u64(j)] - 1 else code
+        best.missing = side if block.has_missing[u64(j)] else MISSING_UNSEEN
 
 
 @inline
 def _choose_lanes(j: int, side: int, limit: float, s: Record) -> int:
     """Give a lane to each candidate whose G is at most `limit`, and return their number."""
+    block, lanes = s.block, s.lanes
     n = 0
-    for c in range(s.n_bins[u64(j)]):
-        s.lane_of[s.bin[u64(j), c]] = n
-        s.candidate[u64(n)], s.impurities[u64(n)] = c, s.pooled[u64(j), u64(side), c]
-        n += s.pooled[u64(j), u64(side), c] <= limit
-    s.lane_of[MISSING_CODE] = 0 if side == MISSING_LEFT else n
+    for c in range(block.n_bins[u64(j)]):
+        lanes.of_code[block.bin[u64(j), c]] = n
+        lanes.candidate[u64(n)], lanes.pooled[u64(n)] = c, block.pooled[u64(j), u64(side), c]
+        n += block.pooled[u64(j), u64(side), c] <= limit
+    lanes.of_code[MISSING_CODE] = 0 if side == MISSING_LEFT else n
     return n
 
 
 @inline
 def _offer_lanes(j: int, side: int, n: int, penalties: Array, best: Array, s: Record) -> None:
     """Offer the allowed lanes to each penalty, and strike all the lanes off."""
+    fit, lanes = s.fit, s.lanes
     n_allowed = 0
     for lane in range(n):
-        c = s.candidate[lane]
-        if s.fewest[lane] >= s.min_samples_env and (
-            s.min_decrease == 0.0 or s.decrease[lane] >= s.min_decrease
+        c = lanes.candidate[lane]
+        if lanes.fewest[lane] >= fit.min_samples_env and (
+            fit.min_decrease == 0.0 or lanes.decrease[lane] >= fit.min_decrease
         ):
-            s.base[u64(n_allowed)] = s.base[lane] if time_robust(s) else s.impurities[lane]
-            s.loss[u64(n_allowed)] = s.loss[lane]
-            s.candidate[u64(n_allowed)] = c
+            lanes.base[u64(n_allowed)] = lanes.base[lane]
+            lanes.loss[u64(n_allowed)] = lanes.loss[lane]
+            lanes.candidate[u64(n_allowed)] = c
             n_allowed += 1
         else:
-            s.pooled[u64(j), u64(side), u64(c)] = math.inf
-    for p in range(s.first_penalty, s.stop_penalty):
+            s.block.pooled[u64(j), u64(side), u64(c)] = math.inf
+    for p in range(s.node.first_penalty, s.node.stop_penalty):
         penalty, own = penalties[u64(p)], best[u64(p)]
         for lane in range(n_allowed):
-            score = s.base[lane] + penalty * s.loss[lane]
+            score = lanes.base[lane] + penalty * lanes.loss[lane]
             if score <= own.score:
-                _offer(own, score, s.base[lane], s.loss[lane], j, side, s.candidate[lane], s)
+                _offer(
+                    own,
+                    score,
+                    lanes.base[lane],
+                    lanes.loss[lane],
+                    j,
+                    side,
+                    lanes.candidate[lane],
+                    s,
+                )
     for lane in range(n_allowed):
-        s.pooled[u64(j), u64(side), u64(s.candidate[lane])] = math.inf
+        s.block.pooled[u64(j), u64(side), u64(lanes.candidate[lane])] = math.inf
 
 
 @inline
 def _most_promising(s: Record) -> tuple[int, int, float]:
     """The block's (feature, side) with the lowest G, first in the order of ties, and that G."""
+    block = s.block
     at, lowest = 0, math.inf
-    for i in range(2 * s.width):
-        if s.lowest[i >> 1, i & 1] < lowest:
-            at, lowest = i, s.lowest[i >> 1, i & 1]
+    for i in range(2 * block.width):
+        if block.lowest[i >> 1, i & 1] < lowest:
+            at, lowest = i, block.lowest[i >> 1, i & 1]
     return at >> 1, at & 1, lowest
 
 
@@ -99,23 +112,24 @@ def _take_lowest(best: Array, s: Record) -> None:
     if lowest == math.inf:
         return
     for side in range(2):
-        if s.lowest[u64(j), side] == lowest:
+        if s.block.lowest[u64(j), side] == lowest:
             c = 0
-            while s.pooled[u64(j), side, u64(c)] != lowest:
+            while s.block.pooled[u64(j), side, u64(c)] != lowest:
                 c += 1
-            _offer(best[u64(s.first_penalty)], lowest, lowest, 0.0, j, side, c, s)
+            _offer(best[u64(s.node.first_penalty)], lowest, lowest, 0.0, j, side, c, s)
 
 
 @inline
 def _draw_block(key: int, w: Workspace, s: Record) -> None:
     """The next steps of a Fisher-Yates shuffle."""
-    for j in range(s.width):
-        rank = s.first_rank + j
+    block = s.block
+    for j in range(block.width):
+        rank = block.first_rank + j
         other = rank + below(derive(key, FIRST_FEATURE + rank), len(w.features) - rank)
         w.swaps[u64(rank)] = other
-        s.feature[j] = w.features[u64(other)]
+        block.feature[j] = w.features[u64(other)]
         w.features[u64(other)] = w.features[u64(rank)]
-        w.features[u64(rank)] = s.feature[j]
+        w.features[u64(rank)] = block.feature[j]
 
 
 @inline
@@ -130,48 +144,52 @@ def search_node(
     s: Record,
 ) -> bool:
     """Fill `w.best` for the node's penalties. Return whether any split is allowed."""
-    for p in range(s.first_penalty, s.stop_penalty):
+    fit, node, block = s.fit, s.node, s.block
+    for p in range(node.first_penalty, node.stop_penalty):
         w.best[u64(p)].score = w.best[u64(p)].pooled = math.inf
-    harshest = w.best[u64(s.stop_penalty - 1)]
-    s.penalised = penalties[u64(s.stop_penalty - 1)] > 0.0
-    by_env = s.penalised or time_robust(s) or s.min_samples_env > 0 or s.min_decrease > 0.0
+    harshest = w.best[u64(node.stop_penalty - 1)]
+    node.penalised = fit.has_loss != 0 and penalties[u64(node.stop_penalty - 1)] > 0.0
+    by_env = node.penalised or not is_pooled(s) or fit.min_samples_env > 0 or fit.min_decrease > 0.0
     if by_env:
-        s.n_envs = list_environments(rows, w.env_end)
+        node.n_envs = list_environments(rows, w.env_end)
 
     rank, varies = 0, False
-    while rank < s.max_features or (not varies and rank < len(w.features)):
-        wanted = s.max_features - rank if rank < s.max_features else 1
+    while rank < fit.max_features or (not varies and rank < len(w.features)):
+        wanted = fit.max_features - rank if rank < fit.max_features else 1
         n_blocks = (wanted + BLOCK - 1) // BLOCK
-        s.first_rank, s.width = rank, (wanted + n_blocks - 1) // n_blocks
-        rank += s.width
+        block.first_rank, block.width = rank, (wanted + n_blocks - 1) // n_blocks
+        rank += block.width
         _draw_block(key, w, s)
         count_block(rows, codes, w.amount, w.gathered, w.histogram, s)
-        if s.n_classes == 0:
+        if fit.n_classes == 0:
             count_channel(w.target[: len(rows)], -1, TARGET, w.gathered, w.histogram, s)
-        if s.count_channel >= 0:
-            count_channel(rows, MAX_DRAWS, s.count_channel, w.gathered, w.histogram, s)
-        for j in range(s.width):
+        if fit.count_channel >= 0:
+            count_channel(rows, MAX_DRAWS, fit.count_channel, w.gathered, w.histogram, s)
+        for j in range(block.width):
             varies |= score_pooled(w.histogram, w.left, j, s)
         if not by_env:
             _take_lowest(w.best, s)
             continue
 
-        probing = not time_robust(s)
+        # Where G bounds the score, the one best candidate goes first, to set a tight limit.
+        probing = is_pooled(s)
         while True:
             j, side, lowest = _most_promising(s)
-            limit = harshest.score if harshest.score < _ANY and not time_robust(s) else _ANY
+            limit = harshest.score if harshest.score < _ANY and is_pooled(s) else _ANY
             if lowest > limit:
                 break
             if probing:
                 limit, probing = lowest, False
             else:
-                s.lowest[u64(j), u64(side)] = math.inf
+                block.lowest[u64(j), u64(side)] = math.inf
             n = _choose_lanes(j, side, limit, s)
             if n:
-                n = score_across(rows, w.gathered[j * s.stride :], sums, totals, penalties, n, w, s)
+                n = score_across(
+                    rows, w.gathered[j * fit.stride :], sums, totals, penalties, n, w, s
+                )
                 _offer_lanes(j, side, n, penalties, w.best, s)
 
     for undone in range(rank - 1, -1, -1):
         here, other = u64(undone), u64(w.swaps[u64(undone)])
         w.features[here], w.features[other] = w.features[other], w.features[here]
-    return w.best[u64(s.first_penalty)].pooled < math.inf
+    return w.best[u64(node.first_penalty)].pooled < math.inf

@@ -7,11 +7,12 @@ weights hide row counts that a minimum needs, one more channel counts rows.
 A *lane* is one candidate threshold. Loops over lanes are what the compiler vectorises.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuirf._backends.protocol import N_CODES, SPLIT, Plan, Table
+from gpuirf._backends.protocol import N_CODES, SPLIT, Plan, Rule, Table
+from gpuirf._backends.rules import SplitRule, look_up
 from gpuirf._types import Array
 
 # Features counted in one pass over a node's rows. Their histograms fit a 32 KB cache.
@@ -20,84 +21,115 @@ BLOCK = 12
 # rows fall into different cache sets.
 ROW = N_CODES + 8
 
-# Everything of fixed size, so that compiled functions pass one pointer for all of it.
-STATE = np.dtype(
-    [
-        # The fit: a `Rule`, then the table's layout.
-        ("criterion", "i8"),
-        ("max_depth", "i8"),
-        ("max_features", "i8"),
-        ("min_samples_split", "i8"),
-        ("min_samples_leaf", "i8"),
-        ("min_samples_env", "i8"),
-        ("min_weight_leaf", "f8"),
-        ("min_decrease", "f8"),
-        ("noise", "f8"),
-        ("one", "f8"),
-        ("square_unit", "f8"),
-        ("n_classes", "i8"),
-        ("weighted", "i8"),
-        ("pack", "i8"),  # 1 if a channel holds two classes
-        ("n_channels", "i8"),
-        ("count_channel", "i8"),  # -1 if there is none
-        ("stride", "i8"),  # between two features in `gathered`
-        # The node.
-        ("weight", "f8"),
-        ("impurity", "f8"),
-        ("reference", "i8"),  # its commonest class
-        ("n_envs", "i8"),  # 0 until its environments are listed
-        ("first_penalty", "i8"),
-        ("stop_penalty", "i8"),
-        ("penalised", "i8"),
-        # The block of features. Side 0 sends missing values left, and side 1 right.
-        ("first_rank", "i8"),
-        ("width", "i8"),
-        ("feature", "i8", BLOCK),
-        ("n_bins", "i8", BLOCK),  # bins that hold a row of the node
-        ("has_missing", "i8", BLOCK),
-        ("lowest", "f8", (BLOCK, 2)),
-        ("bin", "u1", (BLOCK, ROW)),
-        ("pooled", "f8", (BLOCK, 2, ROW)),  # G; +inf if not allowed or already scored
-        # The lanes being scored across environments.
-        ("lane_of", "u1", N_CODES),  # the first lane that sends a code left
-        ("candidate", "i8", ROW),
-        ("renumbered", "u1", ROW),
-        *[(name, "f8", ROW) for name in ("wl", "pl", "wr", "pr", "rows", "inside")],
-        *[(name, "f8", ROW) for name in ("impurities", "fewest", "decrease", "base", "loss")],
-    ],
-    align=True,
+
+def _record(**fields: Any) -> np.dtype:
+    return np.dtype(list(fields.items()), align=True)
+
+
+_PER_LANE = ("f8", ROW)
+
+# Set once for a fit: its `Rule`, that rule's row in the table of rules, and the table's layout.
+FIT = _record(
+    **{name: "f8" if kind is float else "i8" for name, kind in Rule.__annotations__.items()},
+    **dict.fromkeys(SplitRule._fields, "i8"),
+    one="f8",
+    square_unit="f8",
+    n_classes="i8",
+    weighted="i8",
+    pack="i8",  # 1 if a channel holds two classes
+    n_channels="i8",
+    count_channel="i8",  # -1 if there is none
+    stride="i8",  # between two features in `gathered`
 )
+
+# The node that is being searched.
+NODE = _record(
+    weight="f8",
+    impurity="f8",
+    commonest="i8",  # class
+    n_envs="i8",
+    first_penalty="i8",
+    stop_penalty="i8",
+    penalised="i8",  # whether any of its penalties needs the loss
+)
+
+# The features of one pass over the node's rows. Candidate c sends the first c + 1 of a feature's
+# occupied bins left, and its missing values to one `side`: MISSING_LEFT or MISSING_RIGHT.
+FEATURES = _record(
+    first_rank="i8",  # how many the node drew before these
+    width="i8",
+    feature=("i8", BLOCK),
+    n_bins=("i8", BLOCK),  # bins that hold a row of the node, but for the missing one
+    has_missing=("i8", BLOCK),
+    bin=("u1", (BLOCK, ROW)),  # those bins
+    # The G of each (feature, side, candidate) that is still in the running, and +inf for the rest.
+    pooled=("f8", (BLOCK, 2, ROW)),
+    lowest=("f8", (BLOCK, 2)),  # no such G of a (feature, side) is lower
+)
+
+# The candidates of one feature and side, while they are scored across the environments.
+LANES = _record(
+    of_code=("u1", N_CODES),  # the first lane that sends a code left
+    candidate=("i8", ROW),
+    pooled=_PER_LANE,
+    base=_PER_LANE,
+    loss=_PER_LANE,
+    fewest=_PER_LANE,  # rows of one environment in one child
+    decrease=_PER_LANE,  # in impurity, as `min_decrease` measures it
+)
+
+# Working room for each lane, which outlasts no environment and no feature.
+SCRATCH = _record(
+    **dict.fromkeys(("wl", "pl", "wr", "pr"), _PER_LANE),  # as named in `criteria`
+    smaller_child=_PER_LANE,
+    own_impurity=_PER_LANE,  # G inside one environment
+    least_loss=_PER_LANE,
+    can_win=("i8", ROW),
+    new_lane=("u1", ROW),
+)
+
+# All that has a fixed size, so that compiled functions pass one pointer, `s`, for it.
+STATE = _record(fit=FIT, node=NODE, block=FEATURES, lanes=LANES, scratch=SCRATCH)
 
 # The best split so far for one penalty. `order` breaks ties: feature's rank, bin, missing side.
-BEST = np.dtype(
-    [(name, "f8") for name in ("score", "pooled", "base", "loss")]
-    + [(name, "i8") for name in ("order", "feature", "bin", "missing")]
+BEST = _record(
+    **dict.fromkeys(("score", "pooled", "base", "loss"), "f8"),
+    **dict.fromkeys(("order", "feature", "bin", "missing"), "i8"),
 )
 
-# A node to open or, if `split` is not -1, a split whose rows are still to be parted. Until a
-# node is opened, its key and weight are its parent's.
-TASK = np.dtype(
-    [(name, "i8") for name in ("node", "split", "begin", "end", "to", "top", "depth")]
-    + [("first_penalty", "i8"), ("stop_penalty", "i8"), ("key", "u8"), ("weight", "f8")]
+# A node to open or, if `split` is not -1, one of its splits whose rows are still to be parted.
+TASK = _record(
+    **dict.fromkeys(("node", "split", "depth", "first_penalty", "stop_penalty"), "i8"),
+    begin="i8",  # the node's rows are `sample[begin:end]`
+    end="i8",
+    to="i8",  # where a split writes them, parted
+    top="i8",  # the sample is free from here on
+    key="u8",  # of the last node opened on the way here, and that node's weight
+    weight="f8",
 )
 
 
 class Workspace(NamedTuple):
     state: Array  # STATE (1,)
+    # For a tree.
     sample: Array  # entries: the tree's, then a copy for each fork in progress
-    amount: Array  # what each entry of the node adds to its channel; spare room while parting
-    target: Array  # what it adds to TARGET
-    gathered: Array  # uint8 (BLOCK * stride): the node's codes for the block's features
-    histogram: Array  # (channels, BLOCK, 256), all 0 between uses
-    cells: Array  # (channels, ROW), all 0 between uses
-    left: Array  # (channels, ROW): the sums left of each lane, then the total
-    folds: Array  # float64 (classes, 4, ROW)
-    env_end: Array  # where each of the node's environments ends
     root_weight: Array  # float64 per environment
     class_scale: Array  # float64 per class
-    features: Array  # shuffled in place, and put back after each node
-    swaps: Array
+    # For a node.
+    amount: Array  # what each of its entries adds to its channel
+    target: Array  # what it adds to TARGET
+    env_end: Array  # where each of its environments ends
+    features: Array  # shuffled in place, and put back afterwards
+    swaps: Array  # that shuffle's steps
     best: Array  # BEST (penalties,)
+    gone_right: Array  # entries, while they are parted
+    # For a block of features.
+    gathered: Array  # uint8 (BLOCK * stride): the node's codes
+    histogram: Array  # (channels, BLOCK, 256), all 0 between uses
+    # For the lanes of one feature.
+    cells: Array  # (channels, ROW): the sums between two lanes, all 0 between uses
+    left: Array  # (channels, ROW): the sums left of each lane, then the total
+    folds: Array  # float64 (classes, 4, ROW), all 0 between uses
 
 
 class Output(NamedTuple):
@@ -116,6 +148,7 @@ def make_workspace(table: Table, plan: Plan, n_penalties: int) -> Workspace:
     state = np.zeros(1, STATE)
     for name, value in {
         **rule._asdict(),
+        **look_up(rule.criterion)._asdict(),
         "one": table.units.one,
         "square_unit": table.units.square,
         "n_classes": table.n_classes,
@@ -125,13 +158,14 @@ def make_workspace(table: Table, plan: Plan, n_penalties: int) -> Workspace:
         "count_channel": n_channels if counted else -1,
         "stride": stride,
     }.items():
-        state[name] = value
+        state["fit"][name] = value
     n_channels += counted
     return Workspace(
         state=state,
         # A fork copies rows only for the smaller sets of penalties, so copies nest log2 deep.
         sample=np.empty(n_rows * n_penalties.bit_length() + 1, np.int64),
-        amount=np.empty(n_rows + 1, np.int64),
+        amount=np.empty(n_rows, np.int64),
+        gone_right=np.empty(n_rows + 1, np.int64),
         target=np.empty(0 if table.n_classes else n_rows, np.int64),
         gathered=np.empty(min(BLOCK, rule.max_features) * stride, np.uint8),
         histogram=np.zeros(n_channels * BLOCK * N_CODES, np.int64),

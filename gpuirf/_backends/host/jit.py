@@ -22,7 +22,7 @@ R = TypeVar("R")
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 _HERE = Path(__file__).parents[1]
-_SOURCES = sorted([*_HERE.glob("host/*.py"), *_HERE.glob("cpu/*.py"), _HERE / "protocol.py"])
+_SOURCES = sorted([*_HERE.glob("host/*.py"), *_HERE.glob("cpu/*.py"), *_HERE.glob("*.py")])
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 

@@ -1,0 +1,121 @@
+"""Run the split rule's loss over the lanes: fold in one environment, or finish.
+
+`folds` holds a `Fold` for each class and lane, as four rows of `ROW` floats for each class. A class
+is folded against a reference: class 0 if there are two, and otherwise the node's commonest.
+Regression has the one fold.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from gpuirf._backends.host.jit import compiled, inline
+from gpuirf._backends.host.sampling import u64
+from gpuirf._backends.rules import RULES
+from gpuirf._types import Array, Record
+
+from .criteria import Fold, class_add, class_loss, target_add, target_loss
+from .lanes import class_weight, target_sums
+from .workspace import ROW
+
+EMPTY = (0.0, 0.0, 0.0, 0.0)
+
+
+def _for_each_rule(loop: Callable[..., None]) -> Callable[..., None]:
+    """Compile `loop(rule, ...)` once for each rule, so that no lane branches on the rule."""
+    loop = inline(loop)
+
+    def either(number: int, otherwise: Callable[..., None]) -> Callable[..., None]:
+        def call(rule: int, *args: Any) -> None:
+            if rule == number:
+                loop(number, *args)
+            else:
+                otherwise(rule, *args)
+
+        return inline(call)
+
+    @inline
+    def refuse(rule: int, *args: Any) -> None:
+        raise NotImplementedError("This split rule has no loss.")
+
+    chain = refuse
+    for number, rule in RULES.items():
+        chain = either(int(number), chain) if rule.has_loss else chain
+    return chain
+
+
+@inline
+def load(folds: Array, k: int, lane: int) -> Fold:
+    at = k * 4 * ROW + lane
+    return (
+        folds[u64(at)],
+        folds[u64(at + ROW)],
+        folds[u64(at + 2 * ROW)],
+        folds[u64(at + 3 * ROW)],
+    )
+
+
+@inline
+def store(folds: Array, k: int, lane: int, fold: Fold) -> None:
+    at = k * 4 * ROW + lane
+    folds[u64(at)] = fold[0]
+    folds[u64(at + ROW)] = fold[1]
+    folds[u64(at + 2 * ROW)] = fold[2]
+    folds[u64(at + 3 * ROW)] = fold[3]
+
+
+@_for_each_rule
+def _add(rule: int, left: Array, folds: Array, n: int, s: Record) -> None:
+    n_classes, pack, one = s.fit.n_classes, s.fit.pack, s.fit.one
+    if n_classes == 0:
+        for lane in range(n):
+            sl, wl, sr, wr = target_sums(left, lane, n)
+            store(folds, 0, lane, target_add(rule, load(folds, 0, lane), sl, wl, sr, wr))
+        return
+    reference = 0 if n_classes == 2 else s.node.commonest
+    n0 = class_weight(left, reference, n, pack)
+    for k in range(n_classes):
+        n1 = class_weight(left, k, n, pack)
+        if k == reference or (n_classes > 2 and n0 * n1 == 0.0):
+            continue
+        for lane in range(n):
+            l1, l0 = class_weight(left, k, lane, pack), class_weight(left, reference, lane, pack)
+            store(folds, k, lane, class_add(rule, load(folds, k, lane), l1, n1, l0, n0, one))
+
+
+@_for_each_rule
+def _finish(rule: int, folds: Array, k: int, share: float, n: int, out: Array, s: Record) -> None:
+    impurity, w, noise = s.node.impurity, s.node.weight, s.fit.noise * s.fit.one
+    if s.fit.n_classes:
+        for lane in range(n):
+            gain = impurity - s.lanes.pooled[lane]
+            out[lane] += share * class_loss(rule, load(folds, k, lane), impurity, w, gain, noise)
+    else:
+        for lane in range(n):
+            gain = impurity - s.lanes.pooled[lane]
+            out[lane] += target_loss(rule, load(folds, k, lane), impurity, w, gain, noise)
+
+
+@compiled
+def add_environment(left: Array, folds: Array, n: int, s: Record) -> None:
+    _add(s.fit.criterion, left, folds, n, s)
+
+
+@compiled
+def add_loss(folds: Array, k: int, share: float, n: int, out: Array, s: Record) -> None:
+    """Add to `out` a share of class k's loss, over the environments folded in so far."""
+    _finish(s.fit.criterion, folds, k, share, n, out, s)
+
+
+@inline
+def finish_losses(folds: Array, totals: Array, n: int, s: Record) -> None:
+    """Write `lanes.loss`, and clear the folds for their next use."""
+    n_classes, node = s.fit.n_classes, s.node
+    for k in range(1 if n_classes == 2 else 0, n_classes if n_classes else 1):
+        share = 1.0
+        if n_classes > 2:
+            if totals[k] == 0 or k == node.commonest:
+                continue
+            share = totals[k] / (node.weight - totals[u64(node.commonest)])
+        add_loss(folds, k, share, n, s.lanes.loss, s)
+        for lane in range(n):
+            store(folds, k, lane, EMPTY)
