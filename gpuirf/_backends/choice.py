@@ -19,8 +19,12 @@ def choose_backend(name: str, n_jobs: int | None) -> Backend:
             return CudaBackend(device)
         if name == "cuda":
             raise RuntimeError(f'backend="cuda" cannot be used. {problem} Or pass backend="cpu".')
+    return CpuBackend(thread_count(n_jobs))
+
+
+def thread_count(n_jobs: int | None) -> int:
     n_jobs = n_jobs or 1
-    return CpuBackend(n_jobs if n_jobs > 0 else max(1, _usable_cores() + 1 + n_jobs))
+    return n_jobs if n_jobs > 0 else max(1, _usable_cores() + 1 + n_jobs)
 
 
 def cuda_status() -> tuple[bool, str]:

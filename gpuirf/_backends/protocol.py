@@ -9,8 +9,9 @@ Splits partition that list stably, so every node's entries stay sorted. A row is
 with probability under 1e-35, which is why five bits do.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -118,6 +119,51 @@ class Branches(NamedTuple):
     totals: Array  # int64 (2 * splits, n_totals)
 
 
+class Metric(IntEnum):
+    AUC = 0
+    ACCURACY = 1
+    MSE = 2
+
+
+SUM_RUN = 256
+WEIGHT_UNIT = 2.0**-61
+
+
+class Sample(NamedTuple):
+    """Rows to score, sorted by (environment, class). No environment is empty.
+
+    A prediction is the sum of the leaf values in tree order, divided by the number of trees. A
+    metric is a weighted mean of a float64 for each row: 1 if the first of the largest shares is its
+    class's; or its squared error; or, for AUC and over the positive rows alone,
+    0.5 * (2 * the weight of the negatives below it + that of those tied with it). The terms
+    `weight * WEIGHT_UNIT * value` are added one after another in runs of `SUM_RUN` rows from the
+    environment's start, and then the runs' sums likewise. The divisor is `WEIGHT_UNIT` times the
+    total weight or, for AUC, times the positives' and then the negatives'.
+    """
+
+    X: Matrix  # as `Backend.send` gave it
+    rows: Array  # int64: the rows of X
+    env_start: Array  # int64 (environments + 1,)
+    # For each of `rows`. MSE: float64. Accuracy: the int32 class, or -1 for one that the trees do
+    # not know. AUC: int32, 1 for the last class and 0 for any other.
+    y: Array
+    weight: Array  # int64, for each of `rows`: above 0, and under 2**62 in an environment's total
+    metric: Metric
+
+
+class Wanted(NamedTuple):
+    """One forest among those that grow together."""
+
+    penalty: int  # an index into the sorted penalties
+    max_depth: int
+    n_trees: int
+
+
+class Scores(NamedTuple):
+    by_env: list[Array]  # for each sample, float64 (wanted, environments); NaN if undefined
+    n_nodes: list[Array]  # for each wanted forest, the number of nodes in each tree
+
+
 class Backend(Protocol):
     name: ClassVar[str]
 
@@ -138,6 +184,16 @@ class Backend(Protocol):
 
     def grow(self, table: Table, plan: Plan, trees: range, penalties: Array) -> Iterator[Branches]:
         """Grow `trees` for the distinct, ascending `penalties`, yielding them in tree order."""
+
+    def score(
+        self,
+        table: Table,
+        plan: Plan,
+        penalties: Array,
+        wanted: Sequence[Wanted],
+        samples: Sequence[Sample],
+    ) -> Scores:
+        """Grow as many trees as the largest of `wanted` has, and score each of those forests."""
 
     def predict(self, forest: Forest, X: Matrix) -> Array:
         """The mean of the leaf values, float64 (rows, outputs)."""

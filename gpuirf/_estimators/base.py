@@ -250,7 +250,7 @@ class BaseForest(Stored, BaseEstimator):
     def _finish(
         self, training: Training, plan: Plan, selection: Selection | None, forest: Forest
     ) -> Self:
-        warn_if_stunted(forest, training, plan)
+        warn_if_stunted(forest.n_nodes, training, plan)
         metric = self.oob_score if callable(self.oob_score) else None
         fitted = Fitted(
             forest,

@@ -2,51 +2,67 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import BaseCrossValidator, check_cv
+from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing, indexable
 
-from gpuirf._estimators.parameters import check_parameters, seed_from
+from gpuirf._backends.choice import choose_backend
 from gpuirf._fit.settings import DataSettings
 from gpuirf._fit.training import Training, prepare
-from gpuirf._input.frames import as_table, split_env_column, take_rows
+from gpuirf._input.frames import as_table, split_env_column
 from gpuirf._input.vectors import (
     as_vector,
     check_environment_count,
     check_weights,
     encode_environments,
 )
-from gpuirf._model.stored import Stored
-from gpuirf._types import Array
+from gpuirf._types import Array, on_device
 
-# EnvKFold spreads y's values over the folds too, if it has at most this many.
-_FEW_CLASSES = 100
+from .splitters import EnvKFold, WalkForward, declared_order
 
 
 @dataclass(frozen=True)
-class Sample:
-    X: Any  # from `as_table`, still with its `env_column`
+class Dataset:
+    X: Any  # still with its `env_column`
     y: Array
     env: Array
     weight: Array | None
+    when: Array | None = None  # the environments' own order, if they came with one
+    block: Array | None = None  # a finer grouping, which rows keep from fold to fold
 
     @staticmethod
-    def read(env_column: Any, X: Any, y: Any, env: Any, sample_weight: Any = None) -> "Sample":
-        X = as_table(X)
-        _, env = split_env_column(X, env, env_column)
+    def read(
+        env_column: Any, X: Any, y: Any, env: Any, sample_weight: Any = None, *, ours: bool = True
+    ) -> "Dataset":
+        """X becomes a table only if code of `ours` alone will read it."""
+        X = as_table(X) if ours else indexable(X)[0]
+        if env_column is not None:
+            _, env = split_env_column(as_table(X), env, env_column)
         if env is None:
             raise ValueError("Scoring by environment needs them: pass env=, or set env_column.")
-        n = X.shape[0]
+        n = X.shape[0] if hasattr(X, "shape") else len(X)
         weight = None if sample_weight is None else check_weights(sample_weight, n)
-        return Sample(X, as_vector(y, "y", n), as_vector(env, "env", n), weight)
+        return Dataset(
+            X, as_vector(y, "y", n), as_vector(env, "env", n), weight, declared_order(env)
+        )
 
-    def take(self, rows: Array) -> "Sample":
-        weight = None if self.weight is None else self.weight[rows]
-        return Sample(take_rows(self.X, rows), self.y[rows], self.env[rows], weight)
+    def take(self, rows: Array) -> "Dataset":
+        X = self.X[rows] if on_device(self.X) else _safe_indexing(self.X, rows)
+        weight, when, block = (
+            v if v is None else v[rows] for v in (self.weight, self.when, self.block)
+        )
+        return Dataset(X, self.y[rows], self.env[rows], weight, when, block)
+
+    def sent(self, settings: DataSettings) -> "Dataset":
+        """With a matrix where the backend reads it. A frame is encoded anew for each fold."""
+        if isinstance(self.X, pd.DataFrame):
+            return self
+        return replace(self, X=choose_backend(settings.backend, settings.n_jobs).send(self.X)())
 
     def prepare(self, settings: DataSettings) -> Training:
         env = self.env if settings.env_column is None else None
@@ -57,24 +73,33 @@ class Sample:
         """The rows whose weight is not 0."""
         return np.arange(len(self.y)) if self.weight is None else np.flatnonzero(self.weight)
 
-    def without_zero_weights(self) -> "Sample":
+    def without_zero_weights(self) -> "Dataset":
         return self if self.weight is None or self.weight.all() else self.take(self.counted)
 
     def folds(self, cv: Any) -> "Folds":
-        """Training and test sets by a splitter, which gets the environments as its groups."""
-        if cv is None or isinstance(cv, Integral):
-            return self.without_zero_weights().folds(EnvKFold(5 if cv is None else int(cv)))
-        envs, groups = encode_environments(self.env)
+        """Training and test rows by a splitter, which gets the environments as its groups."""
+        splitter = EnvKFold(5 if cv is None else int(cv)) if _is_count(cv) else check_cv(cv)
+        walks = isinstance(splitter, WalkForward)
+        rows, data = np.arange(len(self.y)), self
+        if walks or _is_count(cv):  # any other may name rows by their position
+            rows, data = self.counted, self.without_zero_weights()
+        envs, groups = encode_environments(data.env)
         check_environment_count(len(envs), len(groups))
-        splitter = check_cv(cv)
-        size = splitter.get_n_splits(self.X, self.y, groups)
+        if walks:
+            groups = data.env if data.when is None else data.when
+        size = splitter.get_n_splits(data.X, data.y, groups)
         if not size:
             raise ValueError(f"cv={cv!r} gave no folds. Pass a splitter, or a fresh list of folds.")
 
-        def rows() -> Iterator[tuple[Array, Array]]:
-            yield from splitter.split(self.X, self.y, groups)
+        def pairs() -> Iterator[tuple[Array, Array]]:
+            for train, test in splitter.split(data.X, data.y, groups):
+                yield rows[train], rows[test]
 
-        return Folds(size, ((self.take(a), self.take(b)) for a, b in _quietly(rows())))
+        return Folds(size, _quietly(pairs()))
+
+
+def _is_count(cv: Any) -> bool:
+    return cv is None or isinstance(cv, Integral)
 
 
 def _quietly(folds: Iterator[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
@@ -90,64 +115,4 @@ def _quietly(folds: Iterator[tuple[Array, Array]]) -> Iterator[tuple[Array, Arra
 
 class Folds(NamedTuple):
     size: int
-    pairs: Iterator[tuple[Sample, Sample]]  # made one at a time, as there may be hundreds
-
-
-class EnvKFold(Stored, BaseCrossValidator):
-    """K-fold cross-validation in which every fold has an equal share of every environment.
-
-    Rows are dealt to the folds in turn, environment by environment and, where y holds classes,
-    class by class. So no test fold is a new environment; `LeaveOneGroupOut` gives that.
-
-    Parameters
-    ----------
-    n_splits : int, default=5
-    shuffle : bool, default=False
-        Whether rows are dealt in random order, rather than in the order given.
-    random_state : int, RandomState, Generator or None, default=None
-        Used with `shuffle`.
-
-    Examples
-    --------
-    >>> [test.tolist() for _, test in EnvKFold(2).split([[0]] * 4, env=["a", "a", "b", "b"])]
-    [[0, 2], [1, 3]]
-    """
-
-    __metadata_request__split: ClassVar = {"groups": True, "env": True}
-
-    def __init__(self, n_splits: int = 5, *, shuffle: bool = False, random_state: Any = None):
-        if not isinstance(n_splits, Integral) or n_splits < 2:
-            raise ValueError(f"n_splits={n_splits!r} is not valid. Pass a whole number above 1.")
-        check_parameters({"random_state": random_state})
-        if random_state is not None and not shuffle:
-            raise ValueError("random_state does nothing without a shuffle. Pass shuffle=True.")
-        self.n_splits: int = n_splits
-        self.shuffle: bool = shuffle
-        self.random_state: Any = random_state
-
-    def get_n_splits(
-        self, X: Any = None, y: Any = None, groups: Any = None, env: Any = None
-    ) -> int:
-        """Return the number of folds."""
-        return self.n_splits
-
-    def split(
-        self, X: Any, y: Any = None, groups: Any = None, env: Any = None
-    ) -> Iterator[tuple[Array, Array]]:
-        """Yield each fold's training and test rows, by `env` or, without it, by `groups`."""
-        if groups is None and env is None:
-            raise ValueError("EnvKFold needs the environments. Pass them as groups= or env=.")
-        n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
-        if n_rows < self.n_splits:
-            raise ValueError(f"n_splits={self.n_splits} is more than the {n_rows} rows. Lower it.")
-        keys = [encode_environments(as_vector(groups if env is None else env, "env", n_rows))[1]]
-        if y is not None:
-            codes, classes = pd.factorize(as_vector(y, "y", n_rows))
-            if len(classes) <= min(_FEW_CLASSES, n_rows // 2):
-                keys.append(codes)
-        if self.shuffle:
-            keys.append(np.random.default_rng(seed_from(self.random_state)).permutation(n_rows))
-        fold = np.empty(n_rows, np.int64)
-        fold[np.lexsort(keys[::-1])] = np.arange(n_rows) % self.n_splits
-        for k in range(self.n_splits):
-            yield np.flatnonzero(fold != k), np.flatnonzero(fold == k)
+    rows: Iterator[tuple[Array, Array]]  # made one at a time, as there may be hundreds

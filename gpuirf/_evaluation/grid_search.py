@@ -1,28 +1,35 @@
-"""Choose a forest's parameters by its worst environment."""
+"""Choose an estimator's parameters by its worst environment."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import fields
+import time
+from collections.abc import Callable
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
-from gpuirf._estimators.base import SHARED_AXES, check_forest, fit_together
+from gpuirf._estimators.base import BaseForest, check_forest
 from gpuirf._estimators.parameters import seed_from
-from gpuirf._fit.settings import DataSettings
 from gpuirf._model.stored import Stored
 from gpuirf._types import Array
 
-from .folds import Folds, Sample
+from .candidates import Candidate, fit_one, is_as_built, near_the_backend, score_candidates
+from .folds import Dataset, Folds
 from .scoring import EnvScorer, choose_scoring, drop_undefined, score_by_env
+from .separate import env_column_of
+
+
+def _winner_has(name: str) -> Callable[[Any], bool]:
+    return lambda search: hasattr(getattr(search, "best_estimator_", search.estimator), name)
 
 
 class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
@@ -30,21 +37,23 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
 
     Each test fold is scored in each environment. A candidate's score in an environment is its mean
     over the folds, and its overall score is the lowest of those. Ties go to the next lowest, so an
-    environment in which all candidates score alike does not decide. Candidates that differ only in
-    `invariance_penalty`, `max_depth` and `n_estimators` are grown together.
+    environment in which all candidates score alike does not decide. Forests of this package that
+    differ only in `invariance_penalty`, `max_depth` and `n_estimators` are grown together.
 
     Parameters
     ----------
-    estimator : gpuirf forest
+    estimator : estimator or pipeline
+        Any with the scikit-learn interface. Whatever takes `env` in its `fit` is given it.
     param_grid : dict or list of dicts
         As in scikit-learn's `GridSearchCV`.
     scoring : str, callable or None, default=None
         As in `score_by_env`.
     cv : int, splitter or iterable of folds, default=5
-        An int means `EnvKFold`. A splitter gets the environments as its groups, so
-        `LeaveOneGroupOut` scores each one as a new environment.
-    refit : bool, default=True
-        Whether to fit the winner on all rows.
+        An int means `EnvKFold`. A splitter gets the environments as its groups, so `WalkForward`
+        and `LeaveOneGroupOut` score each one as a new environment.
+    refit : bool or callable, default=True
+        Whether to fit the winner on all rows. A function picks the winner instead: it takes
+        `cv_results_`, and returns an index.
     verbose : int, default=0
         Above 0, `fit` shows a progress bar.
 
@@ -52,12 +61,16 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
     ----------
     cv_results_ : dict
         For each candidate: `params`, ``param_<name>``, ``env_<label>_test_score``, their
-        `mean_test_score` and `worst_test_score`, and `rank_test_score`.
+        `mean_test_score` and `worst_test_score`, and `rank_test_score`; ``split<k>_test_score``,
+        each fold's mean over its environments, and their `std_test_score`; and `mean_fit_time`,
+        `std_fit_time`, `mean_score_time` and `std_score_time`. Forests that are scored as they grow
+        together divide that time equally, as time to fit.
     best_index_, best_params_, best_score_
         The winner, and its worst environment's score.
     best_estimator_ : estimator
-        With `refit` only.
+        With `refit` only, as is `refit_time_`.
     scoring_ : str or callable
+        The scoring that was used. `scorer_` is it as a function.
     n_splits_ : int
 
     Examples
@@ -80,7 +93,7 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
         *,
         scoring: Any = None,
         cv: Any = 5,
-        refit: bool = True,
+        refit: bool | Callable[[dict[str, Any]], int] = True,
         verbose: int = 0,
     ) -> None:
         self.estimator, self.param_grid, self.scoring = estimator, param_grid, scoring
@@ -88,86 +101,79 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, env: Any = None) -> Self:
         """Run the search. The arguments are a forest's; weights count in the scores too."""
-        check_forest(self.estimator)
         grid = list(ParameterGrid(self.param_grid))
         if not grid:
             raise ValueError("param_grid is empty. Pass a dict such as {'max_depth': [5, 10]}.")
-        candidates = [clone(self.estimator).set_params(**params) for params in grid]
-        for candidate in candidates:
-            check_forest(candidate)
-        sample = Sample.read(self.estimator.env_column, X, y, env, sample_weight)
-        scoring = choose_scoring(self.scoring, self.estimator, sample.y[sample.counted])
-        folds = sample.folds(self.cv)
-        seed = seed_from(self.estimator.random_state)
-        seeds = [seed_from(p["random_state"]) if "random_state" in p else seed for p in grid]
-
-        scores = drop_undefined(self._score(candidates, seeds, folds, scoring))
-        by_env = scores.pivot_table("score", "candidate", "env").reindex(range(len(grid)))
-        worst = by_env.min(axis=1, skipna=False)
-        self.cv_results_: dict[str, Any] = {"params": grid}
-        for name, values in pd.DataFrame(grid, dtype=object).items():
-            self.cv_results_[f"param_{name}"] = values.to_numpy()
-        for label, values in by_env.items():
-            self.cv_results_[f"env_{label}_test_score"] = values.to_numpy()
-        worst_first = np.sort(by_env.fillna(-np.inf).to_numpy())
-        standing = np.unique(-worst_first, axis=0, return_inverse=True)[1].ravel()
-        rank = rankdata(standing, "min").astype(np.int32)
-        self.cv_results_ |= {
-            "mean_test_score": by_env.mean(axis=1).to_numpy(),
-            "worst_test_score": worst.to_numpy(),
-            "rank_test_score": rank,
-        }
-        best = self.best_index_ = int(rank.argmin())
-        self.best_params_, self.best_score_ = grid[best], float(worst[best])
-        self.scoring_, self.n_splits_ = scoring, folds.size
-        self.__dict__.pop("best_estimator_", None)
-        if self.refit:
-            winner = candidates[best]
-            [(_, self.best_estimator_)] = fit_together(
-                [winner], sample.prepare(winner._data_settings()), seeds[best]
+        if not (callable(self.refit) or isinstance(self.refit, bool | np.bool_ | Integral)):
+            raise ValueError(
+                f"refit={self.refit!r} is not valid. Pass True, False or a function of cv_results_."
             )
+        candidates = _make_candidates(self.estimator, grid)
+        first, ours = candidates[0].estimator, all(is_as_built(c.estimator) for c in candidates)
+        data = Dataset.read(env_column_of(self.estimator), X, y, env, sample_weight, ours=ours)
+        scoring = choose_scoring(self.scoring, first, data.y[data.counted])
+        folds = data.folds(self.cv)
+        data = near_the_backend(data, first, scoring) if ours else data
+
+        results = _tabulate(grid, *self._score(candidates, data, folds, scoring))
+        best = self.refit(results) if callable(self.refit) else results["rank_test_score"].argmin()
+        if not isinstance(best, Integral) or not 0 <= int(best) < len(grid):
+            raise ValueError(
+                f"refit returned {best!r}. It must return a candidate's index, from 0 to "
+                f"{len(grid) - 1}."
+            )
+        self.cv_results_, self.best_index_ = results, int(best)
+        self.best_params_ = grid[self.best_index_]
+        self.best_score_ = float(results["worst_test_score"][best])
+        self.scoring_, self.scorer_, self.n_splits_ = scoring, get_scorer(scoring), folds.size
+        self.multimetric_ = False
+        for name in ("best_estimator_", "refit_time_"):
+            self.__dict__.pop(name, None)
+        if self.refit:
+            started = time.perf_counter()
+            self.best_estimator_ = fit_one(candidates[self.best_index_], data)
+            self.refit_time_ = time.perf_counter() - started
         return self
 
     def _score(
-        self, candidates: list[Any], seeds: list[int], folds: Folds, scoring: Any
-    ) -> pd.DataFrame:
-        params = [
-            c.get_params() | {"random_state": s} for c, s in zip(candidates, seeds, strict=True)
-        ]
-        unshared = [name for name in params[0] if name not in SHARED_AXES]
-        groups = [
-            _agreeing(params, same_data, unshared)
-            for same_data in _agreeing(
-                params, range(len(params)), [f.name for f in fields(DataSettings)]
-            )
-        ]
-        rows = []
-        with tqdm(total=folds.size * len(params), unit="forest", disable=not self.verbose) as bar:
-            for train, test in folds.pairs:
-                scorer = EnvScorer(test, scoring)
-                for same_data in groups:
-                    training = train.prepare(candidates[same_data[0][0]]._data_settings())
-                    for group in same_data:
-                        forests = [candidates[i] for i in group]
-                        for j, model in fit_together(forests, training, seeds[group[0]]):
-                            scored = zip(scorer.envs, scorer(model), strict=True)
-                            rows += [(group[j], label, score) for label, score in scored]
-                            bar.update()
-        return pd.DataFrame(rows, columns=["candidate", "env", "score"])
+        self, candidates: list[Candidate], data: Dataset, folds: Folds, scoring: Any
+    ) -> tuple[pd.DataFrame, Array]:
+        """Every score, and the seconds by (fit or score, fold, candidate)."""
+        rows, seconds = [], np.zeros((2, folds.size, len(candidates)))
+        with tqdm(total=seconds[0].size, unit="fit", disable=not self.verbose) as bar:
+            for fold, (train, test) in enumerate(folds.rows):
+                scorer = EnvScorer(data.take(test), scoring)
+                found = score_candidates(
+                    candidates, data.take(train), [scorer], seconds=seconds[:, fold]
+                )
+                for i, [scores] in found:
+                    rows += [(i, fold, *pair) for pair in zip(scorer.envs, scores, strict=True)]
+                    bar.update()
+        return pd.DataFrame(rows, columns=["candidate", "fold", "env", "score"]), seconds
 
     def predict(self, X: Any) -> Array:
         """Predict with the refitted winner."""
         return self._winner().predict(X)
 
-    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
+    @available_if(_winner_has("predict_proba"))
     def predict_proba(self, X: Any) -> Array:
         """Predict class probabilities with the refitted winner."""
         return self._winner().predict_proba(X)
 
+    @available_if(_winner_has("predict_log_proba"))
+    def predict_log_proba(self, X: Any) -> Array:
+        """Predict the logarithms of class probabilities with the refitted winner."""
+        return self._winner().predict_log_proba(X)
+
+    @available_if(_winner_has("decision_function"))
+    def decision_function(self, X: Any) -> Array:
+        """Call the refitted winner's `decision_function`."""
+        return self._winner().decision_function(X)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, env: Any = None) -> float:
         """Return the winner's score in its worst environment or, with none given, on all rows."""
         winner = self._winner()
-        if env is None and winner.env_column not in getattr(X, "columns", ()):
+        if env is None and env_column_of(winner) not in getattr(X, "columns", ()):
             env = np.zeros(len(y))
         scores = score_by_env(
             winner, X, y, env=env, scoring=self.scoring_, sample_weight=sample_weight
@@ -198,11 +204,39 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
         return copy.deepcopy(get_tags(self.estimator))
 
 
-def _agreeing(
-    params: list[dict[str, Any]], indices: Sequence[int], names: Sequence[str]
-) -> list[list[int]]:
-    """Group `indices` by the values of some parameters. As text, 1 and 1.0 stay apart."""
-    groups: dict[str, list[int]] = {}
-    for i in indices:
-        groups.setdefault(repr([params[i].get(name) for name in names]), []).append(i)
-    return list(groups.values())
+def _make_candidates(estimator: Any, grid: list[dict[str, Any]]) -> list[Candidate]:
+    """Our forests get one seed between them, unless the grid has its own."""
+    models = [clone(estimator).set_params(**clone(params, safe=False)) for params in grid]
+    if not isinstance(estimator, BaseForest):
+        return [Candidate(model, None) for model in models]
+    for model in models:
+        check_forest(model)
+    seed = seed_from(estimator.random_state)
+    seeds = [seed_from(p["random_state"]) if "random_state" in p else seed for p in grid]
+    return [Candidate(*pair) for pair in zip(models, seeds, strict=True)]
+
+
+def _tabulate(grid: list[dict[str, Any]], scores: pd.DataFrame, seconds: Array) -> dict[str, Any]:
+    """`cv_results_`."""
+    results: dict[str, Any] = {}
+    for name, taken in zip(("fit", "score"), seconds, strict=True):
+        results |= {f"mean_{name}_time": taken.mean(axis=0), f"std_{name}_time": taken.std(axis=0)}
+    for name in dict.fromkeys(name for params in grid for name in params):
+        values = np.fromiter((params.get(name) for params in grid), object)
+        results[f"param_{name}"] = np.ma.array(values, mask=[name not in params for params in grid])
+    results["params"] = grid
+
+    scores, everyone = drop_undefined(scores), range(len(grid))
+    by_fold = scores.pivot_table("score", "candidate", "fold")
+    by_fold = by_fold.reindex(index=everyone, columns=range(seconds.shape[1]))
+    by_env = scores.pivot_table("score", "candidate", "env").reindex(everyone)
+    results |= {f"split{k}_test_score": values.to_numpy() for k, values in by_fold.items()}
+    results |= {f"env_{label}_test_score": values.to_numpy() for label, values in by_env.items()}
+    worst_first = np.sort(by_env.fillna(-np.inf).to_numpy())
+    standing = np.unique(-worst_first, axis=0, return_inverse=True)[1].ravel()
+    return results | {
+        "mean_test_score": by_env.mean(axis=1).to_numpy(),
+        "std_test_score": by_fold.std(axis=1, ddof=0).to_numpy(),
+        "worst_test_score": by_env.min(axis=1, skipna=False).to_numpy(),
+        "rank_test_score": rankdata(standing, "min").astype(np.int32),
+    }

@@ -1,78 +1,30 @@
 """Many penalties for the price of few: `penalty_path` and `penalty_sweep`."""
 
 import copy
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import LeaveOneGroupOut
 from tqdm import tqdm
 
 from gpuirf._estimators.base import check_forest, fit_together
-from gpuirf._estimators.forests import (
-    InvariantRandomForestClassifier,
-    InvariantRandomForestRegressor,
-)
 from gpuirf._estimators.parameters import check_parameters, seed_from
-from gpuirf._fit.cluster import ClusterGrower, for_the_client
+from gpuirf._fit.cluster import ClusterGrower
 from gpuirf._fit.together import grow_here
 from gpuirf._fit.training import prepare
 from gpuirf._input.vectors import encode_classes, encode_environments
-from gpuirf._plots.penalties import draw_curve
 from gpuirf._warnings import warn
 
-from .folds import Folds, Sample
-from .scoring import EnvScorer, check_labels, choose_scoring, drop_undefined
-
-PLAIN = "plain"
-
-
-@dataclass(frozen=True, eq=False)
-class SweepResult:
-    """What `penalty_sweep` measured.
-
-    Attributes
-    ----------
-    scores : pandas.DataFrame
-        One row per score. `model` is "invariant" or "stable", or "plain" for the plain forest
-        beside them; `split` is "train" or "holdout"; then `penalty`, `repeat`, `fold`, `env` and
-        `score`.
-    scoring : str
-        The score's name. Higher is better.
-    """
-
-    scores: pd.DataFrame
-    scoring: str
-
-    def summary(self, split: str = "holdout") -> pd.DataFrame:
-        """Return one row for the plain forest and one for each penalty.
-
-        An environment's score is its mean over the folds. `mean` and `worst` are taken over the
-        environments in each repeat, then averaged over the repeats; `mean_std` and `worst_std` are
-        their standard deviations there (NaN for one repeat). A column for each environment follows.
-        """
-        if split not in ("train", "holdout"):
-            raise ValueError(f'split={split!r} is not valid. It must be "train" or "holdout".')
-        keys = ["model", "penalty"]
-        scores = self.scores[self.scores["split"] == split]
-        by_env = scores.pivot_table("score", [*keys, "repeat"], "env")
-        overall = pd.DataFrame({"mean": by_env.mean(axis=1), "worst": by_env.min(axis=1)})
-        table = overall.groupby(keys).mean().join(overall.groupby(keys).std().add_suffix("_std"))
-        table = table[["mean", "mean_std", "worst", "worst_std"]]
-        envs = by_env.groupby(keys).mean()
-        envs.columns = [f"env {env}" for env in envs.columns]
-        table = table.join(envs).reset_index()
-        return table.sort_values(
-            "model", key=lambda m: m != PLAIN, kind="stable", ignore_index=True
-        )
-
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the penalty curve, as `gpuirf.plots.penalty_curve` does, and return its axes."""
-        summaries = {split: self.summary(split) for split in ("train", "holdout")}
-        return draw_curve(self.scores, summaries, self.scoring, ax)
+from .candidates import Candidate, grows_together, is_as_built, near_the_backend, score_candidates
+from .folds import Dataset
+from .luck import CONSTANT, PLAIN, BlockScorer, constant_like, in_blocks
+from .result import SweepResult
+from .scoring import AUC, EnvScorer, check_labels, choose_scoring, drop_undefined
+from .separate import fit_separately, with_parameters
 
 
 def penalty_path(
@@ -89,7 +41,7 @@ def penalty_path(
     Parameters
     ----------
     estimator : invariant or stable forest
-        It is left as it is.
+        It is left as it is. A subclass with a `fit` of its own is fitted once for each penalty.
     X, y, env, sample_weight
         As in `fit`.
     penalties : iterable of float
@@ -110,8 +62,10 @@ def penalty_path(
     [10, 0]
     """
     forests = _one_per_penalty(estimator, penalties)
-    training = prepare(estimator._data_settings(), X, y, sample_weight, env)
     seed = seed_from(estimator.random_state)
+    if not grows_together(estimator):
+        return [fit_separately(forest, seed, X, y, sample_weight, env) for forest in forests]
+    training = prepare(estimator._data_settings(), X, y, sample_weight, env)
     fitted = dict(fit_together(forests, training, seed, progress=bool(estimator.verbose)))
     return [fitted[i] for i in range(len(forests))]
 
@@ -132,17 +86,20 @@ def penalty_sweep(
 ) -> SweepResult:
     """Score a forest at each penalty, and a plain forest beside them, in every environment.
 
-    Forests are scored as they are grown and then dropped, so memory does not grow with the number
-    of penalties. A progress bar shows in a terminal, and anywhere if ``estimator.verbose`` is set.
+    The default scores are computed on the trees that the penalties share, where those grew. For any
+    other, each forest is taken out, scored and dropped. Either way, memory does not grow with the
+    number of penalties. A progress bar shows in a terminal, and anywhere if
+    ``estimator.verbose`` is set.
 
     Parameters
     ----------
     estimator, X, y, penalties, env, sample_weight
         As in `penalty_path`. Weights count in the scores too.
-    holdout : tuple (X, y, env), default=None
+    holdout : tuple (X, y, env) or (X, y, env, sample_weight), default=None
         The rows to score. With neither this nor `cv`, one environment is left out at a time.
     cv : int, splitter or iterable of folds, default=None
-        A splitter gets the environments as its groups. An int means `EnvKFold`.
+        A splitter gets the environments as its groups. An int means `EnvKFold`. Where the
+        environments are periods of time, pass `WalkForward()`.
     scoring : str, callable or None, default=None
         As in `gpuirf.model_selection.score_by_env`.
     n_repeats : int, default=1
@@ -158,36 +115,59 @@ def penalty_sweep(
         {f.invariance_penalty: f for f in _one_per_penalty(estimator, penalties)}.values()
     )
     check_parameters({"n_repeats": n_repeats})
-    sample = Sample.read(estimator.env_column, X, y, env, sample_weight)
-    scoring = choose_scoring(scoring, estimator, sample.y[sample.counted])
-    folds = _folds(sample, estimator, holdout, cv)
+    ours = is_as_built(estimator)
+    data = Dataset.read(estimator.env_column, X, y, env, sample_weight, ours=ours)
+    scoring = choose_scoring(scoring, estimator, data.y[data.counted])
+    if client is not None and not grows_together(estimator):
+        raise TypeError(
+            f"{type(estimator).__name__} has a fit of its own, which cannot be spread over a "
+            "cluster. Leave client out."
+        )
+    grow = grow_here if client is None else ClusterGrower(client, estimator._data_settings())
+    send = partial(near_the_backend, estimator=estimator, scoring=scoring)
+    n_folds, folds = _folds(data, estimator, holdout, cv, send if client is None else copy.copy)
+    plain = with_parameters(
+        estimator, invariance_penalty=0.0, min_samples_env=0, max_instability=None
+    )
+    models = [(PLAIN, plain)] + [(estimator._name, forest) for forest in forests]
     seed = seed_from(estimator.random_state)
-    seeds = [(seed + repeat) % 2**63 for repeat in range(n_repeats)]
-    data = estimator._data_settings()
-    grow = grow_here if client is None else ClusterGrower(client, data)
-    models = {PLAIN: [_plain_twin(estimator)], estimator._name: forests}
+    runs = [(name, model, repeat) for repeat in range(n_repeats) for name, model in models]
+    candidates = [Candidate(model, (seed + repeat) % 2**63) for _, model, repeat in runs]
+    if scoring != AUC:
+        candidates.append(Candidate(constant_like(plain), seed, yardstick=True))
 
-    columns: list[tuple[Any, ...]] = []
-    total = folds.size * n_repeats * (len(forests) + 1)
-    with tqdm(total=total, unit="forest", disable=False if estimator.verbose else None) as bar:
-        for fold, (train, test) in enumerate(folds.pairs):
-            scorers = {"train": EnvScorer(train, scoring), "holdout": EnvScorer(test, scoring)}
-            training = train.prepare(data if client is None else for_the_client(data))
-            for repeat, seed in enumerate(seeds):
-                for name, group in models.items():
-                    for i, model in fit_together(group, training, seed, grow=grow):
-                        key = name, float(group[i].invariance_penalty), repeat, fold
-                        columns += [
-                            (*key, split, label, score)
-                            for split, scorer in scorers.items()
-                            for label, score in zip(scorer.envs, scorer(model), strict=True)
-                        ]
-                        bar.update()
+    scores: list[tuple[Any, ...]] = []
+    blocks: list[tuple[Any, ...]] = []
+    hidden = False if estimator.verbose else None
+    with tqdm(total=n_folds * len(runs), unit="forest", disable=hidden) as bar:
+        for fold, (train, test) in enumerate(folds):
+            splits = {"train": EnvScorer(train, scoring), "holdout": EnvScorer(test, scoring)}
+            in_parts = BlockScorer(test, scoring)
+            found = {}
+            for i, own in score_candidates(candidates, train, [*splits.values(), in_parts], grow):
+                found[i] = own
+                bar.update(i < len(runs))
+            for i, (name, model, repeat) in enumerate(runs):
+                key, (*by_env, by_block) = (name, float(model.invariance_penalty)), found[i]
+                for (split, scorer), values in zip(splits.items(), by_env, strict=True):
+                    labelled = zip(scorer.envs, values, strict=True)
+                    scores += [(*key, repeat, fold, split, *pair) for pair in labelled]
+                blocks += in_parts.label(key, by_block)
+            if len(runs) in found:
+                blocks += in_parts.label((CONSTANT, 0.0), *found[len(runs)])
+    return _gather(scores, blocks, scoring)
+
+
+def _gather(
+    scores: list[tuple[Any, ...]], blocks: list[tuple[Any, ...]], scoring: Any
+) -> SweepResult:
     names = ["model", "penalty", "repeat", "fold", "split", "env", "score"]
-    scores = pd.DataFrame(columns, columns=names)
-    kept = [drop_undefined(part) for _, part in scores.groupby("split", sort=False)]
+    by_split = pd.DataFrame(scores, columns=names).groupby("split", sort=False)
+    kept = pd.concat([drop_undefined(part) for _, part in by_split], ignore_index=True)
+    keys = ["model", "penalty", "env", "block"]
+    by_block = pd.DataFrame(blocks, columns=[*keys, "score"]).groupby(keys, sort=False).mean()
     label = scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score")
-    return SweepResult(pd.concat(kept, ignore_index=True), label)
+    return SweepResult(kept, label, by_block.reset_index())
 
 
 def _one_per_penalty(estimator: Any, penalties: Iterable[float]) -> list[Any]:
@@ -208,29 +188,26 @@ def _one_per_penalty(estimator: Any, penalties: Iterable[float]) -> list[Any]:
     return forests
 
 
-def _plain_twin(estimator: Any) -> Any:
-    """A plain random forest with the estimator's other parameters."""
-    kind = (
-        InvariantRandomForestClassifier if estimator._classifies else InvariantRandomForestRegressor
-    )
-    plain, theirs = kind(), estimator.get_params()
-    shared = {name: theirs[name] for name in plain.get_params() if name in theirs}
-    return plain.set_params(**shared | {"invariance_penalty": 0.0, "min_samples_env": 0})
-
-
-def _folds(sample: Sample, estimator: Any, holdout: Any, cv: Any) -> Folds:
+def _folds(
+    data: Dataset, estimator: Any, holdout: Any, cv: Any, send: Callable[[Dataset], Dataset]
+) -> tuple[int, Iterator[tuple[Dataset, Dataset]]]:
+    """How many pairs of training and test rows there are, and those pairs, one at a time."""
     if holdout is not None:
         if cv is not None:
             raise ValueError("Both holdout and cv are given. Pass only one.")
-        if not isinstance(holdout, tuple | list) or len(holdout) != 3:
-            raise ValueError("holdout must be (X, y, env). With env_column, its env may be None.")
-        test = Sample.read(estimator.env_column if holdout[2] is None else None, *holdout)
-        if estimator._classifies:
-            check_labels(test, encode_classes(sample.y[sample.counted])[0])
-        return Folds(1, iter([(sample, test)]))
+        if not isinstance(holdout, tuple | list) or len(holdout) not in (3, 4):
+            raise ValueError(
+                "holdout must be (X, y, env) or (X, y, env, sample_weight). With env_column, its "
+                "env may be None."
+            )
+        column = estimator.env_column if holdout[2] is None else None
+        test = Dataset.read(column, *holdout, ours=is_as_built(estimator))
+        if is_classifier(estimator):
+            check_labels(test, encode_classes(data.y[data.counted])[0])
+        return 1, iter([(send(data), send(in_blocks(test)))])
     if cv is None:
-        sample = sample.without_zero_weights()
-        cv, n_envs = LeaveOneGroupOut(), len(encode_environments(sample.env)[0])
+        data = data.without_zero_weights()
+        cv, n_envs = LeaveOneGroupOut(), len(encode_environments(data.env)[0])
         mend = "Pass holdout=(X, y, env), or cv=5."
         if n_envs == 1:
             raise ValueError(f"There is one environment, so none can be left out. {mend}")
@@ -238,4 +215,5 @@ def _folds(sample: Sample, estimator: Any, holdout: Any, cv: Any) -> Folds:
             warn(
                 f"Leaving out one of two environments trains on one, where no penalty acts. {mend}"
             )
-    return sample.folds(cv)
+    folds, whole = data.folds(cv), send(in_blocks(data))
+    return folds.size, ((whole.take(train), whole.take(test)) for train, test in folds.rows)

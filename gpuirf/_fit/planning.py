@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gpuirf._backends.protocol import WEIGHT, Criterion, Plan, Rule
-from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
@@ -39,10 +38,10 @@ def make_plan(settings: TreeSettings, training: Training, seed: int, features: A
     return Plan(rule, seed, features.astype(np.int32), draw_start, bootstrap, balanced)
 
 
-def warn_if_stunted(forest: Forest, training: Training, plan: Plan) -> None:
+def warn_if_stunted(n_nodes: Array, training: Training, plan: Plan) -> None:
     """Say why, if most trees could not split even once."""
-    stumps = np.count_nonzero(forest.n_nodes == 1)
-    if 2 * stumps <= forest.n_trees or (training.y == training.y[0]).all():
+    stumps = np.count_nonzero(n_nodes == 1)
+    if 2 * stumps <= len(n_nodes) or (training.y == training.y[0]).all():
         return
     rule = plan.rule
     sizes = np.diff(plan.draw_start)
@@ -64,7 +63,7 @@ def warn_if_stunted(forest: Forest, training: Training, plan: Plan) -> None:
         )
     else:
         cause = "Lower min_samples_leaf, min_samples_split or min_impurity_decrease."
-    warn(f"{stumps} of {forest.n_trees} trees have no split and predict a constant. {cause}")
+    warn(f"{stumps} of {len(n_nodes)} trees have no split and predict a constant. {cause}")
 
 
 def _row_count(minimum: Any, n_rows: int) -> int:

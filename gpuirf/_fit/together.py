@@ -1,15 +1,19 @@
 """Grow several forests on one training set, sharing all the growth that they have in common."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from tqdm import tqdm
 
+from gpuirf._backends.choice import thread_count
 from gpuirf._backends.host.extract import extract
-from gpuirf._backends.protocol import Branches, Plan
+from gpuirf._backends.host.score import score_branches
+from gpuirf._backends.protocol import Branches, Plan, Sample, Wanted
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 
+from .planning import warn_if_stunted
 from .settings import TreeSettings
 from .training import Training
 
@@ -38,11 +42,9 @@ def grow_together(
     one. So `plan` is the deepest one's. Forests come in order of penalty, and none is held on to.
     """
     trees = range(first_tree, max(own.n_estimators for own in forests))
-    asked = [own.penalty if len(training.envs) > 1 else 0.0 for own in forests]
-    penalties = np.unique(asked)
-    n_groups = -(-len(penalties) * len(trees) * _tree_bytes(training, plan) // GROUP_BYTES)
-    with tqdm(total=len(trees) * len(penalties), unit="tree", disable=not progress) as bar:
-        for group in np.array_split(penalties, min(n_groups, len(penalties))):
+    asked, groups = _group_penalties(forests, training, plan, len(trees))
+    with tqdm(total=len(trees) * len(set(asked)), unit="tree", disable=not progress) as bar:
+        for group in groups:
             parts = []
             for part in grow(training, plan, trees, group):
                 parts.append(part)
@@ -54,6 +56,48 @@ def grow_together(
                     if forests[i].max_depth < plan.rule.max_depth:
                         own = own.cut(forests[i].max_depth)
                     yield i, own
+
+
+def score_together(
+    forests: Sequence[TreeSettings],
+    training: Training,
+    plan: Plan,
+    samples: Sequence[Sample],
+    *,
+    grow: Grower = grow_here,
+) -> Iterator[tuple[int, list[Array]]]:
+    """Yield (index, scores in each sample's environments) for the forests of `grow_together`.
+
+    They are scored on the trees that they share, and none is extracted.
+    """
+    n_trees = max(own.n_estimators for own in forests)
+    asked, groups = _group_penalties(forests, training, plan, n_trees)
+    for group in groups:
+        members = np.flatnonzero(np.isin(asked, group)).tolist()
+        wanted = [
+            Wanted(int(group.searchsorted(asked[i])), forests[i].max_depth, forests[i].n_estimators)
+            for i in members
+        ]
+        if grow is grow_here:
+            scores = training.backend.score(training.table, plan, group, wanted, samples)
+        else:
+            parts = grow(training, plan, range(n_trees), group)
+            threads = thread_count(training.settings.n_jobs)
+            scores = score_branches(parts, training.table, wanted, samples, threads)
+        for at, i in enumerate(members):
+            own = replace(plan, rule=plan.rule._replace(max_depth=forests[i].max_depth))
+            warn_if_stunted(scores.n_nodes[at], training, own)
+            yield i, [by_env[at] for by_env in scores.by_env]
+
+
+def _group_penalties(
+    forests: Sequence[TreeSettings], training: Training, plan: Plan, n_trees: int
+) -> tuple[list[float], list[Array]]:
+    """Each forest's penalty, and the distinct ones in the ascending groups that grow at once."""
+    asked = [own.penalty if len(training.envs) > 1 else 0.0 for own in forests]
+    penalties = np.unique(asked)
+    n_groups = -(-len(penalties) * n_trees * _tree_bytes(training, plan) // GROUP_BYTES)
+    return asked, np.array_split(penalties, min(n_groups, len(penalties)))
 
 
 def _tree_bytes(training: Training, plan: Plan) -> int:

@@ -21,7 +21,11 @@ _MOST_PENALTY_TICKS = 12
 
 
 def draw_curve(
-    scores: pd.DataFrame, summaries: Mapping[str, pd.DataFrame], scoring: str, ax: "Axes | None"
+    scores: pd.DataFrame,
+    summaries: Mapping[str, pd.DataFrame],
+    scoring: str,
+    best: float,
+    ax: "Axes | None",
 ) -> "Axes":
     curves = [("train", "train", "mean", "C7"), ("holdout", "holdout", "mean", "C0")]
     if scores["env"][scores["split"] == "holdout"].nunique() > 1:

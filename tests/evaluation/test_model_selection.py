@@ -260,7 +260,7 @@ def test_a_search_acts_as_its_winner(capsys):
 @pytest.mark.parametrize(
     ("estimator", "grid", "error", "message"),
     [
-        (LogisticRegression(), {}, TypeError, "Expected a gpuirf forest"),
+        ("forest", {}, TypeError, "does not seem to be a scikit-learn estimator"),
         (small(), [], ValueError, "param_grid is empty"),
         (small(), {"depth": [1]}, ValueError, "Invalid parameter 'depth'"),
         (small(), {"max_depth": [1, 0]}, ValueError, "max_depth=0"),

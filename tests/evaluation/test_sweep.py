@@ -224,9 +224,11 @@ def test_a_sweep_holds_few_forests_and_grows_few_penalties_at_once(monkeypatch):
         return together.grow_here(training, plan, trees, penalties)
 
     monkeypatch.setattr("gpuirf._evaluation.sweep.grow_here", grow)
-    penalty_sweep(small(), X, y, env=env, penalties=range(60), holdout=(X, y, env), scoring=count)
+    penalty_sweep(
+        small(), X, y, env=env, penalties=range(60), holdout=(X[:9], y[:9], env[:9]), scoring=count
+    )
     assert max(held) <= 2
-    assert sum(grown) == 61
+    assert sum(grown) == 62  # with the plain forest and the constant
     assert max(grown) <= 10
 
 
@@ -240,11 +242,11 @@ def test_a_sweep_makes_one_fold_at_a_time():
                 yield fold
 
     def score(model, X, y):
-        events.append("score")
+        events.extend(["score"] * (events[-1] != "score"))
         return 0.0
 
     penalty_sweep(small(), X, y, env=env, penalties=[1], cv=Logged(2), scoring=score)
-    assert events == 2 * ["fold", *12 * ["score"]]
+    assert events == 2 * ["fold", "score"]
 
 
 def test_verbose_shows_a_sweeps_progress(capsys):

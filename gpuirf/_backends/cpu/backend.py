@@ -1,7 +1,7 @@
 """The CPU side of the protocol."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,7 +10,8 @@ import numpy as np
 from gpuirf._backends.host.bootstrap import class_scale, times_drawn
 from gpuirf._backends.host.jit import frozen, in_threads
 from gpuirf._backends.host.sampling import list_entries
-from gpuirf._backends.protocol import Bins, Branches, Plan, Table
+from gpuirf._backends.host.score import score_branches
+from gpuirf._backends.protocol import Bins, Branches, Plan, Sample, Scores, Table, Wanted
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array, Matrix, on_device
 
@@ -69,6 +70,17 @@ class CpuBackend:
             yield from in_threads(grow_one, trees, self.threads, interruptible=True)
         finally:
             cancelled[0] = True
+
+    def score(
+        self,
+        table: Table,
+        plan: Plan,
+        penalties: Array,
+        wanted: Sequence[Wanted],
+        samples: Sequence[Sample],
+    ) -> Scores:
+        parts = self.grow(table, plan, range(max(own.n_trees for own in wanted)), penalties)
+        return score_branches(parts, table, wanted, samples, self.threads)
 
     def predict(self, forest: Forest, X: Array) -> Array:
         total = np.zeros((len(X), forest.value.shape[1]))

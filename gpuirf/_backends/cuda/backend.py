@@ -1,11 +1,12 @@
 """The CUDA side of the protocol."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuirf._backends.protocol import N_BUCKETS, Bins, Branches, Plan, Table
+from gpuirf._backends.host.score import score_branches
+from gpuirf._backends.protocol import N_BUCKETS, Bins, Branches, Plan, Sample, Scores, Table, Wanted
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array, Matrix, on_device
 
@@ -73,6 +74,17 @@ class CudaBackend:
             left = left[n_penalties:]
             if not left:
                 trees, left = trees[n_trees:], range(len(penalties))
+
+    def score(
+        self,
+        table: Table,
+        plan: Plan,
+        penalties: Array,
+        wanted: Sequence[Wanted],
+        samples: Sequence[Sample],
+    ) -> Scores:
+        parts = self.grow(table, plan, range(max(own.n_trees for own in wanted)), penalties)
+        return score_branches(parts, table, wanted, samples, 1)
 
     def predict(self, forest: Forest, X: Matrix) -> Array:
         n_outputs, parts = forest.value.shape[1], []

@@ -1,0 +1,66 @@
+"""The default metrics, in the fixed order of operations that `Sample` describes."""
+
+import numpy as np
+
+from gpuirf._backends.protocol import SUM_RUN, WEIGHT_UNIT, Metric, Sample
+from gpuirf._types import Array
+
+from .jit import entry_point, frozen
+
+
+def outputs_for(metric: Metric) -> slice:
+    """The columns of a prediction that a metric reads."""
+    return slice(-1, None) if metric == Metric.AUC else slice(None)
+
+
+def judge_rows(metric: Metric, predicted: Array, y: Array) -> Array:
+    """Reduce (..., rows, outputs) to a number a row: its hit, its squared error, or its share."""
+    if metric == Metric.ACCURACY:
+        return predicted.argmax(axis=-1) == y
+    return (predicted[..., 0] - y) ** 2 if metric == Metric.MSE else predicted[..., -1]
+
+
+def measure(sample: Sample, judged: Array) -> Array:
+    """One model's metric in each environment, from what `judge_rows` made of the sample's rows."""
+    start, weight = frozen(sample.env_start), frozen(sample.weight)
+    values, counted = np.ascontiguousarray(judged, np.float64), weight
+    negatives = np.ones(len(start) - 1, np.int64)
+    if sample.metric == Metric.AUC:
+        envs = np.repeat(np.arange(len(start) - 1, dtype=np.int32), np.diff(start))
+        shares, values, counted = values, np.empty(len(values)), weight * sample.y
+        _outrank(shares, shares.argsort(), envs, weight - counted, negatives, values)
+    total = np.empty(len(start) - 1)
+    _sum_in_runs(frozen(values), frozen(counted), start, total)
+    with np.errstate(invalid="ignore"):
+        return total / (np.add.reduceat(counted, start[:-1]) * WEIGHT_UNIT * negatives)
+
+
+@entry_point
+def _outrank(
+    shares: Array, order: Array, envs: Array, negative: Array, below: Array, out: Array
+) -> None:
+    """Give each row the `negative` weight under it in its environment, and half of that tied.
+
+    `below` ends as each environment's total.
+    """
+    below[:] = 0
+    twice, first = out.view(np.int64), 0
+    for at in range(len(order)):
+        twice[order[at]] = below[envs[order[at]]]
+        if at + 1 == len(order) or shares[order[at + 1]] != shares[order[at]]:
+            for row in order[first : at + 1]:
+                below[envs[row]] += negative[row]
+            for row in order[first : at + 1]:
+                out[row] = 0.5 * (twice[row] + below[envs[row]])
+            first = at + 1
+
+
+@entry_point
+def _sum_in_runs(values: Array, weight: Array, start: Array, total: Array) -> None:
+    for env in range(len(total)):
+        total[env] = 0.0
+        for first in range(start[env], start[env + 1], SUM_RUN):
+            run = 0.0
+            for row in range(first, min(first + SUM_RUN, start[env + 1])):
+                run += weight[np.uint64(row)] * WEIGHT_UNIT * values[np.uint64(row)]
+            total[env] += run

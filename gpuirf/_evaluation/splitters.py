@@ -1,0 +1,205 @@
+"""scikit-learn splitters that know environments."""
+
+import re
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import BaseCrossValidator
+
+from gpuirf._estimators.parameters import check_parameters, seed_from
+from gpuirf._input.vectors import as_vector, check_environment_count, encode_environments
+from gpuirf._model.stored import Stored
+from gpuirf._types import Array
+
+# EnvKFold spreads y's values over the folds too, if it has at most this many.
+_FEW_CLASSES = 100
+_MONTH = r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+
+
+class EnvKFold(Stored, BaseCrossValidator):
+    """K-fold cross-validation in which every fold has an equal share of every environment.
+
+    Rows are dealt to the folds in turn, environment by environment and, where y holds classes,
+    class by class. So no test fold is a new environment; `LeaveOneGroupOut` gives that.
+
+    Parameters
+    ----------
+    n_splits : int, default=5
+    shuffle : bool, default=False
+        Whether rows are dealt in random order, rather than in the order given.
+    random_state : int, RandomState, Generator or None, default=None
+        Used with `shuffle`.
+
+    Examples
+    --------
+    >>> [test.tolist() for _, test in EnvKFold(2).split([[0]] * 4, env=["a", "a", "b", "b"])]
+    [[0, 2], [1, 3]]
+    """
+
+    __metadata_request__split: ClassVar = {"groups": True, "env": True}
+
+    def __init__(self, n_splits: int = 5, *, shuffle: bool = False, random_state: Any = None):
+        if not isinstance(n_splits, Integral) or n_splits < 2:
+            raise ValueError(f"n_splits={n_splits!r} is not valid. Pass a whole number above 1.")
+        check_parameters({"random_state": random_state})
+        if random_state is not None and not shuffle:
+            raise ValueError("random_state does nothing without a shuffle. Pass shuffle=True.")
+        self.n_splits: int = n_splits
+        self.shuffle: bool = shuffle
+        self.random_state: Any = random_state
+
+    def get_n_splits(
+        self, X: Any = None, y: Any = None, groups: Any = None, env: Any = None
+    ) -> int:
+        """Return the number of folds."""
+        return self.n_splits
+
+    def split(
+        self, X: Any, y: Any = None, groups: Any = None, env: Any = None
+    ) -> Iterator[tuple[Array, Array]]:
+        """Yield each fold's training and test rows, by `env` or, without it, by `groups`."""
+        if groups is None and env is None:
+            raise ValueError("EnvKFold needs the environments. Pass them as groups= or env=.")
+        n_rows = _n_rows(X)
+        if n_rows < self.n_splits:
+            raise ValueError(f"n_splits={self.n_splits} is more than the {n_rows} rows. Lower it.")
+        keys = [encode_environments(as_vector(groups if env is None else env, "env", n_rows))[1]]
+        if y is not None:
+            codes, classes = pd.factorize(as_vector(y, "y", n_rows))
+            if len(classes) <= min(_FEW_CLASSES, n_rows // 2):
+                keys.append(codes)
+        if self.shuffle:
+            keys.append(np.random.default_rng(seed_from(self.random_state)).permutation(n_rows))
+        fold = np.empty(n_rows, np.int64)
+        fold[np.lexsort(keys[::-1])] = np.arange(n_rows) % self.n_splits
+        for k in range(self.n_splits):
+            yield np.flatnonzero(fold != k), np.flatnonzero(fold == k)
+
+
+class WalkForward(Stored, BaseCrossValidator):
+    """Test on each environment in sorted order, training only on earlier ones.
+
+    The labels must sort as time runs, as numbers, dates, periods and ISO text such as "2024-03" do.
+    An ordered pandas category is taken in its own order.
+
+    Parameters
+    ----------
+    gap : int, default=0
+        How many environments just before the test one are left out of training, as when outcomes
+        take that long to become known.
+    min_train_envs : int, default=2
+        The first fold trains on this many. A penalty needs two to act.
+    max_train_envs : int or None, default=None
+        Train on only the latest so many. None takes all.
+    n_splits : int or None, default=None
+        Test on only the last so many environments. None takes all that can be tested.
+
+    Examples
+    --------
+    >>> years = [2023, 2020, 2021, 2022]
+    >>> [(a.tolist(), b.tolist()) for a, b in WalkForward().split([[0]] * 4, groups=years)]
+    [([1, 2], [3]), ([1, 2, 3], [0])]
+    """
+
+    __metadata_request__split: ClassVar = {"groups": True, "env": True}
+
+    def __init__(
+        self,
+        *,
+        gap: int = 0,
+        min_train_envs: int = 2,
+        max_train_envs: int | None = None,
+        n_splits: int | None = None,
+    ) -> None:
+        _check_count("gap", gap, 0)
+        _check_count("min_train_envs", min_train_envs, 1)
+        if max_train_envs is not None:
+            _check_count("max_train_envs", max_train_envs, 1)
+            if max_train_envs < min_train_envs:
+                raise ValueError(
+                    f"max_train_envs={max_train_envs} is less than min_train_envs="
+                    f"{min_train_envs}. Raise the one, or lower the other."
+                )
+        if n_splits is not None:
+            _check_count("n_splits", n_splits, 1)
+        self.gap: int = gap
+        self.min_train_envs: int = min_train_envs
+        self.max_train_envs: int | None = max_train_envs
+        self.n_splits: int | None = n_splits
+
+    def get_n_splits(
+        self, X: Any = None, y: Any = None, groups: Any = None, env: Any = None
+    ) -> int:
+        """Return the number of folds. Without `n_splits`, that needs the environments."""
+        if groups is None and env is None and self.n_splits is not None:
+            return self.n_splits
+        return len(self._tested(_in_time(X, groups if env is None else env)))
+
+    def split(
+        self, X: Any, y: Any = None, groups: Any = None, env: Any = None
+    ) -> Iterator[tuple[Array, Array]]:
+        """Yield each fold's training and test rows, by `env` or, without it, by `groups`."""
+        when = _in_time(X, groups if env is None else env)
+        for tested in self._tested(when):
+            stop = tested - self.gap
+            first = stop - (self.max_train_envs or stop)
+            yield np.flatnonzero((first <= when) & (when < stop)), np.flatnonzero(when == tested)
+
+    def _tested(self, when: Array) -> range:
+        n_envs, before = int(when.max(initial=-1)) + 1, self.min_train_envs + self.gap
+        if n_envs < (needed := before + (self.n_splits or 1)):
+            raise ValueError(
+                f"{self!r} needs {needed} environments, and there are {n_envs}. Use shorter "
+                "periods, or lower min_train_envs, gap or n_splits."
+            )
+        return range(n_envs - self.n_splits if self.n_splits else before, n_envs)
+
+
+def _check_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name}={value!r} is not valid. Pass a whole number of {least} or more.")
+
+
+def _in_time(X: Any, env: Any) -> Array:
+    """Each row's environment, numbered from the earliest."""
+    if env is None:
+        raise ValueError("WalkForward needs the environments. Pass them as groups= or env=.")
+    labels = as_vector(env, "env", len(env) if X is None else _n_rows(X))
+    envs, codes = encode_environments(labels)
+    check_environment_count(len(envs), len(codes))
+    if (places := declared_order(env)) is not None:
+        return encode_environments(places)[1]
+    if all(isinstance(label, str) for label in envs):
+        _refuse_text_out_of_time(envs)
+    return codes
+
+
+def declared_order(env: Any) -> Array | None:
+    """Each row's place among the categories, if `env` is an ordered category."""
+    dtype = getattr(env, "dtype", None)
+    return (
+        pd.Categorical(env).codes
+        if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
+        else None
+    )
+
+
+def _refuse_text_out_of_time(envs: Array) -> None:
+    """Refuse sorted text that would train on the future: "week 10" before "week 2", "Feb" first."""
+    spelled = [re.split(r"(\d+)", label) for label in envs]
+    natural = [[int(part) if i % 2 else part for i, part in enumerate(own)] for own in spelled]
+    year_last = [re.fullmatch(r"(?!\d{4}).*\D(\d{4})", label) for label in envs]
+    years = [found[1] for found in year_last if found]
+    months = [re.search(_MONTH, label, re.IGNORECASE) for label in envs]
+    if natural != sorted(natural) or years != sorted(years) or (len(envs) > 1 and all(months)):
+        raise ValueError(
+            f"The environments are text that sorts as {envs[:12].tolist()}, which is not how time "
+            "runs. Pass numbers, dates or periods, or an ordered pandas category."
+        )
+
+
+def _n_rows(X: Any) -> int:
+    return int(X.shape[0] if hasattr(X, "shape") else len(X))
