@@ -6,7 +6,7 @@ Rows are plain tuples, sums are fractions, and every candidate split is tried by
 import math
 from collections import Counter
 from fractions import Fraction
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 HALF = Fraction(1, 2)
@@ -28,6 +28,7 @@ class Split(NamedTuple):
     missing_left: bool
     left: list
     right: list
+    bounds: tuple  # each child's
 
 
 # Randomness
@@ -70,25 +71,56 @@ def feature_order(key, n_features):
 # Bins
 
 
-def thresholds(column, weights, max_bins):
+class Bin(NamedTuple):
+    low: float
+    high: float
+    weight: Fraction
+
+
+def wide_gaps(values, max_bins):
+    """The i whose gap from values[i] to values[i + 1] gets an edge."""
+    window, wide = max(32, len(values) // max_bins), {}
+    for i, (a, b) in enumerate(pairwise(values)):
+        sides = values[: i + 1][-window:], values[i + 1 :][:window]
+        spans = [side[-1] - side[0] for side in sides if len(side) == window]
+        if spans and math.isfinite(b - a):
+            wide[i] = b - a, min(spans)
+    for bar in (2.0**power for power in range(-1, 1024)):
+        wide = {i: (gap, span) for i, (gap, span) in wide.items() if gap > bar * span}
+        if len(wide) <= max_bins // 8:
+            return set(wide)
+    return set()
+
+
+def bins(column, weights, max_bins):
     mass = Counter()
     for value, weight in zip(column, weights, strict=True):
         if not math.isnan(value):
             mass[value] += Fraction(weight)
     values = sorted(mass)
-    bins = list(range(len(values)))
+    edges = set(range(len(values) - 1))
     if len(values) > max_bins:
-        # The share at which the weights, capped at one share each, fill the bins exactly.
+        edges = wide_gaps(values, max_bins)
+        n = max_bins - len(edges)
+        # The share at which the weights, capped at one share each, fill n bins exactly.
         heaviest = sorted(mass.values(), reverse=True)
-        share = min(sum(heaviest[h:]) / (max_bins - h) for h in range(max_bins))
+        share = min((sum(heaviest) - sum(heaviest[:h])) / (n - h) for h in range(n))
         capped = [min(mass[value], share) for value in values]
-        bins = [(sum(capped[:i]) + own / 2) // share for i, own in enumerate(capped)]
-    cuts = []
-    for (low, a), (high, b) in pairwise(zip(values, bins, strict=True)):
-        if a != b:
-            middle = low / 2 + high / 2
-            cuts.append(middle if math.isfinite(middle) and middle < high else low)
-    return cuts
+        ends = accumulate(capped)
+        quantiles = [(end - own / 2) // share for end, own in zip(ends, capped, strict=True)]
+        edges |= {i for i, (a, b) in enumerate(pairwise(quantiles)) if a != b}
+    runs = [values[a + 1 : b + 1] for a, b in pairwise([-1, *sorted(edges), len(values) - 1])]
+    return [Bin(run[0], run[-1], sum(mass[value] for value in run)) for run in runs if run]
+
+
+def threshold(bins, below, above):
+    """Midway between two bins. A middle inside a third bin goes toward the column's bulk."""
+    middle = below.high / 2 + above.low / 2
+    if not (math.isfinite(middle) and middle < above.low):
+        return below.high
+    taken = any(own.low <= middle <= own.high for own in bins if below < own < above)
+    lean = sum(own.weight * ((own >= above) - (own <= below)) for own in bins)
+    return math.nextafter(middle, -math.inf) if taken and lean > 0 else middle
 
 
 # Scores
@@ -212,7 +244,22 @@ class Definition:
         loss = self.stable_loss if "max_instability" in p else self.invariant_loss
         return self.children(left, right) + Fraction(p["invariance_penalty"]) * loss(rows, sides)
 
-    def splits(self, rows, depth, key, cuts, root):
+    def clipped_value(self, rows, bounds):
+        value = min(max(self.value(rows)[-1], bounds[0]), bounds[1])
+        return [1 - value, value] if self.n_classes == 2 else [*self.value(rows)[:-1], value]
+
+    def child_bounds(self, feature, threshold, left, right, bounds):
+        """Each child's bounds on its value, or None if a monotonic constraint forbids the split."""
+        constraints = self.params["monotonic_cst"]
+        if constraints is None or constraints[feature] == 0 or threshold == math.inf:
+            return bounds, bounds
+        step = constraints[feature]
+        low, high = [self.value(child)[-1] for child in (left, right)][::step]
+        if not bounds[0] <= low <= high <= bounds[1]:
+            return None
+        return ((bounds[0], (low + high) / 2), ((low + high) / 2, bounds[1]))[::step]
+
+    def splits(self, rows, depth, key, bins, root, bounds):
         """The node's allowed splits, best first."""
         p = self.params
         if depth == p["max_depth"] or len({row.y for row in rows}) == 1:
@@ -220,35 +267,34 @@ class Definition:
         if count(rows) < p["min_samples_split"]:
             return []
         found, varied = [], False
-        for seen, feature in enumerate(feature_order(key, len(cuts))):
+        for seen, feature in enumerate(feature_order(key, len(bins))):
             if seen >= p["max_features"] and varied:
                 break
-            for threshold, missing_left, left, right in candidates(rows, feature, cuts[feature]):
-                varied, score = True, self.score(rows, left, right, root)
+            for cut, missing_left, left, right in candidates(rows, feature, bins[feature]):
+                varied, own = True, self.child_bounds(feature, cut, left, right, bounds)
+                score = own and self.score(rows, left, right, root)
                 if score is not None:
                     impurity = self.children(left, right)
                     found.append(
-                        Split(score, impurity, feature, threshold, missing_left, left, right)
+                        Split(score, impurity, feature, cut, missing_left, left, right, own)
                     )
         return sorted(found, key=lambda split: split[:2])  # stable, so ties keep their order
 
 
-def candidates(rows, feature, cuts):
-    """Each way to part the rows in two, once, by its lowest threshold."""
+def candidates(rows, feature, bins):
+    """Each way to part the rows in two, from the lowest threshold up."""
     missing = [row for row in rows if math.isnan(row.x[feature])]
     present = [row for row in rows if not math.isnan(row.x[feature])]
-    sizes = {0, len(present)}
-    for threshold in cuts:
-        left = [row for row in present if row.x[feature] <= threshold]
-        right = [row for row in present if row.x[feature] > threshold]
-        if len(left) in sizes:
-            continue
-        sizes.add(len(left))
+    held = [own for own in bins if any(own.low <= row.x[feature] <= own.high for row in present)]
+    for below, above in pairwise(held):
+        cut = threshold(bins, below, above)
+        left = [row for row in present if row.x[feature] <= cut]
+        right = [row for row in present if row.x[feature] > cut]
         if missing:
-            yield threshold, True, left + missing, right
-            yield threshold, False, left, right + missing
+            yield cut, True, left + missing, right
+            yield cut, False, left, right + missing
         else:
-            yield threshold, weight(left) >= weight(right), left, right
+            yield cut, weight(left) >= weight(right), left, right
     if missing and present:
         yield math.inf, False, present, missing
 

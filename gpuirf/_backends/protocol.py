@@ -35,10 +35,12 @@ N_BUCKETS = 8
 WEIGHT, TARGET, SQUARE, LEVEL = range(4)
 
 # A split scores base + penalty * loss. `until` ends the run of penalties that chose it, which
-# begins where the run of the node's previous split ends.
+# begins where the run of the node's previous split ends. Codes up to `bin` go left. `next_bin` is
+# the lowest code above it that the node holds, but for the missing one; ALL_VALUES if `bin` is.
 SPLIT = np.dtype(
     [("base", "f8"), ("loss", "f8")]
-    + [(name, "i4") for name in ("feature", "bin", "missing", "until")]
+    + [(name, "i4") for name in ("feature", "bin", "next_bin", "missing", "until")],
+    align=True,
 )
 
 
@@ -52,10 +54,11 @@ class Units(NamedTuple):
 
 
 class Bins(NamedTuple):
-    """Code b of a feature holds the values in (edges[b - 1], edges[b]]."""
+    """A value's code is the number of its feature's `high` below it. No code is skipped."""
 
     codes: Any  # uint8 (rows, features): a NumPy array, or a buffer of the backend that binned it
-    edges: Array  # float64 (features, 255), padded with +inf
+    low: Array  # float64 (features, 255): each code's lowest value (never -0.0), padded with +inf
+    high: Array  # its highest
     weight: Array  # int64 (features, 256): the weight that each code holds
 
 
@@ -102,6 +105,9 @@ class Plan:
     draw_start: Array  # int64 (environments + 1,): the cumulative number of draws
     bootstrap: bool  # if not, an environment's rows are drawn in turn
     balance_classes: bool  # reweigh the classes of each tree's own sample
+    # int8 per column, or None if all would be 0: 1 or -1 where a node's value may only rise or only
+    # fall with the column. That value is the share of class 1, or TARGET / WEIGHT.
+    monotonic: Array | None = None
 
 
 class Branches(NamedTuple):
@@ -117,6 +123,9 @@ class Branches(NamedTuple):
     splits: Array  # SPLIT (splits,)
     first: Array  # int32 (2 * splits,)
     totals: Array  # int64 (2 * splits, n_totals)
+    # float64 (2 * splits, 2): the least and most that a node's value may be. Empty if nothing is
+    # constrained.
+    bounds: Array = np.empty((0, 2))
 
 
 class Metric(IntEnum):

@@ -65,6 +65,7 @@ class BaseForest(Stored, BaseEstimator):
     n_jobs: int | None
     random_state: Any
     verbose: int
+    monotonic_cst: Any
     backend_: str
     seed_: int
     classes_: Array
@@ -172,6 +173,7 @@ class BaseForest(Stored, BaseEstimator):
             min_impurity_decrease=float(self.min_impurity_decrease),
             bootstrap=bool(self.bootstrap),
             max_samples=self.max_samples,
+            monotonic_cst=self.monotonic_cst,
         )
 
     def _adopt(self, columns: Columns, fitted: Fitted) -> Self:

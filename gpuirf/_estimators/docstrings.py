@@ -69,6 +69,12 @@ _PARAMETERS = {
     "n_jobs": ("int or None", "Threads on the CPU backend. -1 takes every core, and None one."),
     "random_state": ("int, RandomState, Generator or None", "Reduced to one integer, `seed_`."),
     "verbose": ("int", "Above 0, `fit` shows a progress bar."),
+    "monotonic_cst": (
+        "list, dict or None",
+        "1 where the prediction may only rise with a feature, -1 where it may only fall, and 0 "
+        "where it is free: one for each feature, or a dict by column name. A classifier needs two "
+        "classes, and constrains the probability of the second.",
+    ),
 }
 
 _ATTRIBUTES = {

@@ -74,6 +74,7 @@ class InvariantRandomForestClassifier(_Invariant, BaseForestClassifier):
         n_jobs: int | None = -1,
         random_state: Any = None,
         verbose: int = 0,
+        monotonic_cst: Any = None,
     ) -> None:
         self._keep(locals())
 
@@ -109,6 +110,7 @@ class InvariantRandomForestRegressor(_Invariant, BaseForestRegressor):
         n_jobs: int | None = -1,
         random_state: Any = None,
         verbose: int = 0,
+        monotonic_cst: Any = None,
     ) -> None:
         self._keep(locals())
 
@@ -143,6 +145,7 @@ class TimeRobustForestClassifier(_TimeRobust, BaseForestClassifier):
         n_jobs: int | None = -1,
         random_state: Any = None,
         verbose: int = 0,
+        monotonic_cst: Any = None,
     ) -> None:
         self._keep(locals())
 
@@ -176,6 +179,7 @@ class TimeRobustForestRegressor(_TimeRobust, BaseForestRegressor):
         n_jobs: int | None = -1,
         random_state: Any = None,
         verbose: int = 0,
+        monotonic_cst: Any = None,
     ) -> None:
         self._keep(locals())
 
@@ -212,6 +216,7 @@ class StableForestClassifier(_Stable, BaseForestClassifier):
         n_jobs: int | None = -1,
         random_state: Any = None,
         verbose: int = 0,
+        monotonic_cst: Any = None,
     ) -> None:
         self._keep(locals())
 
@@ -247,5 +252,6 @@ class StableForestRegressor(_Stable, BaseForestRegressor):
         n_jobs: int | None = -1,
         random_state: Any = None,
         verbose: int = 0,
+        monotonic_cst: Any = None,
     ) -> None:
         self._keep(locals())

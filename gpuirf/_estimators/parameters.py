@@ -39,6 +39,11 @@ def _is_class_weights(value: Any) -> bool:
     return isinstance(value, Mapping) and all(map(_is_amount, value.values()))
 
 
+def _is_directions(value: Any) -> bool:
+    listed = np.array(list(value.values()) if isinstance(value, Mapping) else value, object)
+    return listed.ndim == 1 and all(isinstance(v, Real) and v in (-1, 0, 1) for v in listed)
+
+
 _NONE = _one_of(None)
 _COUNT = "a whole number of 1 or more"
 _SHARE = "a float in (0, 1]"
@@ -90,6 +95,10 @@ _RULES: dict[str, tuple[Test, str]] = {
         "a whole number from 0 to 2**63 - 1, a NumPy RandomState or Generator, or None",
     ),
     "verbose": (_any(_is_flag, _integer(0)), "True, False or a whole number of 0 or more"),
+    "monotonic_cst": (
+        _any(_NONE, _is_directions),
+        "a list with -1, 0 or 1 for each feature, a dict from column name to one of those, or None",
+    ),
 }
 
 

@@ -10,6 +10,7 @@ from gpuirf._backends.protocol import WEIGHT, Criterion, Plan, Rule
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
+from .constraints import monotonic_directions
 from .settings import TreeSettings
 from .training import Training
 
@@ -35,7 +36,8 @@ def make_plan(settings: TreeSettings, training: Training, seed: int, features: A
         / table.units.target,
         noise=(1.0 + bootstrap * drawn_share) * _class_weight_noise(training, balanced),
     )
-    return Plan(rule, seed, features.astype(np.int32), draw_start, bootstrap, balanced)
+    monotonic = monotonic_directions(settings.monotonic_cst, training.columns, table.n_classes)
+    return Plan(rule, seed, features.astype(np.int32), draw_start, bootstrap, balanced, monotonic)
 
 
 def warn_if_stunted(n_nodes: Array, training: Training, plan: Plan) -> None:

@@ -35,3 +35,4 @@ class TreeSettings:
     min_impurity_decrease: float = 0.0
     bootstrap: bool = True
     max_samples: int | float | None = None
+    monotonic_cst: Any = None

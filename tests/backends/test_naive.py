@@ -52,7 +52,7 @@ def check_tree(model, tree, X, y, env, weights, n_classes):
     """Walk a fitted tree beside the naive one. Return the numbers of splits and of close calls."""
     params, forest = model.get_params(), model._forest.trees(tree, tree + 1)
     definition = naive.Definition(params, n_classes)
-    cuts = [naive.thresholds(column, weights, params["max_bins"]) for column in X.T.tolist()]
+    bins = [naive.bins(column, weights, params["max_bins"]) for column in X.T.tolist()]
     sample_key, root_key = naive.tree_keys(model.seed_, tree)
     draws = (
         naive.bootstrap(env, sample_key) if params["bootstrap"] else dict.fromkeys(range(len(y)), 1)
@@ -63,14 +63,14 @@ def check_tree(model, tree, X, y, env, weights, n_classes):
         for i, n in draws.items()
     ]
     n_splits = n_close = 0
-    pending = [(0, root, 0, root_key)]
+    pending = [(0, root, 0, root_key, (-np.inf, np.inf))]
     while pending:
-        node, rows, depth, key = pending.pop()
+        node, rows, depth, key, bounds = pending.pop()
         assert forest.weight[node] == naive.weight(rows)
         assert forest.value[node] == pytest.approx(
-            list(map(float, definition.value(rows))), abs=1e-12
+            list(map(float, definition.clipped_value(rows, bounds))), abs=1e-12
         )
-        splits = definition.splits(rows, depth, key, cuts, root)
+        splits = definition.splits(rows, depth, key, bins, root, bounds)
         assert (forest.left[node] >= 0) == bool(splits)
         if not splits:
             continue
@@ -86,7 +86,9 @@ def check_tree(model, tree, X, y, env, weights, n_classes):
         right_is_heavier = naive.weight(split.right) > naive.weight(split.left)
         for side, child in enumerate([split.left, split.right]):
             own_key = naive.splitmix(key, side ^ right_is_heavier)
-            pending.append((forest.left[node] + side, child, depth + 1, own_key))
+            pending.append(
+                (forest.left[node] + side, child, depth + 1, own_key, split.bounds[side])
+            )
     return n_splits, n_close
 
 
@@ -101,6 +103,17 @@ def test_trees_are_the_naive_ones(kind, n_classes, backend):
     n_splits, n_close = np.sum(counts, axis=0)
     assert n_splits >= 15
     assert n_close <= (0 if kind == "plain" and n_classes else n_splits // 10)
+
+
+@pytest.mark.parametrize(
+    ("kind", "n_classes"), [("plain", 2), ("plain", 0), ("invariant", 2), ("worst", 0)]
+)
+def test_monotonic_trees_are_the_naive_ones(kind, n_classes, backend):
+    model, X, y, env, weights = random_case(kind, n_classes, seed=3)
+    model.set_params(monotonic_cst=[1, -1, 0, -1], max_features=3, max_depth=5, backend=backend)
+    model.set_params(min_samples_env=0, min_samples_leaf=1, min_impurity_decrease=0)
+    model.fit(X, y, weights, env=env)
+    assert sum(check_tree(model, tree, X, y, env, weights, n_classes)[0] for tree in (0, 1)) >= 10
 
 
 @pytest.mark.parametrize("n_classes", [2, 11, 0])

@@ -53,7 +53,7 @@ class CpuBackend:
         def grow_one(tree: int) -> Branches:
             if not hasattr(own, "work"):
                 own.work = make_workspace(table, plan, len(penalties))
-                own.out = make_output(capacity + 1, table.n_totals)
+                own.out = make_output(capacity + 1, table, plan)
             own.work.class_scale[:] = class_scale(table, plan, tree)
             while True:
                 size = list_entries(entries, place, times_drawn(table, plan, tree), own.work.sample)
@@ -62,8 +62,9 @@ class CpuBackend:
                 )
                 if n != FULL:
                     break
-                own.out = make_output(4 * len(own.out.splits), table.n_totals)
-            used = own.out.splits[:n], own.out.first[: 2 * n], own.out.totals[: 2 * n]
+                own.out = make_output(4 * len(own.out.splits), table, plan)
+            out = own.out
+            used = out.splits[:n], out.first[: 2 * n], out.totals[: 2 * n], out.bounds[: 2 * n]
             return Branches(range(tree, tree + 1), range(len(penalties)), *map(np.copy, used))
 
         try:

@@ -3,6 +3,9 @@
 A value that outweighs a bin's fair share counts as exactly one share, and the rest divide the other
 bins evenly. Each distinct value then goes to the bin that holds the middle of its weight. With four
 bins and weights 90, 2, 2, 2, 2, 2, 2 the share is 4, and the values go to bins 0, 1, 1, 2, 2, 3, 3.
+
+Quantiles know nothing of distance, and would put the two shores of a wide gap in one bin. So a few
+of the bins are set aside first, to give such gaps an edge.
 """
 
 import math
@@ -10,13 +13,19 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from gpuirf._backends.host.jit import entry_point, frozen, in_threads, inline
+from gpuirf._backends.host.jit import compiled, entry_point, frozen, in_threads, inline
 from gpuirf._backends.host.sampling import u64
 from gpuirf._backends.protocol import MISSING_CODE, N_CODES, Bins
 from gpuirf._types import Array
 
+from .criteria import smaller
 from .intrinsics import count_below
 from .sorting import sort_column
+
+# A gap is judged against a bin's worth of the values beside it, and against no fewer than this.
+# Between random values, one gap in 150,000 is over half the span of so many.
+_LEAST_WINDOW = 32
+_BINS_PER_GAP = 8  # at most one edge in so many goes to a gap
 
 _COPY_ROWS = 4096  # transposed at a time, inside the cache
 _BLOCK_CELLS = 1 << 16  # that a thread gives codes to at a time
@@ -24,14 +33,35 @@ _TILE = 64  # rows that stay in the cache while each feature's edges pass throug
 
 
 @inline
-def threshold_between(low: float, high: float) -> float:
-    middle = 0.5 * low + 0.5 * high
-    return middle if low <= middle and middle < high and middle > -math.inf else low + 0.0
+def _is_wide(values: Array, i: int, window: int, bar: float) -> bool:
+    """Whether the gap after value i is over `bar` times the span of a window beside it."""
+    gap, span = values[u64(i + 1)] - values[u64(i)], math.inf
+    if i + 1 >= window:
+        span = values[u64(i)] - values[u64(i + 1 - window)]
+    if i + window < len(values):
+        span = smaller(span, values[u64(i + window)] - values[u64(i + 1)])
+    return (gap > bar * span) & (gap < math.inf)
+
+
+@compiled
+def _bar_for_gaps(values: Array, window: int, most: int) -> tuple[float, int]:
+    """The lowest bar of 1/2, 1, 2, 4... that at most so many gaps pass, and their number."""
+    bar = 0.25
+    n_wide = most + 1
+    while n_wide > most:
+        bar, n_wide = 2.0 * bar, 0
+        for i in range(len(values) - 1):
+            n_wide += _is_wide(values, i, window, bar)
+            if n_wide > most:
+                break
+    return bar, n_wide
 
 
 @entry_point
-def _find_edges(values: Array, weights: Array, max_bins: int, edges: Array, held: Array) -> None:
-    """Fill one feature's edges and weights from its sorted values. Overwrites its first inputs."""
+def _find_bins(
+    values: Array, weights: Array, max_bins: int, low: Array, high: Array, held: Array
+) -> None:
+    """Fill one feature's rows of `Bins` from its sorted values. Overwrites its first inputs."""
     n = total = 0
     for i in range(len(values)):
         value, weight = values[i], weights[i]
@@ -42,32 +72,38 @@ def _find_edges(values: Array, weights: Array, max_bins: int, edges: Array, held
         if n and value == values[u64(n - 1)]:
             weights[u64(n - 1)] += weight
         else:
-            values[u64(n)], weights[u64(n)] = value, weight
+            values[u64(n)], weights[u64(n)] = value + 0.0, weight
             n += 1
 
-    share, n_heavy = 0.0, -1  # with a share of 0 every value is heavy, and gets its own bin
-    if n > max_bins:
-        light, found = total, 0
-        while found > n_heavy:
-            n_heavy, share = found, light / (max_bins - found)
-            light = found = 0
-            for i in range(n):
-                heavy = weights[i] > share
-                found += heavy
-                light += 0 if heavy else weights[i]
+    if n <= max_bins:
+        for i in range(n):
+            low[i], high[i], held[i] = values[i], values[i], weights[i]
+        return
 
-    light = n_heavy = code = 0
+    values = values[:n]
+    window = n // max_bins if n // max_bins > _LEAST_WINDOW else _LEAST_WINDOW
+    bar, n_wide = _bar_for_gaps(values, window, max_bins // _BINS_PER_GAP)
+    n_quantiles = max_bins - n_wide
+    share, n_heavy, light, found = 0.0, -1, total, 0
+    while found > n_heavy:
+        n_heavy, share = found, light / (n_quantiles - found)
+        light = found = 0
+        for i in range(n):
+            heavy = weights[i] > share
+            found += heavy
+            light += 0 if heavy else weights[i]
+
+    light = n_heavy = 0
+    code = quantile = -1
     for i in range(n):
-        heavy = weights[i] > share
-        before = code
-        if n <= max_bins:
-            code = i
-        else:
-            middle = light + (0.0 if heavy else 0.5 * weights[i])
-            code = int(middle / share + (n_heavy + (0.5 if heavy else 0.0)))
-            code = code if code < max_bins else max_bins - 1
-        for skipped in range(before, code):
-            edges[u64(skipped)] = threshold_between(values[u64(i - 1)], values[i])
+        heavy, before = weights[i] > share, quantile
+        middle = light + (0.0 if heavy else 0.5 * weights[i])
+        quantile = int(middle / share + (n_heavy + (0.5 if heavy else 0.0)))
+        quantile = quantile if quantile < n_quantiles else n_quantiles - 1
+        if quantile != before or (n_wide and _is_wide(values, i - 1, window, bar)):
+            code += 1
+            low[u64(code)] = values[i]
+        high[u64(code)] = values[i]
         held[u64(code)] += weights[i]
         n_heavy += heavy
         light += 0 if heavy else weights[i]
@@ -75,7 +111,7 @@ def _find_edges(values: Array, weights: Array, max_bins: int, edges: Array, held
 
 @entry_point
 def _assign_codes(block: Array, edges: Array, codes: Array) -> None:
-    """`edges` is each feature's 256 edges, then every 16th of them: a search in two steps of 16."""
+    """`edges` is each feature's 256 `high`, then every 16th: a search in two steps of 16."""
     for first in range(0, len(block), _TILE):
         stop = first + _TILE if first + _TILE < len(block) else len(block)
         for feature in range(block.shape[1]):
@@ -87,11 +123,11 @@ def _assign_codes(block: Array, edges: Array, codes: Array) -> None:
                 codes[row, feature] = code if value == value else MISSING_CODE
 
 
-def _find_all_edges(
+def _find_all_bins(
     X: Array, order: Array, weight: Array | None, max_bins: int, threads: int
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     n_features = X.shape[1]
-    edges = np.full((n_features, N_CODES - 1), np.inf)
+    low, high = np.full((2, n_features, N_CODES - 1), np.inf)
     held = np.zeros((n_features, N_CODES), np.int64)
     # Rows in the caller's order, which is the faster to read and serves as well for sorting.
     rows: Array | slice = slice(None) if len(order) == len(X) else np.sort(order)
@@ -118,19 +154,19 @@ def _find_all_edges(
                 columns[:, some] = X[some, first : first + width].T
             for feature, column in enumerate(columns, first):
                 values, weights = sort_column(column[rows], weight, room)
-                _find_edges(values, weights, max_bins, edges[feature], held[feature])
+                _find_bins(values, weights, max_bins, low[feature], high[feature], held[feature])
         finally:
             rooms.put(room)
 
     list(in_threads(find, range(0, n_features, group), threads))
-    return edges, held
+    return low, high, held
 
 
 def bin_matrix(X: Array, order: Array, weight: Array | None, max_bins: int, threads: int) -> Bins:
     n_rows, n_features = len(order), X.shape[1]
-    edges, held = _find_all_edges(X, order, weight, max_bins, threads)
+    low, high, held = _find_all_bins(X, order, weight, max_bins, threads)
     codes = np.empty((n_rows, n_features), np.uint8)
-    searched = np.pad(edges, [(0, 0), (0, 1)], constant_values=np.inf)
+    searched = np.pad(high, [(0, 0), (0, 1)], constant_values=np.inf)
     searched = np.ascontiguousarray(np.hstack([searched, searched[:, 15::16]]))
     step = max(_TILE, _BLOCK_CELLS // n_features)
 
@@ -139,4 +175,4 @@ def bin_matrix(X: Array, order: Array, weight: Array | None, max_bins: int, thre
         _assign_codes(block, searched, codes[first : first + step])
 
     list(in_threads(assign, range(0, n_rows, step), threads))
-    return Bins(codes, edges, held)
+    return Bins(codes, low, high, held)

@@ -49,6 +49,13 @@ def variance_gain(sl: float, wl: float, sr: float, wr: float) -> float:
 
 
 @inline
+def in_order(direction: float, left: float, right: float, lower: float, upper: float) -> bool:
+    """Whether two children's values follow a monotonic constraint, inside their parent's bounds."""
+    inside = (smaller(left, right) >= lower) & (larger(left, right) <= upper)
+    return inside & (direction * (right - left) >= 0.0)
+
+
+@inline
 def ratio_add(fold: Fold, l1: float, n1: float, l0: float, n0: float, one: float) -> Fold:
     """Invariant classification. The fold holds the highest and lowest ratio, 0 before any."""
     half = 0.5 * one

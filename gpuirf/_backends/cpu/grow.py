@@ -1,5 +1,7 @@
 """Grow one tree depth first, for all penalties at once, forking where their splits differ."""
 
+import math
+
 from gpuirf._backends.host.jit import compiled, entry_point, inline
 from gpuirf._backends.host.sampling import ROOT, child_key, env_of, tree_key, u64
 from gpuirf._types import Array, Record
@@ -20,7 +22,16 @@ def _weigh_root(rows: Array, sums: Array, class_scale: Array, weights: Array, s:
 
 
 @inline
-def _record_splits(best: Array, splits: Array, n_splits: int, s: Record) -> int:
+def _bound_children(best: Record, bounds: Array, left: int, node: Record) -> None:
+    """Children take their parent's bounds. A constrained split parts them at its middle."""
+    for side in range(2):
+        toward = best.direction * (2 * side - 1)  # 1 for the child of higher values
+        bounds[u64(left + side), 0] = best.middle if toward > 0 else node.lower
+        bounds[u64(left + side), 1] = best.middle if toward < 0 else node.upper
+
+
+@inline
+def _record_splits(best: Array, splits: Array, bounds: Array, n_splits: int, s: Record) -> int:
     """Append a split for each run of penalties that agree, and return the new number of splits."""
     node = s.node
     for p in range(node.first_penalty, node.stop_penalty):
@@ -28,7 +39,9 @@ def _record_splits(best: Array, splits: Array, n_splits: int, s: Record) -> int:
         if p == node.first_penalty or own.order != best[u64(p - 1)].order:
             split = splits[u64(n_splits)]
             split.feature, split.bin, split.missing = own.feature, own.bin, own.missing
-            split.base, split.loss = own.base, own.loss
+            split.next_bin, split.base, split.loss = own.next_bin, own.base, own.loss
+            if s.fit.constrained:
+                _bound_children(own, bounds, 2 * n_splits, s.node)
             n_splits += 1
         splits[u64(n_splits - 1)].until = p + 1
     return n_splits
@@ -99,6 +112,8 @@ def grow_tree(
     fit, node = s.fit, s.node
     if fit.min_decrease > 0.0:
         _weigh_root(w.sample[:size], sums, w.class_scale, w.root_weight, s)
+    if fit.constrained:
+        out.bounds[0, 0], out.bounds[0, 1] = -math.inf, math.inf
     task = tasks[0]
     task.node, task.split, task.depth, task.key = 0, -1, 0, tree_key(seed, tree, ROOT)
     task.begin, task.end, task.top = 0, size, size
@@ -131,6 +146,8 @@ def grow_tree(
         if not mixed or task.depth >= fit.max_depth or not has_rows(rows, fit.min_samples_split):
             continue
         node.first_penalty, node.stop_penalty = task.first_penalty, task.stop_penalty
+        if fit.constrained:
+            node.lower, node.upper = out.bounds[u64(task.node), 0], out.bounds[u64(task.node), 1]
         if task.depth:
             task.key = child_key(task.key, task.weight, node.weight, task.node & 1)
         searched, task.weight = task.node, node.weight
@@ -139,7 +156,7 @@ def grow_tree(
         if n_splits + node.stop_penalty - node.first_penalty > len(out.splits):
             return FULL
         first = out.first[u64(task.node)] = n_splits
-        n_splits = _record_splits(w.best, out.splits, first, s)
+        n_splits = _record_splits(w.best, out.splits, out.bounds, first, s)
         _push_splits(tasks, n_tasks, out.splits, first, n_splits)
         n_tasks += n_splits - first
     return n_splits

@@ -7,8 +7,9 @@ from gpuirf._backends.host.sampling import u64
 from gpuirf._backends.protocol import MISSING_CODE, MISSING_LEFT, MISSING_RIGHT, N_CODES
 from gpuirf._types import Array, Record
 
+from .criteria import in_order
 from .intrinsics import lower, lowest_bit, nonzero_bits
-from .lanes import class_impurities, smaller_children, target_impurities
+from .lanes import class_impurities, class_weight, smaller_children, target_impurities, target_sums
 from .workspace import BLOCK, ROW
 
 
@@ -34,6 +35,22 @@ def _strike_small(
     smaller_children(left, n, count_channel, s)
     for c in range(n):
         pooled[c] = pooled[c] if s.scratch.smaller_child[c] >= least else math.inf
+
+
+@compiled
+def _strike_unordered(left: Array, n: int, j: int, side: int, s: Record) -> None:
+    """Apply feature j's monotonic constraint. Parting the missing rows from the rest is exempt."""
+    node, block, pack = s.node, s.block, s.fit.pack
+    for c in range(block.n_bins[u64(j)] - 1):
+        if s.fit.n_classes:
+            sl = class_weight(left, 1, c, pack)
+            wl = sl + class_weight(left, 0, c, pack)
+            sr, wr = class_weight(left, 1, n, pack) - sl, node.weight - wl
+        else:
+            sl, wl, sr, wr = target_sums(left, c, n)
+        block.middle[u64(j), u64(side), c] = 0.5 * (sl / wl + sr / wr)
+        if not in_order(block.direction[u64(j)], sl / wl, sr / wr, node.lower, node.upper):
+            block.pooled[u64(j), u64(side), c] = math.inf
 
 
 @compiled
@@ -74,6 +91,8 @@ def score_pooled(histogram: Array, left: Array, j: int, s: Record) -> bool:
             _strike_small(left, n, fit.count_channel, float(fit.min_samples_leaf), pooled, s)
         if fit.min_weight_leaf > 0.0:
             _strike_small(left, n, -1, fit.min_weight_leaf, pooled, s)
+        if block.direction[u64(j)]:
+            _strike_unordered(left, n, j, side, s)
         # The last bin leaves no right child, unless missing values go there.
         pooled[u64(n - (side == MISSING_LEFT))] = math.inf
         lowest = math.inf

@@ -42,7 +42,13 @@ def _offer(
         best.score, best.pooled, best.order = score, pooled, order
         best.base, best.loss = base, loss
         best.feature = block.feature[u64(j)]
-        best.bin = ALL_VALUES if c == block.n_bins[u64(j)] - 1 else code
+        if c == block.n_bins[u64(j)] - 1:
+            best.bin, best.next_bin, best.direction = ALL_VALUES, ALL_VALUES, 0
+        else:
+            best.bin, best.next_bin = code, block.bin[u64(j), u64(c + 1)]
+            best.direction = block.direction[u64(j)]
+        if best.direction:
+            best.middle = block.middle[u64(j), u64(side), u64(c)]
         best.missing = side if block.has_missing[u64(j)] else MISSING_UNSEEN
 
 
@@ -130,6 +136,7 @@ def _draw_block(key: int, w: Workspace, s: Record) -> None:
         block.feature[j] = w.features[u64(other)]
         w.features[u64(other)] = w.features[u64(rank)]
         w.features[u64(rank)] = block.feature[j]
+        block.direction[j] = w.monotonic[u64(block.feature[j])]
 
 
 @inline

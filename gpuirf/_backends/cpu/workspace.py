@@ -40,12 +40,15 @@ FIT = _record(
     n_channels="i8",
     count_channel="i8",  # -1 if there is none
     stride="i8",  # between two features in `gathered`
+    constrained="i8",  # whether any feature is monotonic
 )
 
 # The node that is being searched.
 NODE = _record(
     weight="f8",
     impurity="f8",
+    lower="f8",  # the bounds on its value
+    upper="f8",
     commonest="i8",  # class
     n_envs="i8",
     first_penalty="i8",
@@ -59,12 +62,14 @@ FEATURES = _record(
     first_rank="i8",  # how many the node drew before these
     width="i8",
     feature=("i8", BLOCK),
+    direction=("i8", BLOCK),  # of its monotonic constraint, or 0
     n_bins=("i8", BLOCK),  # bins that hold a row of the node, but for the missing one
     has_missing=("i8", BLOCK),
     bin=("u1", (BLOCK, ROW)),  # those bins
     # The G of each (feature, side, candidate) that is still in the running, and +inf for the rest.
     pooled=("f8", (BLOCK, 2, ROW)),
     lowest=("f8", (BLOCK, 2)),  # no such G of a (feature, side) is lower
+    middle=("f8", (BLOCK, 2, ROW)),  # of the children's values, where there is a direction
 )
 
 # The candidates of one feature and side, while they are scored across the environments.
@@ -93,8 +98,8 @@ STATE = _record(fit=FIT, node=NODE, block=FEATURES, lanes=LANES, scratch=SCRATCH
 
 # The best split so far for one penalty. `order` breaks ties: feature's rank, bin, missing side.
 BEST = _record(
-    **dict.fromkeys(("score", "pooled", "base", "loss"), "f8"),
-    **dict.fromkeys(("order", "feature", "bin", "missing"), "i8"),
+    **dict.fromkeys(("score", "pooled", "base", "loss", "middle"), "f8"),
+    **dict.fromkeys(("order", "feature", "bin", "next_bin", "missing", "direction"), "i8"),
 )
 
 # A node to open or, if `split` is not -1, one of its splits whose rows are still to be parted.
@@ -111,6 +116,7 @@ TASK = _record(
 
 class Workspace(NamedTuple):
     state: Array  # STATE (1,)
+    monotonic: Array  # int8 per column
     # For a tree.
     sample: Array  # entries: the tree's, then a copy for each fork in progress
     root_weight: Array  # float64 per environment
@@ -136,6 +142,7 @@ class Output(NamedTuple):
     splits: Array
     first: Array
     totals: Array
+    bounds: Array
     tasks: Array
 
 
@@ -157,11 +164,14 @@ def make_workspace(table: Table, plan: Plan, n_penalties: int) -> Workspace:
         "n_channels": n_channels + counted,
         "count_channel": n_channels if counted else -1,
         "stride": stride,
+        "constrained": plan.monotonic is not None,
     }.items():
         state["fit"][name] = value
     n_channels += counted
+    free = np.zeros(len(table.bins.low))
     return Workspace(
         state=state,
+        monotonic=np.array(free if plan.monotonic is None else plan.monotonic, np.int8),
         # A fork copies rows only for the smaller sets of penalties, so copies nest log2 deep.
         sample=np.empty(n_rows * n_penalties.bit_length() + 1, np.int64),
         amount=np.empty(n_rows, np.int64),
@@ -181,11 +191,12 @@ def make_workspace(table: Table, plan: Plan, n_penalties: int) -> Workspace:
     )
 
 
-def make_output(capacity: int, n_totals: int) -> Output:
+def make_output(capacity: int, table: Table, plan: Plan) -> Output:
     """Room for `capacity` splits. Pages that no node reaches are never touched."""
     return Output(
         splits=np.empty(capacity, SPLIT),
         first=np.empty(2 * capacity, np.int32),
-        totals=np.empty((2 * capacity, n_totals), np.int64),
+        totals=np.empty((2 * capacity, table.n_totals), np.int64),
+        bounds=np.empty((0 if plan.monotonic is None else 2 * capacity, 2)),
         tasks=np.empty(2 * capacity, TASK),
     )

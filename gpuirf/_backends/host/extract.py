@@ -9,6 +9,7 @@ from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 
 from .jit import entry_point, frozen
+from .thresholds import thresholds
 
 
 @entry_point
@@ -39,9 +40,14 @@ def read_nodes(part: Branches, table: Table, nodes: Array) -> tuple[Array, Array
     totals, units = part.totals.take(nodes, axis=0), table.units
     if table.n_classes:
         weight = np.einsum("ij->i", totals)
-        return weight, totals / weight[:, None]
-    weight = totals[:, WEIGHT]
-    return weight, (units.origin + units.target * (totals[:, TARGET] / weight))[:, None]
+        value = totals / weight[:, None]
+    else:
+        weight = totals[:, WEIGHT]
+        value = (totals[:, TARGET] / weight)[:, None]
+    if len(part.bounds):
+        value[:, -1] = value[:, -1].clip(*part.bounds.take(nodes, axis=0).T)
+        value[:, :-1] = 1.0 - value[:, -1:]
+    return weight, value if table.n_classes else units.origin + units.target * value
 
 
 def read_splits(part: Branches, table: Table, which: Array) -> tuple[Array, Array]:
@@ -51,7 +57,7 @@ def read_splits(part: Branches, table: Table, which: Array) -> tuple[Array, Arra
     left, right = (np.einsum("ijk->ij", children) if table.n_classes else children[..., WEIGHT]).T
     unseen = splits["missing"] == MISSING_UNSEEN
     missing_left = np.where(unseen, left >= right, splits["missing"] == MISSING_LEFT)
-    return table.bins.edges[splits["feature"], splits["bin"]], missing_left
+    return thresholds(splits, table.bins), missing_left
 
 
 def _pick(part: Branches, penalty: int, table: Table) -> tuple[Array, ...]:
