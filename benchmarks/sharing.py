@@ -1,20 +1,30 @@
 """What growing forests together saves, on 2 threads: python -m benchmarks.sharing."""
 
 import warnings
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import ParameterGrid
 
-from gpuirf import InvariantRandomForestClassifier, datasets, penalty_path
+from gpuirf import (
+    GpuirfWarning,
+    InvariantRandomForestClassifier,
+    datasets,
+    penalty_path,
+    penalty_sweep,
+)
 from gpuirf.datasets import Rows
-from gpuirf.model_selection import EnvGridSearchCV, EnvKFold
+from gpuirf.model_selection import EnvGridSearchCV, EnvKFold, score_by_env
 
 from .clock import seconds
 
+_RESULTS = Path(__file__).parent / "results" / "sharing.csv"
 _forest = partial(InvariantRandomForestClassifier, backend="cpu", n_jobs=2, random_state=0)
 _GRID = {
     "max_depth": [1, 5, 10, 15],
@@ -24,26 +34,26 @@ _GRID = {
 }
 
 
-def _report(what: str, apart: float, together: float) -> None:
-    print(
-        f"{what}: {apart:.1f} s apart, {together:.1f} s together, {apart / together:.1f}×",
-        flush=True,
-    )
+class Timing(NamedTuple):
+    work: str
+    fits: int
+    seconds_apart: float  # for a path or a sweep, the fits alone
+    seconds_together: float
 
 
-def path(n_penalties: int) -> None:
-    train, _ = datasets.make_classification_task(25_000, 20, random_state=0)
+def path_and_sweep(n_penalties: int) -> Iterator[Timing]:
+    train, holdout = datasets.make_classification_task(25_000, 20, random_state=0)
     forest, penalties = _forest(20, min_samples_env=5), np.logspace(-2, 4, n_penalties)
     data = {"X": train.X, "y": train.y, "env": train.env}
-    clone(forest).fit(**data)
-    apart = seconds(
-        lambda: [clone(forest).set_params(invariance_penalty=p).fit(**data) for p in penalties], 1
-    )
-    _report(
-        f"{n_penalties} penalties",
-        apart,
-        seconds(lambda: penalty_path(forest, **data, penalties=penalties)),
-    )
+    path = partial(penalty_path, forest, **data, penalties=penalties)
+    sweep = partial(penalty_sweep, forest, **data, penalties=penalties, holdout=holdout)
+    swept = sweep().summary()["mean"][1:].tolist()  # which also compiles
+    models = [clone(forest).set_params(invariance_penalty=p) for p in penalties]
+    apart = seconds(lambda: [model.fit(**data) for model in models], 1)
+    alone = [score_by_env(model, holdout.X, holdout.y, env=holdout.env).item() for model in models]
+    np.testing.assert_array_equal(swept, alone)
+    yield Timing("path", n_penalties, apart, seconds(path))
+    yield Timing("scored sweep", n_penalties, apart, seconds(sweep))
 
 
 def _naive_search(forest: Any, rows: Rows) -> list[float]:
@@ -61,17 +71,23 @@ def _naive_search(forest: Any, rows: Rows) -> list[float]:
     return worst
 
 
-def search() -> None:
+def search() -> Timing:
     train, _ = datasets.make_classification_task(5000, 20, random_state=0)
     ours, expected = EnvGridSearchCV(_forest(50), _GRID, refit=False), []
     together = seconds(lambda: ours.fit(train.X, train.y, env=train.env), 1)
     apart = seconds(lambda: expected.extend(_naive_search(_forest(50), train)), 1)
     np.testing.assert_allclose(ours.cv_results_["worst_test_score"], expected, rtol=1e-12)
-    _report(f"a search over {len(expected)} candidates and 5 folds", apart, together)
+    return Timing("search", len(expected) * ours.n_splits_, apart, together)
+
+
+def main() -> None:
+    warnings.filterwarnings("ignore", category=GpuirfWarning)  # the grid stunts some forests
+    table = pd.DataFrame([*path_and_sweep(32), *path_and_sweep(128), search()])
+    table["times_faster"] = table["seconds_apart"] / table["seconds_together"]
+    table["cost_in_mean_fits"] = table["fits"] / table["times_faster"]
+    print(table.round(2).to_string(index=False))
+    table.round(3).to_csv(_RESULTS, index=False)
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", ".*trees have no split")
-    path(32)
-    path(128)
-    search()
+    main()

@@ -37,7 +37,7 @@ def made_up_sweep(penalties, n_repeats=2, holdout_envs=("a", "b")):
 
 
 def lines(ax):
-    return {line.get_label(): line for line in ax.lines}
+    return {line.get_label(): line for axes in (ax, *ax.child_axes) for line in axes.lines}
 
 
 def tick_labels(ax):
@@ -57,7 +57,7 @@ def heights(ax):
 def test_the_curve_has_train_holdout_worst_and_plain(ax):
     assert plots.penalty_curve(made_up_sweep([0, 1, 10]), ax) is ax
     drawn = lines(ax)
-    assert len(drawn) == 6
+    assert len(drawn) == 7
     for label, first in {"train": 0.71, "holdout": 0.56, "worst holdout": 0.51}.items():
         np.testing.assert_array_equal(drawn[label].get_xdata(), [0, 1, 10])
         np.testing.assert_allclose(drawn[label].get_ydata(), first + np.arange(3) / 100)
@@ -66,17 +66,31 @@ def test_the_curve_has_train_holdout_worst_and_plain(ax):
     assert "stable" in ax.get_title()
 
 
+def test_the_best_penalty_is_marked_and_training_scores_have_their_own_scale(ax):
+    plots.penalty_curve(made_up_sweep([0, 1, 10]), ax)
+    np.testing.assert_allclose(lines(ax)["best penalty, 10"].get_xydata(), [[10, 0.58]])
+    [strip] = ax.child_axes
+    assert ax.get_ylim()[1] < 0.71 < strip.get_ylim()[1]
+    np.testing.assert_allclose(across(strip, [0, 1, 10]), across(ax, [0, 1, 10]))
+
+
 def test_bands_are_one_standard_deviation_over_repeats(ax):
     plots.penalty_curve(made_up_sweep([0, 1]), ax)
     spread = np.std([0, 0.02], ddof=1)
-    x, y = ax.collections[1].get_paths()[0].vertices.T
+    x, y = ax.collections[0].get_paths()[0].vertices.T
     np.testing.assert_allclose([y[x == 0].min(), y[x == 0].max()], [0.56 - spread, 0.56 + spread])
-    assert [band.get_height() for band in ax.patches] == pytest.approx([2 * spread] * 3)
+    assert [band.get_height() for band in ax.patches] == pytest.approx([2 * spread] * 2)
 
 
 def test_one_repeat_has_no_band_and_one_environment_no_worst(ax):
     plots.penalty_curve(made_up_sweep([0, 1], n_repeats=1, holdout_envs=["a"]), ax)
-    assert set(lines(ax)) == {"train", "train, plain", "holdout", "holdout, plain"}
+    assert set(lines(ax)) == {
+        "train",
+        "train, plain",
+        "holdout",
+        "holdout, plain",
+        "best penalty, 1",
+    }
     assert not ax.collections
     assert not ax.patches
 

@@ -70,7 +70,7 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
     best_estimator_ : estimator
         With `refit` only, as is `refit_time_`.
     scoring_ : str or callable
-        The scoring that was used. `scorer_` is it as a function.
+        The scoring that was used.
     n_splits_ : int
 
     Examples
@@ -125,8 +125,7 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
         self.cv_results_, self.best_index_ = results, int(best)
         self.best_params_ = grid[self.best_index_]
         self.best_score_ = float(results["worst_test_score"][best])
-        self.scoring_, self.scorer_, self.n_splits_ = scoring, get_scorer(scoring), folds.size
-        self.multimetric_ = False
+        self.scoring_, self.n_splits_, self.multimetric_ = scoring, folds.size, False
         for name in ("best_estimator_", "refit_time_"):
             self.__dict__.pop(name, None)
         if self.refit:
@@ -179,6 +178,11 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
             winner, X, y, env=env, scoring=self.scoring_, sample_weight=sample_weight
         )
         return float(scores.min())
+
+    @property
+    def scorer_(self) -> Any:
+        """`scoring_` as a function of (estimator, X, y)."""
+        return get_scorer(self.scoring_)
 
     @property
     def classes_(self) -> Array:

@@ -35,8 +35,8 @@ class SweepResult:
     @property
     def best_penalty(self) -> float:
         """The penalty with the highest mean holdout score, and the smallest of any that tie."""
-        means = self._means()
-        return float(means.drop(PLAIN).droplevel("model").idxmax())
+        table = self.summary().set_index("penalty")
+        return float(table["mean"][table["model"] != PLAIN].idxmax())
 
     @property
     def beats_plain(self) -> bool:
@@ -52,16 +52,13 @@ class SweepResult:
         blocks = self.block_scores
         if blocks is None:
             blocks = self.scores[self.scores["split"] == "holdout"].assign(block=0)
-        blocks, means = blocks.dropna(subset="score"), self._means()
-        if rival == PLAIN and means.idxmax()[0] == PLAIN:
-            return False
-        return rival not in set(blocks["model"]) or gains_beyond_luck(
-            blocks, self.best_penalty, rival
-        )
-
-    def _means(self) -> pd.Series:
-        """The mean holdout scores, with the plain forest's first."""
-        return self.summary().set_index(["model", "penalty"])["mean"]
+        if rival == PLAIN:
+            table = self.summary()
+            if table["model"][table["mean"].idxmax()] == PLAIN:
+                return False
+        elif blocks["score"][blocks["model"] == rival].isna().all():
+            return True  # it was not scored, or its score is undefined
+        return gains_beyond_luck(blocks, self.best_penalty, rival)
 
     def summary(self, split: str = "holdout") -> pd.DataFrame:
         """Return one row for the plain forest and one for each penalty.

@@ -27,36 +27,47 @@ def draw_curve(
     best: float,
     ax: "Axes | None",
 ) -> "Axes":
-    curves = [("train", "train", "mean", "C7"), ("holdout", "holdout", "mean", "C0")]
-    if scores["env"][scores["split"] == "holdout"].nunique() > 1:
-        curves.append(("worst holdout", "holdout", "worst", "C1"))
     swept = scores[scores["model"] != "plain"]
     penalties = np.unique(swept["penalty"])
-
-    ax = axes_for(ax)
+    is_new, ax = ax is None, axes_for(ax)
     _scale_for_penalties(ax, penalties)
-    for label, split, statistic, color in curves:
-        table = summaries[split].set_index("penalty")
-        band, is_plain = table[[statistic, f"{statistic}_std"]], table["model"] == "plain"
-        middle, spread = band[~is_plain].reindex(penalties).to_numpy().T
-        size = 5 if len(penalties) <= 40 else 0
-        ax.plot(penalties, middle, color=color, marker="o", markersize=size, label=label)
-        plain, plain_spread = band[is_plain].iloc[0]
-        ax.axhline(plain, color=color, linestyle="--", linewidth=1.2, label=f"{label}, plain")
-        if np.isfinite(plain_spread):
-            ax.fill_between(
-                penalties, middle - spread, middle + spread, color=color, alpha=0.2, linewidth=0
-            )
-            ax.axhspan(
-                plain - plain_spread, plain + plain_spread, color=color, alpha=0.08, linewidth=0
-            )
-    ax.set(
-        title=f"The {swept['model'].iloc[0]} forest against a plain one",
-        xlabel="invariance penalty",
-        ylabel=_SCORE_NAMES.get(scoring, scoring.replace("_", " ")),
-    )
+    holdout = _draw_scores(ax, summaries["holdout"], penalties, "mean", "holdout", "C0")
+    if scores["env"][scores["split"] == "holdout"].nunique() > 1:
+        _draw_scores(ax, summaries["holdout"], penalties, "worst", "worst holdout", "C1")
+    label = f"best penalty, {best:.3g}"
+    ax.plot([best], holdout[penalties == best], "*", color="C3", markersize=15, label=label)
+    name = _SCORE_NAMES.get(scoring, scoring.replace("_", " "))
+    ax.set(xlabel="invariance penalty", ylabel=name)
     legend(ax)
+
+    # Training scores lie far above, and on one scale would flatten the differences that matter.
+    strip = ax.inset_axes((0, 1.08, 1, 0.3), sharex=ax)
+    _draw_scores(strip, summaries["train"], penalties, "mean", "train", "C7")
+    strip.tick_params(labelbottom=False)
+    strip.spines[["top", "right"]].set_visible(False)
+    strip.margins(y=0.2)
+    legend(strip)
+    ax.set_title(f"The {swept['model'].iloc[0]} forest against a plain one", y=1.4)
+    if is_new:  # the strip grows with the axes, so one pass does not settle the layout
+        ax.figure.canvas.draw()
     return ax
+
+
+def _draw_scores(
+    ax: "Axes", summary: pd.DataFrame, penalties: Array, statistic: str, label: str, color: str
+) -> Array:
+    """Draw one column of a summary against the plain forest's, and return it by penalty."""
+    table = summary.set_index("penalty")
+    band, is_plain = table[[statistic, f"{statistic}_std"]], table["model"] == "plain"
+    middle, spread = band[~is_plain].reindex(penalties).to_numpy().T
+    size = 5 if len(penalties) <= 40 else 0
+    ax.plot(penalties, middle, color=color, marker="o", markersize=size, label=label)
+    plain, plain_spread = band[is_plain].iloc[0]
+    ax.axhline(plain, color=color, linestyle="--", linewidth=1.2, label=f"{label}, plain")
+    if np.isfinite(plain_spread):
+        ax.fill_between(penalties, middle - spread, middle + spread, color=color, alpha=0.2, lw=0)
+        ax.axhspan(plain - plain_spread, plain + plain_spread, color=color, alpha=0.08, lw=0)
+    return middle
 
 
 def _scale_for_penalties(ax: "Axes", penalties: Array) -> None:
