@@ -11,6 +11,7 @@ import pandas as pd
 
 from ._evaluation.report import InstabilityReport
 from ._evaluation.sweep import SweepResult
+from ._input.task import CLASSIFICATION, choose_task, infer_task
 from ._input.vectors import as_vector, check_targets, encode_classes, encode_environments
 from ._plots.axes import MARKERS, axes_for, label_environments, legend, literal
 from ._types import Array
@@ -79,25 +80,27 @@ def scores_by_env(
     return ax
 
 
-def target_by_env(y: Any, env: Any, ax: "Axes | None" = None) -> "Axes":
+def target_by_env(y: Any, env: Any, ax: "Axes | None" = None, *, task: str | None = None) -> "Axes":
     """Draw the classes' shares, or the target's mean, in each environment.
 
-    Two classes are drawn as the share of the second, and more as stacked shares. Numbers with more
-    than two values are drawn as their mean; where they stand for classes, pass them as text or as a
-    pandas category. A dashed line marks the share or the mean over all rows.
+    Two classes are drawn as the share of the second, and more as stacked shares. A quantity is
+    drawn as its mean. A dashed line marks the share or the mean over all rows.
 
     Parameters
     ----------
     y, env : array-like of shape (n_samples,)
     ax : matplotlib Axes, default=None
+    task : {"classification", "regression"} or None, default=None
+        None takes labels, categories and two whole numbers as classes, and fractions as a quantity.
+        More whole numbers may be either, and are drawn as their mean.
     """
     name = getattr(y, "name", None) or "y"
-    categorical = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
-    y = pd.Series(as_vector(y, "y", len(y))).infer_objects().to_numpy()
+    task = choose_task(y, task) if task else infer_task(y)
+    y = as_vector(y, "y", None)
     envs, codes = encode_environments(as_vector(env, "env", len(y)))
     sizes, places = np.bincount(codes), np.arange(len(envs))
 
-    if y.dtype.kind in "iuf" and not categorical and not _is_two_whole_numbers(y):
+    if task != CLASSIFICATION:
         values, label = check_targets(y), f"mean of {name}"
     else:
         classes, index = encode_classes(y)
@@ -142,11 +145,6 @@ def _by_repeat(name: str, given: pd.Series | Sequence[pd.Series]) -> pd.DataFram
     if not repeats or not all(isinstance(repeat, pd.Series) for repeat in repeats):
         raise TypeError(f"scores[{name!r}] must be a result of score_by_env, or a list of those.")
     return pd.concat(repeats, axis=1, ignore_index=True)
-
-
-def _is_two_whole_numbers(y: Array) -> bool:
-    values = np.unique(y)
-    return len(values) == 2 and bool((values == np.floor(values)).all())
 
 
 def _stacked_shares(

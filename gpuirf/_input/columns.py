@@ -1,6 +1,5 @@
 """Turn a table's columns into numbers, the same way at fit and at prediction."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
@@ -13,7 +12,8 @@ from scipy import sparse
 
 from gpuirf._types import Array, Matrix, on_device
 
-NUMBER, DATE, DURATION, CATEGORY = "number", "date", "duration", "category"
+from .text import CATEGORY, DATE, DURATION, LOOKS_LIKE_A_NUMBER, NUMBER, kind_of_text
+
 MAX_CATEGORIES = 1_000_000
 
 _KIND_OF_DTYPE = {**dict.fromkeys("biuf", NUMBER), "M": DATE, "m": DURATION}
@@ -22,11 +22,6 @@ _KIND_OF_OBJECTS = {
     **dict.fromkeys(["datetime", "datetime64", "date", "period"], DATE),
     **dict.fromkeys(["timedelta", "timedelta64", "time"], DURATION),
 }
-# 12, -1.5e3, 1,5, 1 234,5, $1,234.50, (12), 12 %
-LOOKS_LIKE_A_NUMBER = re.compile(
-    r"\s*\(?[-+−]?[$€£]?\s?[-+−]?(?=[.,]?\d)(\d{1,3}([.,'\s]\d{3})+|\d*)([.,]\d*)?"
-    r"([eE][-+]?\d+)?\s?[%$€£]?\)?\s*"
-)
 
 
 @dataclass(frozen=True)
@@ -180,9 +175,9 @@ def _first_component(shares: Any, weight: Array) -> Array:
 
 
 def _refuse_numbers_as_text(name: Any, labels: Array, counts: Array) -> None:
-    numeric = np.array([bool(LOOKS_LIKE_A_NUMBER.fullmatch(label)) for label in labels])
-    if numeric.mean() <= 0.5 and counts[numeric].sum() <= counts.sum() / 2:
+    if kind_of_text(labels, counts) != NUMBER:
         return
+    numeric = np.array([bool(LOOKS_LIKE_A_NUMBER.fullmatch(label)) for label in labels])
     unreadable = np.isnan(pd.to_numeric(labels, errors="coerce").astype(float))
     example = labels[np.argmax(unreadable.astype(int) + ~numeric)]
     raise ValueError(

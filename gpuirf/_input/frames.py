@@ -18,13 +18,11 @@ MAX_SPARSE_CELLS = 2**29
 
 def as_table(X: Any) -> Matrix | pd.DataFrame:
     """A float matrix (on the host or the device), or a frame if columns need reading one by one."""
-    if hasattr(type(X), "columns") and not (isinstance(X, pd.DataFrame) or _is_polars(X)):
+    if hasattr(type(X), "shape"):
+        _check_size(X.shape)
+    X = _densify(X) if sparse.issparse(X) else to_pandas(X)
+    if hasattr(type(X), "columns") and not isinstance(X, pd.DataFrame):
         raise _not_a_table(X)  # as an array it would lose its column names
-    _check_size(getattr(X, "shape", ()))
-    if sparse.issparse(X):
-        X = _densify(X)
-    elif _is_polars(X):
-        X = _from_polars(X)
     if on_device(X):
         return _check_device_matrix(X)
     if not isinstance(X, pd.DataFrame):
@@ -44,6 +42,21 @@ def as_table(X: Any) -> Matrix | pd.DataFrame:
     if repeated := [name for name, n in Counter(map(str, X.columns.tolist())).items() if n > 1]:
         raise ValueError(f"X has more than one column named {repeated}. Rename or drop them.")
     return X
+
+
+def to_pandas(values: Any) -> Any:
+    """A table or a column of Polars or Arrow as one of pandas. Anything else is left as it is."""
+    if polars := sys.modules.get("polars"):
+        if isinstance(values, polars.DataFrame):
+            return pd.DataFrame({column.name: _from_polars(column) for column in values})
+        if isinstance(values, polars.Series):
+            return pd.Series(_from_polars(values), name=values.name or None)
+    arrow = sys.modules.get("pyarrow")
+    if arrow and isinstance(
+        values, arrow.Table | arrow.RecordBatch | arrow.Array | arrow.ChunkedArray
+    ):
+        return values.to_pandas(date_as_object=False)
+    return values
 
 
 def unmask(array: np.ma.MaskedArray) -> Array:
@@ -81,7 +94,7 @@ def take_rows(X: Any, rows: Array) -> Any:
 def _not_a_table(X: Any) -> TypeError:
     return TypeError(
         f"X is a {type(X).__name__} that cannot be read as a table. Convert it to a plain 2-D "
-        "array, a sparse matrix, or a pandas or Polars DataFrame."
+        "array, a sparse matrix, a pandas or Polars DataFrame, or an Arrow Table."
     )
 
 
@@ -111,20 +124,11 @@ def _check_device_matrix(X: Any) -> Any:
     return X
 
 
-def _is_polars(X: Any) -> bool:
-    polars = sys.modules.get("polars")
-    return polars is not None and isinstance(X, polars.DataFrame)
-
-
-def _from_polars(X: Any) -> pd.DataFrame:
-    """Convert column by column, which unlike `to_pandas` needs no PyArrow."""
+def _from_polars(column: Any) -> Any:
+    """Unlike Polars' own `to_pandas`, this needs no PyArrow."""
     polars = sys.modules["polars"]
-
-    def convert(column: Any) -> Any:
-        if column.dtype == polars.Enum:
-            return pd.Categorical(column.to_list(), list(column.dtype.categories), ordered=True)
-        if column.dtype == polars.Categorical:
-            return pd.Categorical(column.to_list())
-        return column.to_list() if column.dtype.is_nested() else column.to_numpy()
-
-    return pd.DataFrame({column.name: convert(column) for column in X.get_columns()})
+    if column.dtype == polars.Enum:
+        return pd.Categorical(column.to_list(), list(column.dtype.categories), ordered=True)
+    if column.dtype == polars.Categorical:
+        return pd.Categorical(column.to_list())
+    return column.to_list() if column.dtype.is_nested() else column.to_numpy()

@@ -1,26 +1,31 @@
 """Check the one-dimensional inputs of a fit: weights, targets and environments."""
 
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from gpuirf._model.limits import MAX_CLASSES, MAX_ENVS
 from gpuirf._types import Array, on_device
 
-from .frames import unmask
+from .frames import to_pandas, unmask
 
 # Beyond these, products of sums could overflow a float64.
 MAX_TOTAL_WEIGHT = 1e30
 MAX_TARGET = 1e150
 
+_NARROW = 2**16
+# So many rows usually show that no label in a range is unused, which saves counting them all.
+_GLANCE = 10_007
 
-def as_vector(values: Any, name: str, n_rows: int) -> Array:
-    """`values` as a host array with one item for each row."""
-    if on_device(values):
-        values = values.get()
+
+def as_vector(values: Any, name: str, n_rows: int | None) -> Array:
+    """`values` as a host array with one item for each row. None stands for any number of rows."""
+    values = values.get() if on_device(values) else to_pandas(values)
     if isinstance(values, pd.Series | pd.Index):
         values = values.to_numpy()
     elif isinstance(values, np.ma.MaskedArray):
@@ -42,7 +47,7 @@ def as_vector(values: Any, name: str, n_rows: int) -> Array:
             ("env", 2): " To cross several columns, pass list(zip(first, second)).",
         }.get((name, vector.ndim), "")
         raise ValueError(f"{name} should be a 1d array with one value per row, got {got}.{mend}")
-    if len(vector) != n_rows:
+    if n_rows not in (None, len(vector)):
         raise ValueError(
             f"X and {name} have inconsistent numbers of samples: {n_rows} rows and "
             f"{len(vector)} values. Pass one value of {name} for each row."
@@ -86,11 +91,21 @@ def check_targets(y: Array) -> Array:
     return values
 
 
+def plain_labels(labels: Array) -> Array:
+    """Objects that are numbers or booleans, none of them missing, in a dtype of their own."""
+    if labels.dtype != object or not len(labels) or isinstance(labels[0], str):
+        return labels
+    if infer_dtype(labels) in ("decimal", "mixed", "mixed-integer") and all(
+        isinstance(label, Decimal | int | float) for label in labels
+    ):
+        return labels.astype(np.float64)
+    return pd.Series(labels).infer_objects().to_numpy()
+
+
 def encode_classes(y: Array) -> tuple[Array, Array]:
-    """The sorted classes, and each row's index among them."""
+    """The sorted classes, and each row's index among them, as int16."""
     _refuse_missing(y, "y")
-    if y.dtype == object and not isinstance(y[0], str):
-        y = pd.Series(y).infer_objects().to_numpy()  # nullable integers and booleans
+    y = plain_labels(y)
     if y.dtype.kind == "f" and not (np.isfinite(y) & (y == np.floor(y))).all():
         odd = y[~np.isfinite(y) | (y != np.floor(y))][0]
         raise ValueError(
@@ -108,12 +123,13 @@ def encode_classes(y: Array) -> tuple[Array, Array]:
             f"Unknown label type: y holds labels such as {list(classes[[0, -1]])}. "
             "Make them all whole numbers or all strings, with y.astype(str) for example."
         )
-    check_classification_targets(classes[:2])
-    return np.asarray(classes, y.dtype), codes
+    if y.dtype.kind not in "biu":
+        check_classification_targets(classes[:2])
+    return np.asarray(classes, y.dtype), codes.view(np.int16)
 
 
 def encode_environments(env: Array) -> tuple[Array, Array]:
-    """The sorted environments, and each row's index among them."""
+    """The sorted environments, and each row's index among them, as uint16 where that fits."""
     _refuse_missing(env, "env")
     codes, envs = _factorize(env, "env")
     return np.asarray(envs, env.dtype), codes
@@ -131,17 +147,35 @@ def check_environment_count(n_envs: int, n_rows: int) -> None:
 
 
 def _factorize(labels: Array, name: str) -> tuple[Array, Array]:
+    """Each row's index among the sorted distinct labels, and those."""
+    if labels.dtype.kind in "biu" and len(labels):
+        low, high = int(labels.min()), int(labels.max())
+        if high - low < _NARROW:
+            return _factorize_range(labels, low, high)
     try:
-        return pd.factorize(labels, sort=True)
+        codes, found = pd.factorize(labels, sort=True)
     except TypeError as error:
         raise ValueError(
             f"{name} holds labels that cannot be sorted ({error}). Give them all one type, such "
             "as whole numbers or strings."
         ) from error
+    return codes.astype(np.uint16) if len(found) <= _NARROW else codes, found
+
+
+def _factorize_range(labels: Array, low: int, high: int) -> tuple[Array, Array]:
+    """`_factorize` for whole numbers that lie close together, which need no hashing."""
+    codes = labels.astype(np.uint16)  # wraps around, and the subtraction wraps back
+    codes -= np.uint16(low % _NARROW)
+    present = np.bincount(codes[:: 1 + len(codes) // _GLANCE], minlength=high - low + 1) > 0
+    if not present.all():
+        present = np.bincount(codes) > 0
+    if not present.all():
+        codes = (np.cumsum(present) - 1).astype(np.uint16).take(codes)
+    return codes, np.array([low + step for step in np.flatnonzero(present).tolist()], labels.dtype)
 
 
 def _refuse_missing(values: Array, name: str) -> None:
-    missing = np.count_nonzero(pd.isna(values))
+    missing = 0 if values.dtype.kind in "biu" else np.count_nonzero(pd.isna(values))
     if missing:
         raise ValueError(
             f"{name} is missing (NaN, None or NaT) in {missing:,} of {len(values):,} rows. "

@@ -51,6 +51,7 @@ CONTAINERS = {
     "pandas": pd.DataFrame,
     "nullable": lambda a: pd.DataFrame(a).astype("Float64"),
     "arrow": lambda a: pd.DataFrame(a).astype("float64[pyarrow]"),
+    "arrow table": lambda a: pa.table(pd.DataFrame(a)),
     "polars": lambda a: pl.DataFrame(a, nan_to_null=True, orient="row"),
 }
 
@@ -232,7 +233,6 @@ def test_encode_returns_a_copy():
         ("rows.csv", TypeError, "X is a str"),
         (NAMED.to_dict(), TypeError, "X is a dict"),
         (NAMED.to_records(), TypeError, "X is a recarray"),
-        (pa.table({"a": X[:, 0]}), TypeError, "X is a Table"),
         (pl.DataFrame(X).lazy(), TypeError, "X is a LazyFrame"),
         (np.broadcast_to(0.0, (2**31, 1)), ValueError, "2,147,483,648 rows; the limit"),
         (np.broadcast_to(0.0, (120, 2**20 + 1)), ValueError, "1,048,577 columns; the limit"),

@@ -1,13 +1,16 @@
 """Targets and environments: the types they come in, and the ones that are refused."""
 
 import datetime as dt
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from gpuirf import InvariantRandomForestClassifier, InvariantRandomForestRegressor
+from gpuirf._input.vectors import encode_classes, encode_environments
 from tests.helpers import FORESTS, assert_same_forest, make_table, table_for
 
 X, y, env = make_table(n_rows=90)
@@ -71,6 +74,41 @@ def test_the_same_labels_come_back(classes, backend):
     predicted = forest.predict(index[:, None]).tolist()
     assert predicted == classes[index].tolist()
     assert type(predicted[0]) is type(classes.tolist()[0])
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        pl.Series,
+        pa.array,
+        lambda a: pa.chunked_array([a[:40], a[40:]]),
+        lambda a: pa.array(a).dictionary_encode(),
+        lambda a: pa.table({"only": a}),
+        lambda a: pl.DataFrame({"only": a}),
+        lambda a: [Decimal(v) for v in a.tolist()],
+    ],
+)
+@pytest.mark.filterwarnings("ignore:A column-vector y")
+def test_vectors_come_from_any_library(wrap):
+    forest = small().fit(X, wrap(y), wrap(env + y), env=wrap(env))
+    assert_same_forest(forest, small().fit(X, y, env + y, env=env))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i2", "u2", "i4", "i8", "u8"])
+@pytest.mark.parametrize("span", [1, 3, 200, 65_535, 65_536])
+def test_whole_labels_are_numbered_in_sorted_order(dtype, span):
+    low, high = (0, 1) if dtype == "?" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    span, rng = min(span, high - low), np.random.default_rng(span)
+    for start in low, high - span:
+        steps = [0, span, *rng.integers(span, size=20).tolist()]
+        labels = np.array([start + step for step in steps], dtype)[rng.integers(1, 22, 30_000)]
+        labels[1] = start  # in one row only
+        expected, inverse = np.unique(labels, return_inverse=True)
+        for encode in encode_classes, encode_environments:
+            found, codes = encode(labels)
+            np.testing.assert_array_equal(found, expected, strict=True)
+            np.testing.assert_array_equal(codes, inverse)
+            assert codes.itemsize == 2
 
 
 def test_one_class_or_one_value_is_predicted(backend):
