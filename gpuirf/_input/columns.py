@@ -32,6 +32,8 @@ class Columns:
     kinds: tuple[str, ...]
     # By feature: its categories, as text. A category's number is its index here.
     categories: dict[int, tuple[str, ...]]
+    # The features whose categories are in an order that the user declared.
+    ordered: tuple[int, ...] = ()
 
     def encode(self, X: Matrix | pd.DataFrame) -> Matrix:
         """The float matrix for a table with the fit's columns, in the fit's order."""
