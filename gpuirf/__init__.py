@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from . import datasets, distributed, model_selection, plots
+from . import datasets, distributed, inspection, model_selection, plots
 from ._backends.choice import cuda_status
 from ._estimators.forests import (
     InvariantRandomForestClassifier,
@@ -15,6 +15,7 @@ from ._estimators.forests import (
 from ._evaluation.report import InstabilityReport, instability_report
 from ._evaluation.sweep import SweepResult, penalty_path, penalty_sweep
 from ._io.export import to_shap, to_treelite
+from ._io.onnx_graph import to_onnx
 from ._io.pickles import publish as _publish
 from ._io.storage import load, save
 from ._version import __version__
@@ -34,6 +35,7 @@ __all__ = [
     "cuda_status",
     "datasets",
     "distributed",
+    "inspection",
     "instability_report",
     "load",
     "model_selection",
@@ -41,6 +43,7 @@ __all__ = [
     "penalty_sweep",
     "plots",
     "save",
+    "to_onnx",
     "to_shap",
     "to_treelite",
 ]

@@ -1,9 +1,10 @@
-"""Pictures of sweeps, scores, targets and effects. Install with the extra `plot`.
+"""Pictures of sweeps, scores, targets, effects and trees. Install with the extra `plot`.
 
 Each function draws on `ax`, or on a new figure, and returns the matplotlib Axes.
 """
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from ._evaluation.sweep import SweepResult
 from ._input.task import CLASSIFICATION, choose_task, infer_task
 from ._input.vectors import as_vector, check_targets, encode_classes, encode_environments
 from ._plots.axes import MARKERS, axes_for, label_environments, legend, literal
+from ._plots.importances import draw_importances
+from ._plots.tree import draw_tree
 from ._types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["instability", "penalty_curve", "scores_by_env", "target_by_env"]
+__all__ = ["importances", "instability", "penalty_curve", "scores_by_env", "target_by_env", "tree"]
 
 
 def penalty_curve(result: SweepResult, ax: "Axes | None" = None) -> "Axes":
@@ -138,6 +141,48 @@ def instability(
             f"report is a {type(report).__name__}. Pass what instability_report returned."
         )
     return report.plot(ax, n_features=n_features)
+
+
+def tree(table: pd.DataFrame, ax: "Axes | None" = None, *, max_depth: int = 3) -> "Axes":
+    """Draw the top of a tree, with each split's effect in each environment if the table has them.
+
+    All the bars share one scale. One that opposes the split's effect on all rows has another
+    colour. A new figure is sized to the tree; on your own axes, allow 2.7 inches for each split of
+    the widest level.
+
+    Parameters
+    ----------
+    table : pandas.DataFrame
+        From `gpuirf.inspection.tree_table`.
+    ax : matplotlib Axes, default=None
+    max_depth : int, default=3
+        Levels of splits, up to 6.
+    """
+    if not isinstance(table, pd.DataFrame) or "rule" not in table:
+        raise TypeError("table is not a tree. Pass what gpuirf.inspection.tree_table returned.")
+    if max_depth not in range(1, 7):
+        raise ValueError(f"max_depth={max_depth!r} cannot be drawn. Pass a number from 1 to 6.")
+    return draw_tree(table, max_depth, ax)
+
+
+def importances(table: pd.DataFrame, ax: "Axes | None" = None, *, n_features: int = 15) -> "Axes":
+    """Draw the features that matter most: blue where one helps, and red where it harms.
+
+    Parameters
+    ----------
+    table : pandas.DataFrame
+        From `gpuirf.inspection.importances_by_env`.
+    ax : matplotlib Axes, default=None
+    n_features : int, default=15
+        How many features to show.
+    """
+    if not isinstance(table, pd.DataFrame) or "rule" in table or table.empty:
+        raise TypeError(
+            "table holds no importances. Pass what gpuirf.inspection.importances_by_env returned."
+        )
+    if not isinstance(n_features, Integral) or n_features < 1:
+        raise ValueError(f"n_features={n_features!r} is not valid. Pass a whole number above 0.")
+    return draw_importances(table, n_features, ax)
 
 
 def _by_repeat(name: str, given: pd.Series | Sequence[pd.Series]) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Hand a fitted forest to Treelite or to SHAP. Both then take the matrix of `model.encode(X)`."""
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 from gpuirf._estimators.base import BaseForest, check_forest
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
+from gpuirf._warnings import warn
+
+# SHAP's rounding errors about double with each further feature on a path. Here they are near 1e-9.
+_MOST_FEATURES_ON_A_PATH = 32
 
 
 def to_treelite(model: BaseForest) -> Any:
@@ -24,12 +29,7 @@ def to_treelite(model: BaseForest) -> Any:
         `predict_proba`, or (n_samples, 1, 1) and equals a regressor's `predict`.
     """
     trees = _trees_of(model)
-    try:
-        from treelite import model_builder
-    except ImportError as error:
-        raise ImportError(
-            "to_treelite needs Treelite. Install it with: pip install 'gpuirf[export]'."
-        ) from error
+    model_builder = import_extra("treelite", "to_treelite").model_builder
     n_outputs = model._forest.value.shape[1]
     # Treelite's multiclass task needs two classes or more, and one class is one output like a mean.
     shares = n_outputs > 1
@@ -71,8 +71,14 @@ def to_shap(model: BaseForest) -> dict[str, Any]:
     dict
         Explain ``model.encode(X)`` with it. A row's SHAP values and the expected value add up to
         `predict_proba`, or to a regressor's `predict`.
+
+    Warns
+    -----
+    GpuirfWarning
+        If the trees are so deep that SHAP's rounding errors may spoil its values.
     """
     trees = _trees_of(model)
+    _warn_if_too_deep_for_shap(model._forest)
     return {
         "trees": [_shap_tree(tree, len(trees)) for tree in trees],
         "base_offset": 0.0,
@@ -83,9 +89,41 @@ def to_shap(model: BaseForest) -> dict[str, Any]:
     }
 
 
-def _trees_of(model: BaseForest) -> list[Forest]:
+def check_fitted_model(model: Any) -> None:
     check_forest(model)
     check_is_fitted(model)
+
+
+def import_extra(module: str, user: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"{user} needs {module}. Install it with: pip install 'gpuirf[export]'."
+        ) from error
+
+
+def _warn_if_too_deep_for_shap(forest: Forest) -> None:
+    parent, depth = forest.ancestry()
+    deep = np.flatnonzero((forest.left < 0) & (depth > _MOST_FEATURES_ON_A_PATH))
+    most = 0
+    for leaves in np.array_split(deep, 1 + len(deep) * depth.max() // 2**22):
+        node, path = leaves, []
+        while (depth[node] > 0).any():
+            node = np.where(depth[node] > 0, parent[node], node)
+            path.append(forest.feature[node])
+        if path:
+            most = max(most, 1 + (np.diff(np.sort(path, axis=0), axis=0) > 0).sum(axis=0).max())
+    if most > _MOST_FEATURES_ON_A_PATH:
+        warn(
+            f"The trees reach a depth of {depth.max()}, with {most} features on one path. Beyond "
+            f"{_MOST_FEATURES_ON_A_PATH}, SHAP's rounding errors grow fast: its values may be "
+            f"wrong and not add up. Fit with max_depth={_MOST_FEATURES_ON_A_PATH} or less."
+        )
+
+
+def _trees_of(model: BaseForest) -> list[Forest]:
+    check_fitted_model(model)
     return [model._forest.trees(t, t + 1) for t in range(model._forest.n_trees)]
 
 

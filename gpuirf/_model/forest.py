@@ -76,6 +76,17 @@ class Forest:
             parts[name][kept_before[level]] = at_leaf
         return Forest(kept_before[self.start], **parts)
 
+    def ancestry(self) -> tuple[Array, Array]:
+        """Each node's parent (-1 for a root), counted through the whole forest, and its depth."""
+        root = self._root_of_each_node()
+        parent, depth = np.full(len(root), -1), np.zeros(len(root), np.int64)
+        level = self.start[:-1]
+        while len(inner := level[self.left[level] >= 0]):
+            left = root[inner] + self.left[inner]
+            level, above = np.concatenate([left, left + 1]), np.tile(inner, 2)
+            parent[level], depth[level] = above, depth[above] + 1
+        return parent, depth
+
     def importances(self, n_features: int) -> Array:
         """Each feature's share of the decrease in impurity, averaged over the trees."""
         inner = np.flatnonzero(self.left >= 0)

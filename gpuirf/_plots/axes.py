@@ -47,3 +47,9 @@ def label_environments(ax: "Axes", envs: Array) -> None:
 def literal(label: Any) -> str:
     """matplotlib would read the text between two dollar signs as a formula."""
     return str(label).replace("$", r"\$")
+
+
+def shorten(label: Any, limit: int) -> str:
+    """At most `limit` characters. Long names often differ at their ends, so the middle goes."""
+    text, tail = str(label), (limit - 1) // 2
+    return literal(text if len(text) <= limit else f"{text[: limit - 1 - tail]}…{text[-tail:]}")

@@ -1,4 +1,4 @@
-"""Exported forests, run by the real Treelite and SHAP."""
+"""Exported forests, run by the real Treelite, SHAP and onnxruntime."""
 
 import itertools
 import math
@@ -6,6 +6,8 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
+import onnxruntime
 import pandas as pd
 import pytest
 import shap
@@ -35,8 +37,21 @@ def explained(explainer, matrix):
     return values.sum(axis=1) + explainer.expected_value
 
 
+def run_onnx(model, X):
+    exported = gpuirf.to_onnx(model)
+    onnx.checker.check_model(exported, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(exported.SerializeToString(), options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, {"X": model.encode(X)}), strict=True))
+
+
 def assert_exports_agree(model, X):
     matrix, expected = model.encode(X), outputs(model, X)
+    methods = {"label": "predict", "probabilities": "predict_proba", "prediction": "predict"}
+    for name, predicted in run_onnx(model, X).items():
+        np.testing.assert_array_equal(predicted, getattr(model, methods[name])(X), strict=True)
     exported = treelite.Model.deserialize_bytes(gpuirf.to_treelite(model).serialize_bytes())
     predicted = treelite.gtil.predict(exported, matrix, nthread=1)
     np.testing.assert_array_equal(predicted, expected[:, None], strict=True)
@@ -119,6 +134,39 @@ def test_one_class():
     assert_exports_agree(fit(X, 0 * y, env), X)
 
 
+@pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f4", "U5", "O", "M8[D]"])
+def test_onnx_gives_labels_of_any_dtype(dtype):
+    X, y, env = make_table()
+    y = np.array(["nö", "yes"], object)[y] if dtype == "O" else y.astype(dtype)
+    model = gpuirf.InvariantRandomForestClassifier(3, max_depth=3).fit(X, y, env=env)
+    expected = model.predict(X)
+    expected = expected if y.dtype.kind in "biuf" else expected.astype(str).astype(object)
+    np.testing.assert_array_equal(run_onnx(model, X)["label"], expected, strict=True)
+
+
+def test_a_model_too_large_for_onnx_is_refused(monkeypatch):
+    monkeypatch.setattr("gpuirf._io.onnx_graph._MAX_NODES", 10)
+    with pytest.raises(ValueError, match="fewer or shallower trees"):
+        gpuirf.to_onnx(fit(*make_table()))
+
+
+@pytest.mark.filterwarnings("error::gpuirf.GpuirfWarning")
+def test_shap_adds_up_on_deep_trees_or_tells_of_the_depth():
+    rng = np.random.default_rng(0)
+    X = rng.random((1000, 100)) * (rng.random((1000, 100)) < 0.04)
+    plain = {"invariance_penalty": 0, "min_samples_env": 0, "max_features": "sqrt"}
+    y, env = rng.normal(size=1000), np.arange(1000) % 2
+    with pytest.warns(gpuirf.GpuirfWarning, match=r"a depth of \d+.*max_depth=32"):
+        gpuirf.to_shap(fit(X, y, env, max_depth=None, **plain))
+    # The mend works; and depth alone does no harm, where a path has few features.
+    chain = np.arange(200.0)[:, None], (-2.0) ** (np.arange(200) % 2), env[:200]
+    for rows, depth in ((X, y, env), 32), (chain, None):
+        model = fit(*rows, max_depth=depth, bootstrap=False, **plain)
+        assert model._forest.ancestry()[1].max() >= 32
+        total = explained(shap.TreeExplainer(gpuirf.to_shap(model)), rows[0][:50])
+        np.testing.assert_allclose(total, outputs(model, rows[0][:50]), rtol=0, atol=1e-6)
+
+
 def test_shap_values_are_shapley_values_under_the_training_weights():
     X, y, env = make_table(n_features=3, n_classes=0, missing=0.1)
     model = fit(X, y, env, np.linspace(1, 4, len(y)), n_estimators=1)
@@ -152,7 +200,7 @@ def test_background_data_works_and_leaves_the_model_alone(n_classes):
     assert before == {name: array.tobytes() for name, array in model._forest.arrays().items()}
 
 
-@pytest.mark.parametrize("export", [gpuirf.to_treelite, gpuirf.to_shap])
+@pytest.mark.parametrize("export", [gpuirf.to_treelite, gpuirf.to_shap, gpuirf.to_onnx])
 def test_only_fitted_forests_export(export):
     with pytest.raises(NotFittedError):
         export(gpuirf.StableForestClassifier())
@@ -162,13 +210,14 @@ def test_only_fitted_forests_export(export):
 
 def test_without_the_extra(monkeypatch):
     model = fit(*make_table())
-    monkeypatch.setitem(sys.modules, "treelite", None)
-    monkeypatch.setitem(sys.modules, "shap", None)
-    with pytest.raises(ImportError, match=r"gpuirf\[export\]"):
-        gpuirf.to_treelite(model)
+    for name in "treelite", "shap", "onnx":
+        monkeypatch.setitem(sys.modules, name, None)
+    for export in gpuirf.to_treelite, gpuirf.to_onnx:
+        with pytest.raises(ImportError, match=r"gpuirf\[export\]"):
+            export(model)
     assert len(gpuirf.to_shap(model)["trees"]) == 3
 
 
-def test_importing_gpuirf_imports_neither_library():
-    code = "import gpuirf, sys; assert not {'shap', 'treelite'} & set(sys.modules)"
+def test_importing_gpuirf_imports_none_of_the_libraries():
+    code = "import gpuirf, sys; assert not {'onnx', 'shap', 'treelite'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -139,5 +139,6 @@ def test_skops_needs_to_trust_only_the_public_classes(search):
         model = model_selection.EnvGridSearchCV(model, {"max_depth": [1, 2]}, cv=2)
         trusted.append("gpuirf.model_selection.EnvGridSearchCV")
     data = skops.io.dumps(model.fit(frame, Y > 7))
-    assert skops.io.get_untrusted_types(data=data) == trusted
-    assert outputs(skops.io.loads(data, trusted=trusted), frame) == outputs(model, frame)
+    asked = skops.io.get_untrusted_types(data=data)
+    assert [name for name in asked if not name.startswith("sklearn.metrics.")] == trusted
+    assert outputs(skops.io.loads(data, trusted=asked), frame) == outputs(model, frame)

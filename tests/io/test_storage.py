@@ -169,6 +169,8 @@ def test_classes_of_any_dtype_as_keys_of_class_weight(dtype, path):
         {"max_features": 1.0, "max_samples": 100, "max_depth": None, "n_jobs": None},
         {"max_depth": np.int16(2), "max_features": np.float32(0.7), "bootstrap": np.False_},
         {"invariance_penalty": Fraction(1, 3), "backend": np.str_("cpu")},
+        {"monotonic_cst": [1, 0, 0, -1]},
+        {"monotonic_cst": np.array([1, 0, 0, -1], np.int8)},
         {"random_state": 2**63 - 1, "class_weight": {np.int64(0): np.float64(2), True: 1}},
     ],
 )

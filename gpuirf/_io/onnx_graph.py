@@ -1,0 +1,117 @@
+"""A fitted model as an ONNX graph around one `TreeEnsemble`, the tree operator that has float64."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuirf._estimators.base import BaseForest
+from gpuirf._model.forest import Forest
+from gpuirf._types import Array
+from gpuirf._version import __version__
+
+from .export import check_fitted_model, import_extra
+
+_OPSETS = {"": 21, "ai.onnx.ml": 5}
+_IR_VERSION = 10
+# Protocol buffers end at 2 GiB, and a node takes up to 24 bytes for each output.
+_MAX_NODES = 2**31 // 24
+
+
+def to_onnx(model: BaseForest) -> Any:
+    """Convert a fitted model to ONNX, in float64. Needs the extra ``export``.
+
+    Parameters
+    ----------
+    model : fitted gpuirf estimator
+
+    Returns
+    -------
+    onnx.ModelProto
+        Its input "X" is ``model.encode(X)``. A regressor's output is "prediction". A classifier's
+        outputs are "label" and "probabilities"; labels that are not numbers become text.
+    """
+    check_fitted_model(model)
+    onnx = import_extra("onnx", "to_onnx")
+    make, tensor = onnx.helper, onnx.numpy_helper.from_array
+    forest = model._forest
+    n_outputs = forest.value.shape[1]
+    if forest.value.size > _MAX_NODES:
+        raise ValueError(
+            f"The model has {len(forest.left):,} nodes with {n_outputs:,} outputs each, and an "
+            f"ONNX file holds {_MAX_NODES:,} in all. Use fewer or shallower trees, or to_treelite."
+        )
+    # A leaf adds to one output, so each output gets its own copy of the trees.
+    trees = _attributes(
+        Forest.join([forest] * n_outputs),
+        forest.value.T.ravel(),
+        np.repeat(np.arange(n_outputs), forest.n_trees),
+    )
+    as_tensors = ("nodes_modes", "nodes_splits", "leaf_weights")
+    options = {k: tensor(v) if k in as_tensors else v.tolist() for k, v in trees.items()}
+    constants = {"n_trees": np.array(float(forest.n_trees))}
+    values = "probabilities" if model._classifies else "values"
+    nodes = [
+        make.make_node(
+            "TreeEnsemble", ["X"], ["sums"], domain="ai.onnx.ml", n_targets=n_outputs, **options
+        ),
+        make.make_node("Div", ["sums", "n_trees"], [values]),
+    ]
+
+    def port(name: str, dtype: Any, *width: int) -> Any:
+        kind = make.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return make.make_tensor_value_info(name, kind, ["rows", *width])
+
+    if model._classifies:
+        labels = constants["classes"] = _labels(model.classes_)
+        nodes.append(make.make_node("ArgMax", [values], ["best"], axis=1, keepdims=0))
+        nodes.append(make.make_node("Gather", ["classes", "best"], ["label"]))
+        outputs = [port("label", labels.dtype), port(values, np.float64, len(labels))]
+    else:
+        constants["axis"] = np.array([1], np.int64)
+        nodes.append(make.make_node("Squeeze", [values, "axis"], ["prediction"]))
+        outputs = [port("prediction", np.float64)]
+    inputs = [port("X", np.float64, model.n_features_in_)]
+    given = [tensor(value, name) for name, value in constants.items()]
+    return make.make_model(
+        make.make_graph(nodes, type(model).__name__, inputs, outputs, given),
+        opset_imports=[make.make_opsetid(*opset) for opset in _OPSETS.items()],
+        ir_version=_IR_VERSION,
+        producer_name="gpuirf",
+        producer_version=__version__,
+    )
+
+
+def _labels(classes: Array) -> Array:
+    if classes.dtype.kind in "biuf":
+        return classes
+    return np.array([str(label) for label in classes], object)
+
+
+def _attributes(forest: Forest, value: Array, output_of_tree: Array) -> dict[str, Array]:
+    """The operator numbers splits and leaves apart, each through the whole forest."""
+    tree = np.repeat(np.arange(forest.n_trees), forest.n_nodes)
+    leaf = forest.left < 0
+    # A tree of one leaf is written as a split whose two branches are that leaf.
+    split = ~leaf | (forest.n_nodes == 1)[tree]
+    # onnxruntime 1.21 and 1.22 take a root for a leaf if its branches have the same number, even
+    # where one is a split. With each tree's leaves in reverse, the leaf's number is the higher.
+    leaves = np.flatnonzero(leaf)
+    leaves = leaves[np.lexsort([-leaves, tree[leaves]])]
+    number = np.cumsum(split) - 1
+    roots = number[forest.start[:-1]]
+    number[leaves] = np.arange(len(leaves))
+    left = (forest.start[tree] + np.maximum(forest.left, 0))[split]
+    right = left + ~leaf[split]
+    return {
+        "tree_roots": roots,
+        "nodes_modes": np.zeros(len(left), np.uint8),  # x <= threshold
+        "nodes_featureids": np.maximum(forest.feature[split], 0),
+        "nodes_splits": forest.threshold[split],
+        "nodes_missing_value_tracks_true": forest.missing_left[split].astype(int),
+        "nodes_truenodeids": number[left],
+        "nodes_trueleafs": leaf[left].astype(int),
+        "nodes_falsenodeids": number[right],
+        "nodes_falseleafs": leaf[right].astype(int),
+        "leaf_targetids": output_of_tree[tree[leaves]],
+        "leaf_weights": value[leaves],
+    }
