@@ -91,11 +91,12 @@ def _attributes(forest: Forest, value: Array, output_of_tree: Array) -> dict[str
     """The operator numbers splits and leaves apart, each through the whole forest."""
     tree = np.repeat(np.arange(forest.n_trees), forest.n_nodes)
     leaf = forest.left < 0
-    # A tree of one leaf is written as a split whose two branches are that leaf.
-    split = ~leaf | (forest.n_nodes == 1)[tree]
-    # onnxruntime 1.21 and 1.22 take a root for a leaf if its branches have the same number, even
-    # where one is a split. With each tree's leaves in reverse, the leaf's number is the higher.
-    leaves = np.flatnonzero(leaf)
+    lone = (forest.n_nodes == 1)[tree]
+    split = ~leaf | lone
+    # onnxruntime 1.21 misreads a root whose two branches have one number, even where one is a split
+    # and the other a leaf. So a tree of one leaf becomes a split with that leaf twice, and each
+    # tree's leaves are reversed, which puts a leaf under the root above the split beside it.
+    leaves = np.repeat(np.arange(len(leaf)), leaf.astype(int) + lone)
     leaves = leaves[np.lexsort([-leaves, tree[leaves]])]
     number = np.cumsum(split) - 1
     roots = number[forest.start[:-1]]
@@ -108,7 +109,7 @@ def _attributes(forest: Forest, value: Array, output_of_tree: Array) -> dict[str
         "nodes_featureids": np.maximum(forest.feature[split], 0),
         "nodes_splits": forest.threshold[split],
         "nodes_missing_value_tracks_true": forest.missing_left[split].astype(int),
-        "nodes_truenodeids": number[left],
+        "nodes_truenodeids": number[left] - lone[split],
         "nodes_trueleafs": leaf[left].astype(int),
         "nodes_falsenodeids": number[right],
         "nodes_falseleafs": leaf[right].astype(int),
