@@ -53,6 +53,7 @@ def test_docstring_examples_hold():
 def test_the_api_page_lists_every_public_name():
     text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     public = [gpuirf, gpuirf.datasets, gpuirf.distributed, gpuirf.model_selection, gpuirf.plots]
+    public.append(gpuirf.inspection)
     names = [name for module in public for name in module.__all__]
     names += [*gpuirf.StableForestClassifier().get_params(), "env_criterion"]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", text)] == []
