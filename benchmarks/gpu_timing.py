@@ -4,10 +4,12 @@ import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from unittest import mock
 
 from gpuirf._backends.cuda import runtime
+from gpuirf._backends.cuda.backend import CudaBackend
 from gpuirf._backends.cuda.device import Device
 
 
@@ -47,13 +49,32 @@ class _ClockedDevice:
         self.calls: Counter[str] = Counter()
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
+        if method == "used_bytes":
+            return self._device.used_bytes
+
         def clocked(*args: Any) -> Any:
             name = args[1] if method == "launch" else f"({method})"
             began = time.perf_counter()
             result = getattr(self._device, method)(*args)
+            if method == "upload":
+                result()
             self._device.download(self._flag, 1)
             self.seconds[name] += time.perf_counter() - began
             self.calls[name] += 1
             return result
 
         return clocked
+
+
+def seconds_before_binning(fit: Callable[[], Any], repeats: int) -> float:
+    """The median time that a fit takes to reach binning."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        with (
+            mock.patch.object(CudaBackend, "bin", side_effect=InterruptedError),
+            suppress(InterruptedError),
+        ):
+            fit()
+        times.append(round(time.perf_counter() - began, 5))
+    return statistics.median(times)

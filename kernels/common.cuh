@@ -27,10 +27,12 @@ constexpr int WEIGHT = 0;
 constexpr int TARGET = 1;
 constexpr int SQUARE = 2;
 constexpr int LEVEL = 3;
+
+// From rules.py: the rules that have a loss, and a `Base`.
 constexpr int INVARIANT = 0;
-constexpr int WORST_ENV = 1;
-constexpr int MEAN_ENV = 2;
 constexpr int STABLE = 3;
+constexpr int WORST = 1;
+constexpr int NO_LOSS = -1;
 
 // Every kernel is launched with one-dimensional blocks of this many threads.
 constexpr int THREADS = 256;
@@ -38,7 +40,8 @@ constexpr int WARPS = THREADS / 32;
 constexpr u32 ALL_LANES = 0xffffffffu;
 
 // Asking for two blocks per multiprocessor allows 128 registers, with which no kernel spills.
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 2)
+#define KERNEL_WITH(blocks) extern "C" __global__ void __launch_bounds__(THREADS, blocks)
+#define KERNEL KERNEL_WITH(2)
 
 INLINE int lane_index() { return threadIdx.x % 32; }
 INLINE int warp_in_block() { return threadIdx.x / 32; }
@@ -49,6 +52,15 @@ INLINE f64 infinity() { return __longlong_as_double(0x7ff0000000000000LL); }
 
 template <class T> INLINE T larger(T a, T b) { return a > b ? a : b; }
 template <class T> INLINE T smaller(T a, T b) { return a < b ? a : b; }
+
+// A record of 16 bytes, in one load. Its array must be aligned to 16, as every allocation is.
+template <class T> INLINE T load_whole(const T* at) {
+  static_assert(sizeof(T) == sizeof(uint4));
+  const uint4 words = __ldg((const uint4*)at);
+  T whole;
+  memcpy(&whole, &words, sizeof whole);
+  return whole;
+}
 
 // Blocks talk to each other only through integer atomics, whose result has no order.
 INLINE void add_to(i64* total, i64 amount) {

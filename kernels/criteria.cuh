@@ -22,6 +22,11 @@ INLINE f64 variance_gain(f64 sl, f64 wl, f64 sr, f64 wr) {
   return gap * gap / (larger(wl, 1.0) * larger(wr, 1.0) * (w * w));
 }
 
+INLINE bool in_order(f64 direction, f64 left, f64 right, f64 lower, f64 upper) {
+  const bool inside = smaller(left, right) >= lower && larger(left, right) <= upper;
+  return inside && direction * (right - left) >= 0.0;
+}
+
 INLINE Fold ratio_add(Fold fold, f64 l1, f64 n1, f64 l0, f64 n0, f64 one) {
   const f64 half = 0.5 * one;
   const f64 ratio = ((l1 + half) * (n0 + one)) / ((l0 + half) * (n1 + one));
@@ -74,4 +79,34 @@ INLINE f64 odds_loss(Fold fold, f64 impurity, f64 w, f64 noise) {
 
 INLINE f64 contrast_loss(Fold fold, f64 impurity, f64 w, f64 noise) {
   return excess_spread(fold, noise * impurity) / w;
+}
+
+template <int rule, class T> INLINE T without_loss(T nothing) {
+  static_assert(rule == NO_LOSS, "This split rule has no loss for this task.");
+  return nothing;
+}
+
+// The grower knows the losses only through these four. A rule that they lack does not compile.
+template <int rule> INLINE Fold class_add(Fold fold, f64 l1, f64 n1, f64 l0, f64 n0, f64 one) {
+  if constexpr (rule == INVARIANT) return ratio_add(fold, l1, n1, l0, n0, one);
+  else if constexpr (rule == STABLE) return odds_add(fold, l1, n1, l0, n0, one);
+  else return without_loss<rule>(fold);
+}
+
+template <int rule> INLINE f64 class_loss(Fold fold, f64 impurity, f64 w, f64 gain, f64 noise) {
+  if constexpr (rule == INVARIANT) return ratio_loss(fold);
+  else if constexpr (rule == STABLE) return odds_loss(fold, impurity, w, noise);
+  else return without_loss<rule>(0.0);
+}
+
+template <int rule> INLINE Fold target_add(Fold fold, f64 sl, f64 wl, f64 sr, f64 wr) {
+  if constexpr (rule == INVARIANT) return shift_add(fold, sl, wl, sr, wr);
+  else if constexpr (rule == STABLE) return contrast_add(fold, sl, wl, sr, wr);
+  else return without_loss<rule>(fold);
+}
+
+template <int rule> INLINE f64 target_loss(Fold fold, f64 impurity, f64 w, f64 gain, f64 noise) {
+  if constexpr (rule == INVARIANT) return shift_loss(fold);
+  else if constexpr (rule == STABLE) return contrast_loss(fold, impurity, w, noise);
+  else return without_loss<rule>(0.0);
 }

@@ -8,6 +8,11 @@
 #include "criteria.cuh"
 #include "sampling.cuh"
 
+// Compiled for each VARIANT_CLASSES of sums.cuh.
+constexpr bool REGRESSION = VARIANT_CLASSES == 0, MANY_CLASSES = VARIANT_CLASSES == 3;
+
+constexpr u32 AT_ONCE = 4;  // entries that a lane loads before it needs the first
+
 struct Tile {
   int cut, begin, end;  // `begin` and `end` count from the cut's first entry
 };
@@ -34,10 +39,10 @@ struct Share {
 
   INLINE void add(const Table& table, const Level& level, i64 node, u64 entry, i64 weight) {
     extent.drawn += draws_of(entry);
-    if (table.n_classes) {
+    if (!REGRESSION) {
       first += class_of(entry) == 0 ? weight : 0;
       second += class_of(entry) == 1 ? weight : 0;
-      if (class_of(entry) < 2) return;
+      if (!MANY_CLASSES || class_of(entry) < 2) return;
       if (class_of(entry) != run_class) end_run(table, level, node);
       run_class = class_of(entry);
       run_weight += weight;
@@ -52,7 +57,7 @@ struct Share {
   }
 
   INLINE void hand_in(const Table& table, const Level& level, i64 node) {
-    end_run(table, level, node);
+    if (MANY_CLASSES) end_run(table, level, node);
     const i64 a = warp_sum(first), b = warp_sum(second), drawn = warp_sum((int)extent.drawn);
     Extent* out = level.extents + node;
     if (lane_index() == 0) {
@@ -60,7 +65,7 @@ struct Share {
       add_to(level.totals + node * table.n_totals + 1, b);  // 0, so untouched, with one class
       add_to(&out->drawn, drawn);
     }
-    if (table.n_classes) return;
+    if (!REGRESSION) return;
     const i64 squares = warp_sum(extent.squares);
     const u64 highest = warp_max(extent.highest), not_lowest = warp_max(extent.not_lowest);
     if (lane_index() == 0) {
@@ -80,22 +85,41 @@ KERNEL count_sides(Table table, Wave wave, Parting parting, Level level) {
   const Cut cut = parting.cuts[tile.cut];
   u32* goes_left = parting.goes_left + index * (wave.cut_tile / 32);
   Share left_share, right_share;
-  int n_left = 0;
-  for (i64 first = tile.begin; first < tile.end; first += 32) {
-    bool left = false;
-    const u64 entry = first + lane_index() < tile.end ? parting.entries[cut.from + first + lane_index()] : 0;
-    if (draws_of(entry)) {
-      const int code = cut.feature < 0 ? 0 : code_of(table, entry, cut.feature);
-      const i64 weight = weight_of(table, wave, cut.tree, entry);
-      left = code == MISSING_CODE ? cut.missing == MISSING_LEFT : code <= cut.bin;
-      if (left) left_share.add(table, level, 2LL * tile.cut, entry, weight);
-      else right_share.add(table, level, 2LL * tile.cut + 1, entry, weight);
+  int n_left = 0, to_missing = 0;
+  const u8* column = table.columns + (i64)larger(cut.feature, 0) * table.n_rows;
+  for (u32 first = tile.begin; first < (u32)tile.end; first += 32 * AT_ONCE) {
+    u64 entries[AT_ONCE];
+    int codes[AT_ONCE];
+#pragma unroll
+    for (u32 k = 0; k < AT_ONCE; k++) {
+      const u32 i = smaller(first + 32 * k + lane_index(), (u32)tile.end - 1);
+      entries[k] = parting.entries[cut.from + i];
+      codes[k] = cut.first_word < 0 ? 0 : gathered_code(parting.gathered + cut.first_word, parting.max_features, i);
     }
-    const u32 sides = __ballot_sync(ALL_LANES, left);
-    if (lane_index() == 0) goes_left[(first - tile.begin) / 32] = sides;
-    n_left += __popc(sides);
+#pragma unroll
+    for (u32 k = 0; k < AT_ONCE; k++)
+      if (cut.first_word < 0 && cut.feature >= 0) codes[k] = __ldg(column + row_of(entries[k]));
+#pragma unroll
+    for (u32 k = 0; k < AT_ONCE; k++) {
+      if (first + 32 * k >= (u32)tile.end) break;
+      bool left = false;
+      if (first + 32 * k + lane_index() < (u32)tile.end && draws_of(entries[k])) {
+        const i64 weight = weight_of(table, wave, cut.tree, entries[k]);
+        left = codes[k] == MISSING_CODE ? cut.missing == MISSING_LEFT : codes[k] <= cut.bin;
+        if (!left) to_missing = larger(to_missing, MISSING_CODE - codes[k]);
+        if (left) left_share.add(table, level, 2LL * tile.cut, entries[k], weight);
+        else right_share.add(table, level, 2LL * tile.cut + 1, entries[k], weight);
+      }
+      const u32 sides = __ballot_sync(ALL_LANES, left);
+      if (lane_index() == 0) goes_left[(first - tile.begin) / 32 + k] = sides;
+      n_left += __popc(sides);
+    }
   }
-  if (lane_index() == 0) parting.tile_left[index] = n_left;
+  to_missing = warp_max(to_missing);
+  if (lane_index() == 0) {
+    parting.tile_left[index] = n_left;
+    atomicMax(&level.extents[2LL * tile.cut + 1].to_missing, (u64)to_missing);
+  }
   left_share.hand_in(table, level, 2LL * tile.cut);
   right_share.hand_in(table, level, 2LL * tile.cut + 1);
 }
@@ -103,7 +127,7 @@ KERNEL count_sides(Table table, Wave wave, Parting parting, Level level) {
 // Fills the node's weight, impurity and reference. Returns whether its targets differ.
 INLINE bool weigh(const Table& table, const i64* totals, const Extent& extent, Node& node) {
   node.reference = 0;
-  if (!table.n_classes) {
+  if (REGRESSION) {
     node.weight = (f64)totals[WEIGHT];
     node.impurity = variance(node.weight, (f64)totals[TARGET], (f64)extent.squares, table.square_unit);
     return extent.highest != ~extent.not_lowest;
@@ -119,6 +143,17 @@ INLINE bool weigh(const Table& table, const i64* totals, const Extent& extent, N
   return pairs > 0.0;
 }
 
+// A child has its parent's bounds. A split on a constrained feature parts them at the children's middle.
+INLINE void bound(const Wave& wave, const Cut& cut, const i64* both_totals, int side, Node& node) {
+  node.lower = cut.lower, node.upper = cut.upper;
+  if (!wave.monotonic || cut.feature < 0 || cut.bin == ALL_VALUES) return;
+  auto value = [&](const i64* totals) { return (f64)totals[1] / (f64)(REGRESSION ? totals[0] : totals[0] + totals[1]); };
+  const f64 middle = 0.5 * (value(both_totals) + value(both_totals + 2));
+  const int toward = wave.monotonic[cut.feature] * (2 * side - 1);  // 1 for the child of higher values
+  if (toward > 0) node.lower = middle;
+  if (toward < 0) node.upper = middle;
+}
+
 // Puts an open node on the list of the path that will score it.
 INLINE void enqueue(const Wave& wave, const Level& level, int index, Node& node) {
   if (node.size <= wave.tiny_rows) {
@@ -126,7 +161,10 @@ INLINE void enqueue(const Wave& wave, const Level& level, int index, Node& node)
     return;
   }
   level.block_nodes[atomicAdd(&level.counters->block_nodes, 1ULL)] = index;
-  if (!wave.large_envs || node.size < wave.large_rows) return;
+  if (node.size < wave.large_rows) {
+    node.first_quad = (i64)atomicAdd(&level.counters->quads, (u64)(node.size - 1) / 4 + 1);
+    return;
+  }
   const u64 n_tiles = (node.size - 1) / wave.large_tile + 1;
   const u64 before = atomicAdd(&level.counters->large_and_tiles, (1ULL << 32) + n_tiles);
   node.large = (i32)(before >> 32);
@@ -157,10 +195,14 @@ KERNEL open_nodes(Table table, Rule rule, Wave wave, Parting parting, Level leve
   node.tree = cut.tree;
   node.first_penalty = cut.first_penalty;
   node.stop_penalty = cut.stop_penalty;
-  node.large = -1;
+  node.first_quad = node.large = -1;
   node.open = level.depth < rule.max_depth && extent.drawn >= larger(rule.min_samples_split, 2) &&
               weigh(table, level.totals + index * table.n_totals, extent, node);
   node.key = cut.feature < 0 ? cut.key : child_key(cut.key, cut.weight, node.weight, side);
+  bound(wave, cut, level.totals + (index - side) * table.n_totals, side, node);
+  if (level.bounds) level.bounds[2 * index] = node.lower, level.bounds[2 * index + 1] = node.upper;
+  if (side && parting.splits && cut.bin != ALL_VALUES)
+    parting.splits[warp_in_grid()].next_bin = MISSING_CODE - (i32)extent.to_missing;
   if (node.open) enqueue(wave, level, (int)index, node);
   level.nodes[index] = node;
   level.first[index] = -1;
@@ -175,12 +217,23 @@ KERNEL move_entries(Wave wave, Parting parting, Level level) {
   const u64* from = parting.entries + parting.cuts[tile.cut].from;
   const u32* goes_left = parting.goes_left + index * (wave.cut_tile / 32);
   int n_left = parting.tile_left[index];
-  for (i64 i = (i64)tile.begin + lane_index(); i < tile.end; i += 32) {
-    const u32 sides = goes_left[(i - tile.begin) / 32];
-    const int left_before = n_left + __popc(sides & ((1u << lane_index()) - 1));
-    const bool left = sides >> lane_index() & 1;
-    const Node& child = children[!left];
-    if (child.open) level.entries[child.begin + (left ? left_before : i - left_before)] = from[i];
-    n_left += __popc(sides);
+  u64* const to_left = children[0].open ? level.entries + children[0].begin : nullptr;
+  u64* const to_right = children[1].open ? level.entries + children[1].begin : nullptr;
+  for (u32 first = (u32)tile.begin + lane_index(); first < (u32)tile.end; first += 32 * AT_ONCE) {
+    u64 entries[AT_ONCE];
+    u32 sides[AT_ONCE];
+#pragma unroll
+    for (u32 k = 0; k < AT_ONCE; k++) {
+      const u32 i = smaller(first + 32 * k, (u32)tile.end - 1);
+      entries[k] = from[i], sides[k] = goes_left[(i - tile.begin) / 32];
+    }
+#pragma unroll
+    for (u32 k = 0; k < AT_ONCE; k++) {
+      const u32 i = first + 32 * k, left_before = n_left + __popc(sides[k] & ((1u << lane_index()) - 1));
+      const bool left = sides[k] >> lane_index() & 1;
+      u64* to = left ? to_left : to_right;
+      if (to && i < (u32)tile.end) to[left ? left_before : i - left_before] = entries[k];
+      n_left += __popc(sides[k]);
+    }
   }
 }

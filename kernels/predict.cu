@@ -5,10 +5,9 @@ constexpr int OUTPUTS_AT_ONCE = 8;
 
 INLINE int find_leaf(const Matrix& X, i64 row, const Route* routes) {
   for (u32 node = 0;;) {
-    const Route route = routes[node];
+    const Route route = load_whole(routes + node);
     if (route.left == node) return (int)node;
-    const f64 x = read_value(X, row, route.column / 2);
-    node = route.left + (x == x ? x > route.threshold : route.column % 2);
+    node = route.left + goes_right(X, row, route.column, route.threshold);
   }
 }
 

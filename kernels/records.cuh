@@ -12,6 +12,7 @@ struct Matrix {
 
 struct Table {
   const u8* codes;      // [rows][features]
+  const u8* columns;    // the same codes, as [features][rows]
   const u64* entries;   // [rows]
   const i64* sums;      // [rows][n_sums]
   const u8* varies;     // [features]: whether it has more than one code
@@ -30,10 +31,12 @@ struct Rule {
 struct Wave {
   const f64* penalties;
   const i32* features;     // [n_features]: the columns that may be drawn
-  const f64* class_scale;  // [trees][n_totals]
+  const i32* monotonic;    // [all features]: 1 or -1 where constrained; null if none is
+  f64* class_scale;        // [trees][n_totals], or null for all 1
   i64* root_weight;        // [trees][n_envs]; filled only if rule.min_decrease is above 0
   u64 seed;
   i32 first_tree, n_trees, n_penalties, n_features;
+  i32 base;                // the rule's `Base`
   i32 tiny_rows;           // a node with at most so many entries is scored with no histogram
   i32 large_rows;          // one with at least so many is counted by several blocks
   i32 large_tile;          // entries that one of those blocks takes
@@ -44,15 +47,16 @@ struct Wave {
 // What the host gets of a split: `SPLIT` in protocol.py.
 struct Split {
   f64 base, loss;
-  i32 feature, bin, missing, until;
+  i32 feature, bin, next_bin, missing, until;
 };
 
 // A split whose rows are still to be parted. Cut c has the children 2c and 2c + 1.
 struct Cut {
   i64 from, to;  // where its entries lie in the parents' level, and in the children's
   i64 slot;      // its children's first candidate slot
+  i64 first_word;  // where the parents' `gathered` has its feature's codes, or -1
   u64 key;
-  f64 weight;
+  f64 weight, lower, upper;  // the parent's
   i32 size, tree, first_penalty, stop_penalty, first_tile;
   i32 feature;   // -1 parts a tree's drawn rows from the rest, which makes its root
   i32 bin, missing;
@@ -62,23 +66,29 @@ struct Cut {
 struct Extent {
   i64 drawn, squares;
   u64 highest, not_lowest;  // the maxima of LEVEL and of its complement
+  u64 to_missing;           // for a right child, the maximum of MISSING_CODE less the code of the split
 };
 
 struct Node {
   i64 begin;
   i64 slot;  // it has a slot for each of its penalties
+  i64 first_quad;  // in `gathered`, or -1 for a node that is tiny or large
   u64 key;
   f64 weight, impurity;
+  f64 lower, upper;  // the bounds on its value
   i32 size, tree, first_penalty, stop_penalty;
   i32 reference;  // its commonest class
   i32 open;       // 0 at a leaf
   i32 large;      // its index among the large nodes, or -1
 };
 
-// The best split of one feature for one penalty. `pooled` is +inf if none is allowed.
+constexpr int RANK_SHIFT = 9;
+
+// A node's best split so far for one penalty. `pooled` is +inf if none is allowed.
 struct Candidate {
   f64 score, pooled, base, loss;
-  i32 bin, missing;
+  i32 order;   // breaks ties: its feature's rank from RANK_SHIFT up, its code, and a bit for the side
+  i32 choice;  // 256 * bin + missing
 };
 
 struct LargeNode {
@@ -88,17 +98,19 @@ struct LargeNode {
 // Space is handed out by adding to these. A count in the high half with its tiles in the low half
 // is one addition, so that tiles lie in the order of their owners and can be searched.
 struct Counters {
-  u64 cuts_and_tiles, entries, slots, large_and_tiles, tiny_nodes, block_nodes;
+  u64 cuts_and_tiles, entries, slots, large_and_tiles, tiny_nodes, block_nodes, quads;
   u64 next_large_and_tiles;  // at most so many, on the next level
 };
 
 // The cuts of one level, on their way to the next.
 struct Parting {
   const Cut* cuts;
+  Split* splits;       // one for each cut, or null for the roots'
   const u64* entries;  // the parents'
+  const u32* gathered;  // the parents'
   u32* goes_left;      // [tiles][cut_tile / 32]: a bit for each entry
   i32* tile_left;      // [tiles]: entries going left, first within the tile, then before it
-  i32 n_cuts, n_tiles;
+  i32 n_cuts, n_tiles, max_features;
 };
 
 // The nodes of all the wave's trees at one depth.
@@ -106,14 +118,16 @@ struct Level {
   Node* nodes;
   u64* entries;
   i64* totals;            // [nodes][n_totals]
+  f64* bounds;            // [nodes][2]; null if nothing is constrained
   Extent* extents;        // [nodes]
   i32* first;             // [nodes]: `Branches.first`
   i32* features;          // [nodes][max_features]: those that it drew
-  Candidate* candidates;  // [slots][max_features]
+  Candidate* candidates;  // [slots]
+  u32* gathered;          // [quads][max_features]: a word has one feature's codes for four entries
   i32* tiny_nodes;
   i32* block_nodes;
   LargeNode* large_nodes;
-  i64* large_sums;        // [large nodes][max_features][large_envs][LARGE_WORDS]
+  i64* large_sums;        // [large nodes][max_features][cells][LARGE_WORDS]
   Counters* counters;
   i32 n_nodes, depth;
 };
@@ -131,12 +145,78 @@ struct Trees {
   i32 n_trees, n_outputs;
 };
 
-// Some features' columns on their way to bin edges. Each array is [features][n_rows].
+// A number of values, and a weight.
+struct Mass {
+  i64 count, weight;
+};
+
+// Some features' columns on their way to bins. Unless noted, an array is [n_features][n_rows].
 struct Sorted {
   u64* keys;
-  const i64* rank;    // null if `keys` is sorted; else the order that sorts it
+  const i64* rank;    // null if `keys` is sorted; else the order that sorts each column, or for float32 all
   const i64* weight;  // [n_rows], with `rank` only
-  u64* distinct;
-  i64* through;       // the weight of the rows up to and with each distinct key
-  i32 n_rows, first_feature, n_features;
+  f64* distinct;
+  i64* through;       // the weight of the rows up to and with each distinct value
+  Mass* tiles;        // [n_features][n_tiles]
+  i32* n_distinct;    // [all features]
+  i32 n_rows, first_feature, n_features, n_tiles, tile_rows, max_bins, is_double;
+};
+
+// `Bins` in protocol.py, without the codes.
+struct Bins {
+  const f64* low;
+  const f64* high;
+  const i64* weight;
+};
+
+// One level of a grown wave: its nodes, and the splits that made them, which the roots lack.
+struct Grown {
+  const Split* splits;
+  const i32* first;
+  const i64* totals;
+  const f64* bounds;
+  f64 origin, unit;  // of the target
+  i32 first_split, n_splits, depth, n_totals, n_classes;
+};
+
+// `Wanted` in protocol.py.
+struct Wanted {
+  i32 penalty, max_depth, n_trees;
+};
+
+// What a walk reads of a split. `column` is as in a `Route`.
+struct Fork {
+  f64 threshold;
+  u32 column;
+  i32 until;
+};
+
+// A split's tree, and the first of its penalties.
+struct Owner {
+  i32 tree, begin;
+};
+
+// A wave's trees, numbered as in `Branches`, and the forests to read from them.
+struct SharedTrees {
+  Fork* forks;
+  Owner* owners;
+  i32* first;
+  f64* value;  // [nodes][n_outputs]
+  const Wanted* wanted;
+  i32 n_wanted, first_output, n_outputs, first_tree, n_trees, all_trees, first_penalty, n_penalties;
+};
+
+// A `Sample` on its way to some forests' scores. Unless noted, an array is [n_forests][n_rows].
+struct Judging {
+  const f64* y;          // [n_rows]
+  const i64* weight;     // [n_rows]
+  const i64* env_start;  // [n_envs + 1]
+  const i64* run_start;  // [n_envs + 1]: the runs before each environment
+  u64* judged;           // the bits of each row's float64
+  const i64* rank;       // this and the next three are for AUC alone
+  u64* ordered;
+  i64* through;
+  i64* run_weight;       // [n_forests][runs]
+  i64 n_rows;
+  i32 n_forests, n_envs, metric;
 };

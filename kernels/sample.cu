@@ -15,6 +15,33 @@ KERNEL draw_places(Table table, Wave wave, const i64* env_start, const i64* draw
   atomicAdd(drawn + tree * table.n_rows + env_start[env] + pick, 1u);
 }
 
+constexpr int BALANCE_ROWS = 64;
+
+// A thread owns BALANCE_ROWS rows of one tree, and adds their draws to `counts`, which is
+// [trees][classes] and starts at 0. Rows come in runs of one class, so it adds as each run ends.
+KERNEL count_classes(Table table, Wave wave, const i32* place, const u32* drawn, i64* counts) {
+  const i64 n = table.n_rows, per_tree = (n - 1) / BALANCE_ROWS + 1, tree = thread_in_grid() / per_tree;
+  if (tree >= wave.n_trees) return;
+  const i64 begin = thread_in_grid() % per_tree * BALANCE_ROWS, end = smaller(begin + BALANCE_ROWS, n);
+  i64 draws = 0;
+  for (i64 row = begin; row < end; row++) {
+    const int k = class_of(table.entries[row]);
+    draws += drawn[tree * n + place[row]];
+    if (row + 1 < end && class_of(table.entries[row + 1]) == k) continue;
+    add_to(counts + tree * table.n_classes + k, draws);
+    draws = 0;
+  }
+}
+
+// A thread owns a tree, and fills its `wave.class_scale`. The twin of `class_scale` in bootstrap.py.
+KERNEL scale_classes(Table table, Wave wave, const i64* counts) {
+  if (thread_in_grid() >= wave.n_trees) return;
+  const i64 first = thread_in_grid() * table.n_classes, stop = first + table.n_classes;
+  i64 total = 0, n_present = 0;
+  for (i64 k = first; k < stop; k++) total += counts[k], n_present += counts[k] > 0;
+  for (i64 k = first; k < stop; k++) wave.class_scale[k] = (f64)total / (f64)(n_present * larger(counts[k], 1LL));
+}
+
 // A thread owns one row of one tree, and writes its entry to `entries`, which is [trees][rows].
 // The first row also writes the cut that makes the root.
 KERNEL plant_trees(Table table, Rule rule, Wave wave, const i32* place, const u32* drawn,
@@ -30,11 +57,12 @@ KERNEL plant_trees(Table table, Rule rule, Wave wave, const i32* place, const u3
   cut.from = cut.to = tree * n;
   cut.slot = 2 * tree * wave.n_penalties;
   cut.key = tree_key(wave.seed, wave.first_tree + (int)tree, ROOT);
+  cut.lower = -infinity(), cut.upper = infinity();
   cut.size = (i32)n;
   cut.tree = (i32)tree;
   cut.stop_penalty = wave.n_penalties;
   cut.first_tile = (i32)(tree * ((n - 1) / wave.cut_tile + 1));
-  cut.feature = -1;
+  cut.first_word = cut.feature = -1;
   cuts[tree] = cut;
 }
 

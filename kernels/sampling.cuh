@@ -32,6 +32,11 @@ INLINE int code_of(const Table& table, u64 entry, int feature) {
   return __ldg(table.codes + row_of(entry) * table.n_features + feature);
 }
 
+// Entry i's code, given the first word that its node has for the feature in `Level::gathered`.
+INLINE int gathered_code(const u32* words, int max_features, u32 i) {
+  return ((const u8*)(words + (u64)(i / 4) * (u32)max_features))[i % 4];
+}
+
 // One of the entry's columns of `table.sums`, times its draws.
 INLINE i64 sum_of(const Table& table, u64 entry, int column) {
   return draws_of(entry) * table.sums[row_of(entry) * table.n_sums + column];
@@ -39,7 +44,7 @@ INLINE i64 sum_of(const Table& table, u64 entry, int column) {
 
 INLINE i64 weight_of(const Table& table, const Wave& wave, int tree, u64 entry) {
   if (!table.weighted) return draws_of(entry);
-  const f64 scale = wave.class_scale[(i64)tree * table.n_totals + class_of(entry)];
+  const f64 scale = wave.class_scale ? wave.class_scale[(i64)tree * table.n_totals + class_of(entry)] : 1.0;
   const i64 scaled = (i64)((f64)table.sums[row_of(entry) * table.n_sums + WEIGHT] * scale);
   return draws_of(entry) * larger(scaled, 1LL);
 }

@@ -12,7 +12,7 @@
 struct Children {
   f64 wl = 0.0, pl = 0.0, wr = 0.0, pr = 0.0, pairs = 0.0;
   f64 sl = 0.0, sr = 0.0, s = 0.0;
-  i32 rows_below = 0, rows_missing = 0, rows_left = 0, rows = 0;
+  i32 rows_here = 0, rows_below = 0, rows_missing = 0, rows_left = 0, rows = 0;
 
   INLINE void add_class(f64 left, f64 total) {
     pairs += total * (wl + wr);
@@ -25,6 +25,7 @@ struct Children {
   // Takes the next pair of classes or, once, the sums of a regression.
   INLINE void add(const Counts& counts, bool missing_left) {
     const Sums left = missing_left ? counts.below + counts.missing : counts.below;
+    rows_here += counts.rows_here;
     rows_below += counts.below.rows();
     rows_missing += counts.missing.rows();
     rows_left += left.rows();
@@ -36,6 +37,7 @@ struct Children {
     } else {
       add_class((f64)left.a, (f64)counts.total.a);
       add_class((f64)left.b, (f64)counts.total.b);
+      sl = (f64)left.b, sr = (f64)(counts.total.b - left.b);  // of two classes, for their shares
     }
   }
 
@@ -44,6 +46,19 @@ struct Children {
   // G, given the impurity before the split.
   INLINE f64 impurity(f64 before) const {
     return REGRESSION ? before - variance_gain(sl, wl, sr, wr) : gini(pl, wl, pr, wr);
+  }
+
+  INLINE bool takes_all_values() const { return rows_below + rows_missing == rows; }
+
+  // The G of children over all of a node's rows, or +inf if they are not allowed. Of thresholds that
+  // part the rows alike, only the one at an occupied code is.
+  INLINE f64 allowed_impurity(const Job& job, int feature) const {
+    if (!rows_here || fewest_rows() < job.rule.min_samples_leaf || smaller(wl, wr) < job.rule.min_weight_leaf)
+      return infinity();
+    const int direction = LEAN || MANY_CLASSES || !job.wave.monotonic ? 0 : job.wave.monotonic[feature];
+    if (direction && !takes_all_values() && !in_order(direction, sl / wl, sr / wr, job.node.lower, job.node.upper))
+      return infinity();
+    return impurity(job.node.impurity);
   }
 };
 
@@ -62,55 +77,56 @@ struct Inside {
                                   : gini(children.pairs, weight, 0.0, 0.0);
     const f64 after = children.impurity(before);
     f64 own = 0.0;
-    if (job.rule.min_decrease > 0.0) {
+    if (job.needs_decrease()) {
       const f64 root = (f64)job.wave.root_weight[(i64)job.node.tree * job.table.n_envs + env];
       own = weight / root * (before - after);
     }
-    const bool worst = job.rule.criterion == WORST_ENV;
+    const bool worst = job.wave.base == WORST;
     base = worst ? larger(base, after) : base + after;
     decrease = !worst ? decrease + own : n_envs == 1 ? own : smaller(decrease, own);
   }
 
   INLINE f64 combined(const Job& job, f64 folded) const {
-    return job.rule.criterion == WORST_ENV ? folded : folded / n_envs;
+    return job.wave.base == WORST ? folded : folded / n_envs;
   }
 
   INLINE bool allowed(const Job& job) const {
-    const f64 least = job.rule.min_decrease;
-    return enough_rows && (least == 0.0 || combined(job, decrease) >= least);
+    return enough_rows && (!job.needs_decrease() || combined(job, decrease) >= job.rule.min_decrease);
   }
 };
+
+constexpr int CLASS_LOSS = REGRESSION ? NO_LOSS : LOSS, TARGET_LOSS = REGRESSION ? LOSS : NO_LOSS;
 
 // In a pair of classes, `a` is the reference.
 INLINE Fold add_loss(const Job& job, Fold fold, const Counts& counts, bool missing_left) {
   const Sums left = missing_left ? counts.below + counts.missing : counts.below, total = counts.total;
-  constexpr bool stable = VARIANT_CRITERION == STABLE;
   if (REGRESSION) {
     const f64 sl = (f64)left.b, wl = (f64)left.a;
     const f64 sr = (f64)(total.b - left.b), wr = (f64)(total.a - left.a);
-    return stable ? contrast_add(fold, sl, wl, sr, wr) : shift_add(fold, sl, wl, sr, wr);
+    return target_add<TARGET_LOSS>(fold, sl, wl, sr, wr);
   }
   if (MANY_CLASSES && (!total.a || !total.b)) return fold;
   const f64 l1 = (f64)left.b, n1 = (f64)total.b, l0 = (f64)left.a, n0 = (f64)total.a;
-  const f64 one = job.table.one;
-  return stable ? odds_add(fold, l1, n1, l0, n0, one) : ratio_add(fold, l1, n1, l0, n0, one);
+  return class_add<CLASS_LOSS>(fold, l1, n1, l0, n0, job.table.one);
 }
 
-INLINE f64 finish_loss(const Job& job, Fold fold) {
-  if (VARIANT_CRITERION != STABLE) return REGRESSION ? shift_loss(fold) : ratio_loss(fold);
-  const f64 impurity = job.node.impurity, weight = job.node.weight;
+INLINE f64 finish_loss(const Job& job, Fold fold, f64 pooled) {
+  const f64 impurity = job.node.impurity, weight = job.node.weight, gain = impurity - pooled;
   const f64 noise = job.rule.noise * job.table.one;
-  return REGRESSION ? contrast_loss(fold, impurity, weight, noise) : odds_loss(fold, impurity, weight, noise);
+  return REGRESSION ? target_loss<TARGET_LOSS>(fold, impurity, weight, gain, noise)
+                    : class_loss<CLASS_LOSS>(fold, impurity, weight, gain, noise);
 }
 
-// Calls `visit(env, counts)` for each environment that has rows of the pair in the node.
+// Calls `visit(env, counts)` for each environment that has rows of the pair in the node. A thread
+// that is not `scoring` only helps to count.
 template <class Source, class Visit>
-INLINE void for_each_env(const Job& job, Source& source, Pair pair, Visit visit) {
+INLINE void for_each_env(const Job& job, Source& source, Pair pair, bool scoring, Visit visit) {
   for (int begin = 0, end; begin < job.node.size; begin = end) {
     const int first_env = env_of(job.rows[begin]);
     end = job.env_end(begin, job.node.size, first_env + Source::WINDOW);
     source.load(begin, end, first_env, pair);
-    for (int env = first_env, last = env_of(job.rows[end - 1]); env <= last; env++) {
+#pragma unroll 1
+    for (int env = first_env, last = env_of(job.rows[end - 1]); scoring && env <= last; env++) {
       const Counts counts = source.read(env - first_env);
       if (counts.total.rows()) visit(env, counts);
     }
@@ -129,53 +145,61 @@ INLINE Children pool(const Job& job, Source& source, int begin, int end, bool mi
   return children;
 }
 
+// The children over all the node's rows. Where one count by environment gives them, it is taken, as
+// `score_across` needs that next.
+template <class Source> INLINE Children pool_node(const Job& job, Source& source, bool missing_left) {
+  if (MANY_CLASSES) return pool(job, source, 0, job.node.size, missing_left);
+  const int first_env = env_of(job.rows[0]), n_envs = env_of(job.rows[job.node.size - 1]) - first_env + 1;
+  const bool by_env = job.by_env() && n_envs <= Source::WINDOW;
+  source.load(0, job.node.size, by_env ? first_env : POOLED, {0, 1});
+  Counts all = {};
+#pragma unroll 1
+  for (int plane = 0; plane < (by_env ? n_envs : 1); plane++) {
+    const Counts own = source.read(plane);
+    all = {all.below + own.below, all.missing + own.missing, all.total + own.total, 0, all.rows_here + own.rows_here};
+  }
+  Children children;
+  children.add(all, missing_left);
+  return children;
+}
+
 // A candidate, ready for any penalty. `pooled` is +inf if it is not allowed.
 struct Scored {
   f64 pooled, base, loss;
-  bool has_missing, takes_all_values;
 };
 
-template <class Source> INLINE Scored score(const Job& job, Source& source, bool missing_left) {
-  const int size = job.node.size;
-  const bool penalised = !TIME_ROBUST && job.penalised();
-  Children pooled;
+// Completes the candidate whose G is `pooled`. A thread with none passes +inf.
+template <class Source> INLINE Scored score_across(const Job& job, Source& source, bool missing_left, f64 pooled) {
+  if (!job.by_env()) return {pooled, pooled, 0.0};
+  const bool scoring = pooled < infinity(), penalised = job.penalised();
   Inside inside;
   f64 loss = 0.0;
-  if (MANY_CLASSES || !job.by_env()) pooled = pool(job, source, 0, size, missing_left);
   if (MANY_CLASSES) {
     if (job.rule.min_samples_env || job.needs_env_impurity())
-      for (int begin = 0, end; begin < size; begin = end) {
+      for (int begin = 0, end; begin < job.node.size; begin = end) {
         const int env = env_of(job.rows[begin]);
-        end = job.env_end(begin, size, env + 1);
+        end = job.env_end(begin, job.node.size, env + 1);
         inside.add(job, env, pool(job, source, begin, end, missing_left), 0);
       }
     const int reference = job.node.reference;
     for (int k = 0; penalised && k < job.table.n_classes; k++) {
       if (k == reference || !job.totals[k]) continue;
       Fold fold;
-      for_each_env(job, source, {reference, k},
+      for_each_env(job, source, {reference, k}, scoring,
                    [&](int, const Counts& counts) { fold = add_loss(job, fold, counts, missing_left); });
       const f64 share = (f64)job.totals[k] / (job.node.weight - (f64)job.totals[reference]);
-      loss += share * finish_loss(job, fold);
+      if (scoring) loss += share * finish_loss(job, fold, pooled);
     }
-  } else if (job.by_env()) {
-    // One pair holds every row, so one pass gives the pooled sums too.
-    Counts all = {};
+  } else {
     Fold fold;
-    for_each_env(job, source, {0, 1}, [&](int env, const Counts& counts) {
-      all = {all.below + counts.below, all.missing + counts.missing, all.total + counts.total, 0};
+    for_each_env(job, source, {0, 1}, scoring, [&](int env, const Counts& counts) {
       Children children;
       children.add(counts, missing_left);
       inside.add(job, env, children, counts.squares);
       if (penalised) fold = add_loss(job, fold, counts, missing_left);
     });
-    pooled.add(all, missing_left);
-    if (penalised) loss = finish_loss(job, fold);
+    if (scoring && penalised) loss = finish_loss(job, fold, pooled);
   }
-
-  const bool allowed = pooled.rows_below && pooled.fewest_rows() >= job.rule.min_samples_leaf &&
-                       smaller(pooled.wl, pooled.wr) >= job.rule.min_weight_leaf && inside.allowed(job);
-  const f64 impurity = allowed ? pooled.impurity(job.node.impurity) : infinity();
-  return {impurity, TIME_ROBUST ? inside.combined(job, inside.base) : impurity, loss,
-          pooled.rows_missing > 0, pooled.rows_below + pooled.rows_missing == pooled.rows};
+  if (!scoring || !inside.allowed(job)) return {infinity()};
+  return {pooled, POOLED_BASE ? pooled : inside.combined(job, inside.base), loss};
 }

@@ -1,30 +1,15 @@
-// Choose each node's split for each penalty, and fork the node where they differ.
+// Fork each node where its penalties' best splits differ.
 #include "records.cuh"
 
-// The rank of the feature with the best candidate. The one drawn first wins a tie.
-INLINE int best_rank(const Candidate* candidates, int n) {
-  int best = 0;
-  for (int rank = 1; rank < n; rank++) {
-    const Candidate &a = candidates[rank], &b = candidates[best];
-    if (a.score < b.score || (a.score == b.score && a.pooled < b.pooled)) best = rank;
+// Calls `visit(candidate, first, stop)` for each run of penalties that agree on a split.
+template <class Visit> INLINE void for_each_run(const Node& node, const Candidate* best, Visit visit) {
+  if (best[0].pooled == infinity()) return;  // what is allowed does not depend on the penalty
+  const int n = node.stop_penalty - node.first_penalty;
+  for (int first = 0, p = 1; p <= n; p++) {
+    if (p < n && best[p].order == best[first].order) continue;
+    visit(best[first], node.first_penalty + first, node.first_penalty + p);
+    first = p;
   }
-  return best;
-}
-
-// Calls `visit(rank, candidate, first, stop)` for each run of penalties that agree on a split.
-template <class Visit>
-INLINE void for_each_run(const Node& node, const Candidate* candidates, int n, Visit visit) {
-  int first = node.first_penalty, rank = best_rank(candidates, n);
-  Candidate chosen = candidates[rank];
-  for (int p = first + 1; p < node.stop_penalty; p++) {
-    candidates += n;
-    const int next_rank = best_rank(candidates, n);
-    const Candidate next = candidates[next_rank];
-    if (next_rank == rank && next.bin == chosen.bin && next.missing == chosen.missing) continue;
-    visit(rank, chosen, first, p);
-    first = p, rank = next_rank, chosen = next;
-  }
-  if (chosen.pooled < infinity()) visit(rank, chosen, first, node.stop_penalty);
 }
 
 // A thread owns a node. `splits` and `cuts` have room for one per slot, and `first_split` is the
@@ -33,9 +18,9 @@ KERNEL select_splits(Rule rule, Wave wave, Level level, i32 first_split, Split* 
   const i64 index = thread_in_grid();
   if (index >= level.n_nodes || !level.nodes[index].open) return;
   const Node node = level.nodes[index];
-  const Candidate* candidates = level.candidates + node.slot * rule.max_features;
+  const Candidate* candidates = level.candidates + node.slot;
   u64 n_runs = 0;
-  for_each_run(node, candidates, rule.max_features, [&](int, const Candidate&, int, int) { n_runs++; });
+  for_each_run(node, candidates, [&](const Candidate&, int, int) { n_runs++; });
   if (!n_runs) return;
 
   const u64 n_tiles = (node.size - 1) / wave.cut_tile + 1;
@@ -43,17 +28,19 @@ KERNEL select_splits(Rule rule, Wave wave, Level level, i32 first_split, Split* 
   i32 at = (i32)(before >> 32), tile = (i32)(u32)before;
   i64 to = (i64)atomicAdd(&level.counters->entries, n_runs * node.size);
   const i64 slot = (i64)atomicAdd(&level.counters->slots, 2ULL * (node.stop_penalty - node.first_penalty));
-  if (wave.large_envs && node.size >= wave.large_rows) {
+  if (node.size >= wave.large_rows) {
     const u64 n_large = smaller(node.size / wave.large_rows, 2);
     const u64 large_tiles = node.size / wave.large_tile + n_large;
     atomicAdd(&level.counters->next_large_and_tiles, n_runs * ((n_large << 32) + large_tiles));
   }
   level.first[index] = first_split + at;
-  for_each_run(node, candidates, rule.max_features, [&](int rank, const Candidate& best, int first, int stop) {
+  for_each_run(node, candidates, [&](const Candidate& best, int first, int stop) {
+    const int rank = best.order >> RANK_SHIFT, bin = best.choice >> 8, missing = best.choice & 255;
     const int feature = level.features[index * rule.max_features + rank];
-    splits[at] = {best.base, best.loss, feature, best.bin, best.missing, stop};
-    cuts[at++] = {node.begin, to, slot + 2 * (first - node.first_penalty), node.key, node.weight,
-                  node.size, node.tree, first, stop, tile, feature, best.bin, best.missing};
+    const i64 first_word = node.first_quad < 0 ? -1 : node.first_quad * rule.max_features + rank;
+    splits[at] = {best.base, best.loss, feature, bin, ALL_VALUES, missing, stop};  // parting finds `next_bin`
+    cuts[at++] = {node.begin, to, slot + 2 * (first - node.first_penalty), first_word, node.key, node.weight,
+                  node.lower, node.upper, node.size, node.tree, first, stop, tile, feature, bin, missing};
     to += node.size;
     tile += (i32)n_tiles;
   });

@@ -2,18 +2,18 @@
 #pragma once
 #include "sampling.cuh"
 
-#ifndef VARIANT_CLASSES
-#define VARIANT_CLASSES 2  // 0 for regression, or 3 for any number but two
-#endif
-#ifndef VARIANT_WEIGHTED
-#define VARIANT_WEIGHTED 0
-#endif
-#ifndef VARIANT_CRITERION
-#define VARIANT_CRITERION 0  // WORST_ENV serves MEAN_ENV too
-#endif
-
+// The launch code defines these:
+//     VARIANT_CLASSES   2, or 0 for regression, or 3 for any other number
+//     VARIANT_WEIGHTED  whether rows have weights
+//     VARIANT_LOSS      the rule, or NO_LOSS for one that scores by its base alone
+//     VARIANT_POOLED    whether the base is the pooled G
+//     VARIANT_LEAN      1 leaves out min_decrease and monotonic constraints, to spare registers
 constexpr bool REGRESSION = VARIANT_CLASSES == 0, MANY_CLASSES = VARIANT_CLASSES == 3;
-constexpr bool WEIGHTED = VARIANT_WEIGHTED, TIME_ROBUST = VARIANT_CRITERION == WORST_ENV;
+constexpr bool WEIGHTED = VARIANT_WEIGHTED, POOLED_BASE = VARIANT_POOLED, LEAN = VARIANT_LEAN;
+constexpr int LOSS = VARIANT_LOSS;
+
+// Four blocks on a multiprocessor leave 64 registers a thread, and the other variants need more.
+#define BUSY_KERNEL KERNEL_WITH(LEAN ? (REGRESSION ? 3 : 4) : 2)
 
 #if VARIANT_WEIGHTED
 typedef i64 SumA;
@@ -51,12 +51,13 @@ struct Job {
   const u64* rows;
   const i64* totals;
 
-  INLINE Job(const Table& table, const Rule& rule, const Wave& wave, const Level& level, i64 index)
-      : table(table), rule(rule), wave(wave), node(level.nodes[index]),
+  INLINE Job(const Table& table, const Rule& rule, const Wave& wave, const Level& level, i64 index, const Node& node)
+      : table(table), rule(rule), wave(wave), node(node),
         rows(level.entries + node.begin), totals(level.totals + index * table.n_totals) {}
 
-  INLINE bool penalised() const { return wave.penalties[node.stop_penalty - 1] > 0.0; }
-  INLINE bool needs_env_impurity() const { return TIME_ROBUST || rule.min_decrease > 0.0; }
+  INLINE bool penalised() const { return LOSS != NO_LOSS && wave.penalties[node.stop_penalty - 1] > 0.0; }
+  INLINE bool needs_decrease() const { return !LEAN && rule.min_decrease > 0.0; }
+  INLINE bool needs_env_impurity() const { return !POOLED_BASE || needs_decrease(); }
   INLINE bool needs_squares() const { return REGRESSION && needs_env_impurity(); }
   INLINE bool by_env() const { return penalised() || needs_env_impurity() || rule.min_samples_env; }
 
@@ -87,6 +88,7 @@ struct Counts {
   Sums below;  // the rows with a value at or under the threshold
   Sums missing, total;
   i64 squares;  // of all the rows, if the job needs them
+  i32 rows_here;  // above 0 if some row has the threshold's own code
 };
 
 // As the first environment of a window: take all the rows as one.

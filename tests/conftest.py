@@ -17,6 +17,15 @@ def need(present, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`-m cuda` selects the tests that use a GPU where there is one."""
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        if "cuda" in item.fixturenames or params.get("backend") == "cuda":
+            item.add_marker("cuda")
+
+
 @pytest.fixture
 def harness(monkeypatch):
     """The host harness, in the place of a GPU."""

@@ -52,6 +52,8 @@ def random_fit(seed, family, n_classes, weighted):
         params["class_weight"] = pick(None, "balanced", "balanced_subsample")
     if family == "TimeRobustForest":
         params["env_criterion"] = pick("max", "mean")
+    if n_classes <= 2 and seed % 2:
+        params["monotonic_cst"] = rng.integers(-1, 2, n_features).tolist()
     estimator = getattr(gpuirf, family + ("Classifier" if n_classes else "Regressor"))(**params)
     weight = rng.lognormal(size=n_rows) * (rng.random(n_rows) > 0.05) if weighted else None
     data = {

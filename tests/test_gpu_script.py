@@ -19,8 +19,9 @@ def test_a_rehearsal_runs_every_stage(harness, tmp_path):
     stages = report["stages"]
     statuses = {name: stage["status"] for name, stage in stages.items()}
     assert statuses == dict.fromkeys(gpu_stages.STAGES, "passed")
-    assert stages["parity"]["results"]["passed"] == 2
-    assert stages["timings"]["results"]["fit_breakdown"]["score_blocks"]["calls"] == 2
+    assert list(stages["parity"]["results"].values()) == ["passed"] * 2
+    assert stages["flights"]["results"]["same_scores_as_cpu"] is True
+    assert stages["timings"]["results"]["fit_breakdown"]["score_nodes"]["calls"] == 2
     assert len(stages["tuning"]["results"]) == len(gpu_stages.TRIALS) + 2
 
 
@@ -66,14 +67,23 @@ def test_the_verdict_of_the_sanitizer_is_recorded(says, code, status, tmp_path, 
     assert gpu.run_stage("memcheck", 60, rehearse=False)["status"] == status
 
 
-@pytest.mark.parametrize(("tests", "same"), [("timed out", True), ("passed", False)])
-def test_parity_needs_both_the_tests_and_the_large_fit(tests, same):
+@pytest.mark.parametrize(
+    ("tests", "same", "verdict"),
+    [
+        ("passed", True, True),
+        ("timed out", True, None),
+        ("passed", None, None),
+        ("passed", False, False),
+        ("failed", None, False),
+    ],
+)
+def test_parity_needs_both_the_tests_and_the_large_fit(tests, same, verdict):
     stages = {
         "device": {"results": {"gpu": "any"}},
         "parity": {"status": tests},
-        "timings": {"results": {"same_forest_as_cpu": same}},
+        "timings": {"results": {} if same is None else {"same_forest_as_cpu": same}},
     }
-    assert gpu.headlines(stages)["parity"] is False
+    assert gpu.headlines(stages)["parity"] is verdict
 
 
 def test_the_counts_of_a_fit_add_up(harness):

@@ -4,6 +4,8 @@ from functools import cache
 
 import joblib
 
+from gpuirf._warnings import warn
+
 from .cpu.backend import CpuBackend
 from .cuda import runtime
 from .cuda.backend import CudaBackend
@@ -19,6 +21,8 @@ def choose_backend(name: str, n_jobs: int | None) -> Backend:
             return CudaBackend(device)
         if name == "cuda":
             raise RuntimeError(f'backend="cuda" cannot be used. {problem} Or pass backend="cpu".')
+        if runtime.FULL in problem:
+            warn(f"{problem} This runs on the CPU instead.")
     return CpuBackend(thread_count(n_jobs))
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuirf._backends.choice import choose_backend
+from gpuirf._backends.choice import choose_backend, cuda_status
 from gpuirf._backends.protocol import Backend, Criterion, Plan
 from gpuirf._fit.out_of_bag import score_out_of_bag
 from gpuirf._fit.planning import make_plan, warn_if_stunted
@@ -297,6 +297,11 @@ class BaseForest(Stored, BaseEstimator):
             on_device(matrix) or (self.backend_ == "cuda" and len(matrix) >= MIN_DEVICE_ROWS)
         )
         backend = choose_backend("auto" if gpu else "cpu", self.n_jobs)
+        if gpu and self.backend == "cuda" and backend.name == "cpu":
+            warn(
+                f'backend="cuda" cannot be used, so this predicts on the CPU, with the same '
+                f'results. {cuda_status()[1]} Or pass backend="auto".'
+            )
         return backend, matrix.get() if on_device(matrix) and backend.name == "cpu" else matrix
 
     def _predict_encoded(self, matrix: Matrix) -> Array:

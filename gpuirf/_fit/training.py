@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gpuirf._backends.choice import choose_backend
-from gpuirf._backends.protocol import CLASS_SHIFT, ENV_SHIFT, ROW_SHIFT, WEIGHT, Backend, Table
+from gpuirf._backends.host.ordering import sort_rows
+from gpuirf._backends.protocol import WEIGHT, Backend, Table
 from gpuirf._input.columns import Columns, read_columns
 from gpuirf._input.frames import as_table, split_env_column
 from gpuirf._input.vectors import (
@@ -52,12 +54,14 @@ def prepare(
     backend = choose_backend(settings.backend, settings.n_jobs)
     X, env = split_env_column(as_table(X), env, settings.env_column)
     n_rows = X.shape[0]
+    # A matrix of numbers needs no encoding, so it crosses to a GPU while the labels are read.
+    sending = None if isinstance(X, pd.DataFrame) or columns else backend.send(X)
     y = as_vector(y, "y", n_rows)
     env = np.zeros(n_rows, np.int64) if env is None else as_vector(env, "env", n_rows)
     weight = None if sample_weight is None else check_weights(sample_weight, n_rows)
 
     # Narrow integers throughout: beside a float32 table, these vectors decide the peak of memory.
-    rows, weight = _positive(np.arange(n_rows, dtype=np.int32), weight)
+    rows, weight = _positive(slice(None), weight, n_rows)
     classes, class_weight = None, np.ones(0)
     if settings.classifies:
         classes, y = encode_classes(y[rows])
@@ -67,36 +71,43 @@ def prepare(
             weight = class_weight[y] * (1.0 if weight is None else weight)
             check_total_weight(weight, "class_weight")
             y = y[weight > 0]
-            rows, weight = _positive(rows, weight)
+            rows, weight = _positive(rows, weight, n_rows)
     else:
         y = check_targets(y[rows])
     envs, env = encode_environments(env[rows])
-    check_environment_count(len(envs), len(rows))
-    env, n_classes = env.astype(np.uint16), len(class_weight)
+    check_environment_count(len(envs), len(y))
+    n_classes = len(class_weight)
     if columns is None:
-        columns = read_columns(X, rows if len(rows) < n_rows else slice(None), y, n_classes, weight)
-    X = backend.send(columns.encode(X))()
+        columns = read_columns(X, rows, y, n_classes, weight)
+    sending = sending or backend.send(columns.encode(X))
 
     if weight is not None and not (weight == 1).all():
         # Light weights are scaled up, or the half row that smooths the losses would swamp them.
         weight = weight / min(weight.mean(), 1.0)
     elif settings.class_weight == "balanced_subsample":
-        weight = np.ones(len(rows))
+        weight = np.ones(len(y))
     else:
         weight = None
-    by_group, place, entries = _sort_rows(env, y if n_classes else None)
-    order, y = rows[by_group], y[by_group]
-    env_start = np.concatenate([[0], np.cumsum(np.bincount(env))])
+    by_group, place, entries, env_start = sort_rows(
+        env, y if n_classes else None, len(envs), n_classes
+    )
+    order, y = by_group if isinstance(rows, slice) else rows[by_group], y.take(by_group)
     weight = None if weight is None else weight[by_group]
     del rows, env, by_group  # binning is where memory peaks
     sums, units = to_sums(len(order), weight, None if n_classes else y)
+    X = sending()
     bins = backend.bin(X, order, None if weight is None else sums[:, WEIGHT], settings.max_bins)
     table = Table(bins, entries, place, env_start, sums, n_classes, weight is not None, units)
     return Training(backend, table, columns, X, order, y, classes, class_weight, envs, settings)
 
 
-def _positive(rows: Array, weight: Array | None) -> tuple[Array, Array | None]:
-    return (rows, None) if weight is None else (rows[weight > 0], weight[weight > 0])
+def _positive(
+    rows: Array | slice, weight: Array | None, n_rows: int
+) -> tuple[Array | slice, Array | None]:
+    """Those of `rows` that have any weight, and their weights."""
+    if weight is None or weight.all():
+        return rows, weight
+    return np.arange(n_rows, dtype=np.int32)[rows][weight > 0], weight[weight > 0]
 
 
 def _class_weights(class_weight: Any, classes: Array, y: Array, weight: Array | None) -> Array:
@@ -119,17 +130,3 @@ def _class_weights(class_weight: Any, classes: Array, y: Array, weight: Array | 
     if not factors.any():
         raise ValueError("Every class_weight is zero. Give at least one class a positive weight.")
     return factors
-
-
-def _sort_rows(env: Array, y: Array | None) -> tuple[Array, Array, Array]:
-    """The stable order by (environment, class), and `Table.place` and `Table.entries` for it."""
-    order = np.argsort(env, kind="stable").astype(np.int32)  # 16-bit keys get a radix sort
-    place = np.arange(len(env), dtype=np.int32)
-    entries = np.arange(len(env), dtype=np.uint64)
-    entries <<= ROW_SHIFT
-    if y is not None:
-        place = np.lexsort((y[order], env[order])).astype(np.int32)
-        order = order[place]
-        entries |= np.left_shift(y[order].view(np.uint16), CLASS_SHIFT, dtype=np.uint64)
-    entries |= np.left_shift(env[order], ENV_SHIFT, dtype=np.uint64)
-    return order, place, entries

@@ -45,7 +45,7 @@ def _gxx(*arguments, unit=None):
 
 @cache
 def library(program, find_races=False):
-    exports = [f"EXPORT({name})" for name in re.findall(r"^KERNEL (\w+)", program, re.M)]
+    exports = [f"EXPORT({name})" for name in re.findall(r"^\w*KERNEL (\w+)", program, re.M)]
     headers = [HEADER.read_text(), RACES.read_text() if find_races else ""]
     flags = RACE_FLAGS if find_races else []
     unit = "\n".join([*headers, "#line 1", program, *_layout_checks(), *exports])

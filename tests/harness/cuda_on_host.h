@@ -32,6 +32,9 @@ extern char __stop_shared_memory[] __attribute__((visibility("hidden")));
 struct Index {
   unsigned x;
 };
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
 static Index threadIdx, blockIdx;
 
 namespace host {
@@ -230,9 +233,11 @@ template <class To, class From> To bits_as(From value) {
 template <class T> T atomicAdd(T* at, T amount) { return host::atomic(at, [=](T x) { return x + amount; }); }
 template <class T> T atomicMax(T* at, T value) { return host::atomic(at, [=](T x) { return std::max(x, value); }); }
 template <class T> T __ldg(const T* at) { return *at; }
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
 inline double __longlong_as_double(long long bits) { return host::bits_as<double>(bits); }
 inline long long __double_as_longlong(double value) { return host::bits_as<long long>(value); }
 inline float __uint_as_float(unsigned bits) { return host::bits_as<float>(bits); }
+using std::nextafter;
 using std::sqrt;

@@ -35,7 +35,7 @@ class DeviceArray:
 
     def __init__(self, array):
         self._array, self.shape, self.dtype, self.downloads = array, array.shape, array.dtype, 0
-        self.strides = array.strides
+        self.strides, self.itemsize = array.strides, array.itemsize
         self.__cuda_array_interface__ = {"shape": array.shape, "typestr": array.dtype.str}
 
     def get(self):
@@ -65,6 +65,9 @@ class HostDevice:
     def free_bytes(self):
         return self.capacity - self.used
 
+    def used_bytes(self):
+        return self.used
+
     def allocate(self, n_bytes, zeroed):
         if n_bytes > self.free_bytes():
             self.traffic["refusals"] += 1
@@ -84,6 +87,10 @@ class HostDevice:
         assert (data.dtype, data.shape) == (np.uint8, memory.owner.shape)
         memory.owner[:] = data
         self.traffic.update(uploads=1, uploaded=data.size)
+        return lambda: None
+
+    def as_matrix(self, memory, like):
+        return DeviceArray(np.ndarray(like.shape, like.dtype, memory.owner, strides=like.strides))
 
     def download(self, memory, n_bytes):
         assert n_bytes <= memory.owner.size

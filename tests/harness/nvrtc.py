@@ -4,10 +4,14 @@ import ctypes
 import importlib.util
 import re
 from functools import cache
+from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from gpuirf._backends.cuda import source
+from gpuirf._backends.cuda.table import variant_of
+from gpuirf._backends.rules import RULES
 
 
 class Resources(NamedTuple):
@@ -31,17 +35,17 @@ def find_library():
 def programs():
     """(file, variant) for everything that the backend can compile."""
     files = sorted(path.name for path in (Path(__file__).parents[2] / "kernels").glob("*.cu"))
-    variants = [
-        (
-            ("VARIANT_CLASSES", classes),
-            ("VARIANT_WEIGHTED", weighted),
-            ("VARIANT_CRITERION", criterion),
-        )
-        for classes in (2, 3, 0)
-        for weighted in (0, 1)
-        for criterion in (0, 1, 3)
-    ]
-    return [(file, v) for file in files for v in (variants if file == "split.cu" else [()])]
+    variants = {
+        variant_of(
+            SimpleNamespace(n_classes=classes, weighted=weighted),
+            SimpleNamespace(
+                rule=SimpleNamespace(criterion=rule, min_decrease=least), monotonic=None
+            ),
+        ): None
+        for classes, weighted, rule, least in product((2, 3, 0), (0, 1), RULES, (0, 1))
+    }
+    varied = {"split.cu": variants, "partition.cu": dict.fromkeys(v[:1] for v in variants)}
+    return [(file, v) for file in files for v in varied.get(file, [()])]
 
 
 def compile_for(program, architecture):

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuirf._backends.host.score import score_branches
 from gpuirf._backends.protocol import N_BUCKETS, Bins, Branches, Plan, Sample, Scores, Table, Wanted
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array, Matrix, on_device
@@ -13,9 +12,12 @@ from gpuirf._types import Array, Matrix, on_device
 from . import source
 from .binning import bin_matrix
 from .device import Device, Launcher
-from .wave import Tuning, WaveGrower, table_record
+from .scoring import held_bytes, score_waves
+from .table import table_record
+from .wave import Grown, Tuning, WaveGrower
 
 TUNING = Tuning()
+_FILL = 0.8  # of the budget, as the next trees may fork more than the last
 
 
 class CudaBackend:
@@ -25,7 +27,7 @@ class CudaBackend:
         self._gpu = Launcher(device)
 
     def send(self, X: Matrix) -> Callable[[], Matrix]:
-        return lambda: X
+        return (lambda: X) if on_device(X) else self._gpu.send(X)
 
     def bin(self, X: Matrix, order: Array, weight: Array | None, max_bins: int) -> Bins:
         return bin_matrix(self._gpu, X, order, weight, max_bins)
@@ -49,20 +51,28 @@ class CudaBackend:
         return gpu.download(out)
 
     def grow(self, table: Table, plan: Plan, trees: range, penalties: Array) -> Iterator[Branches]:
-        """Grow in waves. One that runs out of memory is halved: its trees, then its penalties."""
-        grower = WaveGrower(self._gpu, TUNING, table, plan)
-        budget = min(TUNING.wave_bytes, self._gpu.device.free_bytes() // 2)
+        return (wave.download(self._gpu) for wave in self._waves(table, plan, trees, penalties))
+
+    def _waves(self, table: Table, plan: Plan, trees: range, penalties: Array) -> Iterator[Grown]:
+        """Each wave is sized by what the last one took.
+
+        One that runs out of memory all the same is halved: its trees, then its penalties.
+        """
+        gpu, grower = self._gpu, WaveGrower(self._gpu, TUNING, table, plan)
+        budget = min(TUNING.wave_bytes, gpu.device.free_bytes() // 2)
         n_trees = max(1, budget // grower.bytes_per_tree(penalties))
         n_penalties, left = len(penalties), range(len(penalties))
+        most_trees = len(trees)
         while trees:
             wave, which = trees[:n_trees], left[:n_penalties]
+            before = gpu.peak_bytes = gpu.device.used_bytes()
             try:
                 part = grower.grow(wave, penalties, which)
             except MemoryError as error:
                 if len(wave) > 1:
-                    n_trees = len(wave) // 2
+                    n_trees = most_trees = len(wave) // 2
                 elif len(which) > 1:
-                    n_trees, n_penalties = 1, len(which) // 2
+                    n_trees, most_trees, n_penalties = 1, 1, len(which) // 2
                 else:
                     needed = grower.bytes_per_tree(penalties[which])
                     raise MemoryError(
@@ -70,10 +80,13 @@ class CudaBackend:
                         f"beside the binned table. {error}"
                     ) from None
                 continue
+            took = max(gpu.peak_bytes - before, 1)
             yield part
+            del part
             left = left[n_penalties:]
             if not left:
                 trees, left = trees[n_trees:], range(len(penalties))
+                n_trees = min(max(1, int(_FILL * budget * len(wave) / took)), most_trees)
 
     def score(
         self,
@@ -83,8 +96,18 @@ class CudaBackend:
         wanted: Sequence[Wanted],
         samples: Sequence[Sample],
     ) -> Scores:
-        parts = self.grow(table, plan, range(max(own.n_trees for own in wanted)), penalties)
-        return score_branches(parts, table, wanted, samples, 1)
+        if (
+            len(wanted) > 1
+            and 4 * len(wanted) * held_bytes(table, samples) > self._gpu.device.free_bytes()
+        ):
+            halves = wanted[: len(wanted) // 2], wanted[len(wanted) // 2 :]
+            a, b = (self.score(table, plan, penalties, half, samples) for half in halves)
+            by_env = [np.concatenate(pair) for pair in zip(a.by_env, b.by_env, strict=True)]
+            return Scores(by_env, a.n_nodes + b.n_nodes)
+        used, index = np.unique([own.penalty for own in wanted], return_inverse=True)
+        wanted = [own._replace(penalty=int(i)) for own, i in zip(wanted, index, strict=True)]
+        waves = self._waves(table, plan, range(max(own.n_trees for own in wanted)), penalties[used])
+        return score_waves(self._gpu, waves, table, wanted, samples)
 
     def predict(self, forest: Forest, X: Matrix) -> Array:
         n_outputs, parts = forest.value.shape[1], []

@@ -5,52 +5,69 @@ import numpy as np
 from gpuirf._backends.protocol import N_CODES, Bins
 from gpuirf._types import Array, Matrix
 
+from . import source
 from .device import Launcher
 
-# Keys, their order, and distinct keys with their weights, and as much again for the sort.
+# Keys, their order, and distinct values with their weights, and as much again for the sort.
 _BYTES_PER_CELL = 64
+_CELLS_AT_ONCE = 1 << 25  # enough to fill any GPU
+LEAST_TILE_ROWS, _MOST_TILES = 512, 1024  # of a column
 
 
 def bin_matrix(gpu: Launcher, X: Matrix, order: Array, weight: Array | None, max_bins: int) -> Bins:
     n_rows, n_features = len(order), X.shape[1]
-    matrix, rows = gpu.matrix(X), gpu.upload("i64", order)
+    matrix, rows = gpu.matrix(X), gpu.upload("i32", order.astype(np.int32, copy=False))
     weights = None if weight is None else gpu.upload("i64", weight)
     codes = gpu.empty("u8", n_rows, n_features)
-    edges = gpu.upload("f64", np.full((n_features, N_CODES - 1), np.inf))
+    low, high = (gpu.upload("f64", np.full((n_features, N_CODES - 1), np.inf)) for _ in range(2))
     held, n_distinct = gpu.zeros("i64", n_features, N_CODES), gpu.empty("i32", n_features)
+    tile_rows = max(LEAST_TILE_ROWS, -(-n_rows // _MOST_TILES))
+    n_tiles = -(-n_rows // tile_rows)
 
-    def find_edges(first: int, count: int) -> None:
+    def find_bins(first: int, count: int) -> None:
         keys = gpu.empty("u64", count, n_rows)
         rank = None if weight is None else gpu.empty("i64", count, n_rows)
         columns = {
             "keys": keys,
             "rank": rank,
             "weight": weights,
-            "distinct": gpu.empty("u64", count, n_rows),
-            "through": gpu.empty("i64", count, n_rows),
+            "distinct": None,
+            "through": None,
+            "tiles": gpu.empty("Mass", count, n_tiles),
+            "n_distinct": n_distinct,
             "n_rows": n_rows,
             "first_feature": first,
             "n_features": count,
+            "n_tiles": n_tiles,
+            "tile_rows": tile_rows,
+            "max_bins": max_bins,
+            "is_double": matrix["is_double"],
         }
         gpu.launch("bin.cu", "make_keys", n_rows, X=matrix, order=rows, sorted=columns)
-        gpu.device.sort(keys.memory, keys.shape, None if rank is None else rank.memory)
-        shared = {"sorted": columns, "n_distinct": n_distinct, "held": held}
-        gpu.launch("bin.cu", "list_distinct", count * gpu.threads, **shared)
-        gpu.launch(
-            "bin.cu", "find_edges", count * gpu.threads, **shared, max_bins=max_bins, edges=edges
-        )
+        gpu.sort(keys, rank, as_one=not matrix["is_double"])
+        columns["distinct"] = gpu.empty("f64", count, n_rows)  # in the sort's scratch memory
+        columns["through"] = gpu.empty("i64", count, n_rows)
+        n_threads = count * n_tiles * 32
+        gpu.launch("bin.cu", "count_distinct", n_threads, sorted=columns, held=held)
+        gpu.launch("bin.cu", "list_distinct", n_threads, sorted=columns)
+        gpu.launch("bin.cu", "survey_distinct", n_threads, sorted=columns)
+        bins = {"low": low, "high": high, "held": held}
+        gpu.launch("bin.cu", "find_bins", count * gpu.threads, sorted=columns, **bins)
 
-    step = max(1, gpu.device.free_bytes() // (2 * _BYTES_PER_CELL * n_rows))
+    cells = min(_CELLS_AT_ONCE, gpu.device.free_bytes() // (2 * _BYTES_PER_CELL))
+    step = max(1, cells // n_rows)
     for first in range(0, n_features, step):
-        find_edges(first, min(step, n_features - first))
+        find_bins(first, min(step, n_features - first))
+    n_groups = -(-n_features // source.constant("bin.cu", "ASSIGN_FEATURES"))
     gpu.launch(
         "bin.cu",
         "assign_codes",
-        n_rows * n_features,
+        n_groups * -(-n_rows // source.constant("bin.cu", "ASSIGN_ROWS")) * gpu.threads,
         X=matrix,
         order=rows,
         n_rows=n_rows,
-        edges=edges,
+        width=-(-n_features // n_groups),
+        high=high,
         codes=codes,
     )
-    return Bins(codes, gpu.download(edges), gpu.download(held))
+    return Bins(codes, gpu.download(low), gpu.download(high), gpu.download(held))

@@ -1,7 +1,8 @@
 """The little that the launch code asks of a GPU, and typed buffers and checked launches on top."""
 
 import math
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +13,7 @@ from gpuirf._types import Array, Matrix, on_device
 from . import source
 
 _MAX_BLOCKS = 2**31 - 1
+_REAL, _WHOLE = (float, np.floating), (int, np.integer)
 
 
 class Memory(NamedTuple):
@@ -26,10 +28,16 @@ class Device(Protocol):
 
     def free_bytes(self) -> int: ...
 
+    def used_bytes(self) -> int:
+        """What the buffers from `allocate` take now."""
+
     def allocate(self, n_bytes: int, zeroed: bool) -> Memory: ...
 
-    def upload(self, memory: Memory, data: Array) -> None:
-        """Fill all of `memory` from as many uint8."""
+    def upload(self, memory: Memory, data: Array) -> Callable[[], None]:
+        """Start filling all of `memory` from as many uint8. The result waits until that is done."""
+
+    def as_matrix(self, memory: Memory, like: Array) -> Matrix:
+        """A device array over `memory`, with the shape, dtype and strides of `like`."""
 
     def download(self, memory: Memory, n_bytes: int) -> Array:
         """The first bytes, as uint8. This waits for the device."""
@@ -53,22 +61,31 @@ class Buffer:
     shape: tuple[int, ...]
 
 
+class Packed(NamedTuple):
+    """A record that is checked once, and then passed to many launches."""
+
+    kind: str
+    value: Array
+    fields: Mapping[str, Any]  # keeps its buffers allocated
+
+
 class Launcher:
     """CuPy checks no argument, so every launch is checked here against the kernel's signature."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
         self.threads = source.constant("common.cuh", "THREADS")
+        self.peak_bytes = 0  # the most that has been in use, since a caller last set this
+        self._copies: dict[tuple[int, str], tuple[weakref.ref[Any], Buffer]] = {}
 
     def empty(self, kind: str, *shape: int, zeroed: bool = False) -> Buffer:
         n_bytes = math.prod(shape) * source.dtype_of(kind).itemsize
         try:
-            return Buffer(self.device.allocate(n_bytes, zeroed), kind, shape)
+            memory = self.device.allocate(n_bytes, zeroed)
         except MemoryError:
-            raise MemoryError(
-                f"The GPU has {self.device.free_bytes():,} bytes free, and the next buffer "
-                f'needs {n_bytes:,}. Free some, pass fewer rows, or use backend="cpu".'
-            ) from None
+            raise self._lacking(n_bytes) from None
+        self.peak_bytes = max(self.peak_bytes, self.device.used_bytes())
+        return Buffer(memory, kind, shape)
 
     def zeros(self, kind: str, *shape: int) -> Buffer:
         return self.empty(kind, *shape, zeroed=True)
@@ -79,8 +96,33 @@ class Launcher:
             data = np.ascontiguousarray(
                 array.astype(source.dtype_of(kind), casting="safe", copy=False)
             )
-            self.device.upload(buffer.memory, data.reshape(-1).view(np.uint8))
+            self.device.upload(buffer.memory, data.reshape(-1).view(np.uint8))()
         return buffer
+
+    def once(self, owner: Any, what: str, make: Callable[[], Buffer]) -> Buffer:
+        """What `make` gives, made once for as long as `owner` lives."""
+        self._copies = {name: held for name, held in self._copies.items() if held[0]() is not None}
+        if (key := (id(owner), what)) not in self._copies:
+            self._copies[key] = weakref.ref(owner), make()
+        return self._copies[key][1]
+
+    def resident(self, kind: str, array: Array | Buffer) -> Buffer:
+        """An array that no one will change, uploaded once however often it is asked for."""
+        if isinstance(array, Buffer):
+            return array
+        return self.once(array, kind, lambda: self.upload(kind, array))
+
+    def send(self, X: Array) -> Callable[[], Matrix]:
+        """Start uploading a float matrix. The result waits for it, and gives a device array."""
+        X = X if X.flags.f_contiguous else np.ascontiguousarray(X)
+        memory = self.empty("u8", X.nbytes).memory
+        wait = self.device.upload(memory, X.ravel("K").view(np.uint8))
+
+        def finish() -> Matrix:
+            wait()
+            return self.device.as_matrix(memory, X)
+
+        return finish
 
     def download(self, buffer: Buffer, length: int | None = None) -> Array:
         """The buffer, or its first `length` rows."""
@@ -89,17 +131,25 @@ class Launcher:
         data = self.device.download(buffer.memory, math.prod(shape) * dtype.itemsize)
         return data.view(dtype).reshape(shape)
 
+    def sort(self, keys: Buffer, rank: Buffer | None, as_one: bool = False) -> None:
+        """As `Device.sort`. `as_one` takes all the rows as one, which is much the faster."""
+        shape = (1, math.prod(keys.shape)) if as_one else keys.shape
+        try:
+            self.device.sort(keys.memory, shape, rank.memory if rank else None)
+        except MemoryError:
+            raise self._lacking(2 * 8 * math.prod(shape)) from None
+
+    def _lacking(self, n_bytes: int) -> MemoryError:
+        return MemoryError(
+            f"The GPU has {self.device.free_bytes():,} bytes free, and the next buffer "
+            f'needs {n_bytes:,}. Free some, pass fewer rows, or use backend="cpu".'
+        )
+
     def matrix(self, X: Matrix) -> dict[str, Any]:
         """The `Matrix` record for a float array on the host, or any real array on the device."""
-        if on_device(X):
-            memory, strides, itemsize = self.device.adopt(X)
-            data = Buffer(memory, "u8", ())
-        else:
-            X = X if X.flags.f_contiguous else np.ascontiguousarray(X)
-            data = self.upload("u8", X.ravel("K").view(np.uint8))
-            strides, itemsize = X.strides, X.itemsize
+        memory, strides, itemsize = self.device.adopt(X if on_device(X) else self.send(X)())
         return {
-            "data": data,
+            "data": Buffer(memory, "u8", ()),
             "n_rows": X.shape[0],
             "n_columns": X.shape[1],
             "row_stride": strides[0],
@@ -112,11 +162,8 @@ class Launcher:
     ) -> None:
         """Run at least `n_threads` threads. Records are dicts, and pointers are buffers or None."""
         fields = source.kernels(file)[kernel]
-        values = _pack(kernel, fields, args)
-        packed = [
-            np.array([value], np.uint64 if field.pointer else source.dtype_of(field.kind))
-            for field, value in zip(fields, values, strict=True)
-        ]
+        _check_names(kernel, fields, args)
+        packed = [_as_argument(kernel, field, args[field.name]) for field in fields]
         blocks = -(-n_threads // self.threads)
         if blocks > _MAX_BLOCKS:
             raise MemoryError(f"{kernel} would need {blocks:,} blocks, more than one launch has.")
@@ -124,9 +171,24 @@ class Launcher:
             self.device.launch(source.program(file, variant), kernel, blocks, self.threads, packed)
 
 
-def _pack(owner: str, fields: list[source.Field], given: Mapping[str, Any]) -> tuple[Any, ...]:
+def pack(kind: str, fields: Mapping[str, Any]) -> Packed:
+    return Packed(kind, _as_argument(kind, source.Field(kind, kind, False), fields), fields)
+
+
+def _as_argument(owner: str, field: source.Field, value: Any) -> Array:
+    if isinstance(value, Packed) and value.kind == field.kind:
+        return value.value
+    dtype = np.uint64 if field.pointer else source.dtype_of(field.kind)
+    return np.array([_pack_one(owner, field, value)], dtype)
+
+
+def _check_names(owner: str, fields: list[source.Field], given: Mapping[str, Any]) -> None:
     if given.keys() != {field.name for field in fields}:
         raise TypeError(f"{owner} takes {[field.name for field in fields]}, not {list(given)}")
+
+
+def _pack(owner: str, fields: list[source.Field], given: Mapping[str, Any]) -> tuple[Any, ...]:
+    _check_names(owner, fields, given)
     return tuple(_pack_one(owner, field, given[field.name]) for field in fields)
 
 
@@ -138,6 +200,6 @@ def _pack_one(owner: str, field: source.Field, value: Any) -> Any:
             return value.memory.address
     elif field.kind in source.records():
         return _pack(field.kind, source.records()[field.kind], value)
-    elif isinstance(value, float | np.floating if field.kind == "f64" else int | np.integer):
+    elif isinstance(value, _REAL if field.kind == "f64" else _WHOLE):
         return float(value) if field.kind == "f64" else int(value)  # NumPy refuses an overflow
     raise TypeError(f"{owner}: {field.name} is a {field.kind}{'*' * field.pointer}, not {value!r}")

@@ -1,45 +1,114 @@
 """The only code that calls CuPy."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from itertools import cycle
 from typing import Any
+
+import numpy as np
 
 from gpuirf._types import Array, Matrix
 
 from .device import Device, Launcher, Memory
 from .source import OPTIONS
 
+FULL = "is full"
 _INSTALL = "pip install 'gpuirf[cuda13]' (or 'gpuirf[cuda12]', for a driver older than 580)."
 # Longer rows are sorted one at a time, which gets a radix sort where a batch gets a merge sort.
 _LONG_ROW = 1 << 16
 
 
-class CupyDevice:
-    """The current GPU and stream. Memory comes from CuPy's pool, as arrays of bytes."""
+# Large uploads go through pinned memory, a few threads copying into it while earlier chunks cross.
+_CHUNK_BYTES, _COPYING_THREADS = 2 << 20, 8
+# The pool's first block. Small buffers are cut from it, and do not each cost a call to the driver.
+_FIRST_BLOCK_BYTES = 32 << 20
 
-    def __init__(self, cupy: Any) -> None:
-        self._cupy = cupy
-        self._modules: dict[str, Any] = {}
-        self._kernels: dict[tuple[str, str], Any] = {}
-        runtime = cupy.cuda.runtime
-        self.name: str = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
+
+@cache
+def _kernel(cupy: Any, program: str, name: str, device: int) -> Any:
+    return cupy.RawModule(code=program, options=OPTIONS).get_function(name)
+
+
+class CupyDevice:
+    """The current GPU and stream, for one fit or prediction.
+
+    Memory comes from a pool of its own, as arrays of bytes. When this object and its last array are
+    dropped, the pool goes too, and all the memory is back with the driver.
+    """
+
+    def __init__(self, cupy: Any, name: str) -> None:
+        self._cupy, self.name = cupy, name
+        self._id = cupy.cuda.runtime.getDevice()
+        self._pool, self._callers_pool = cupy.cuda.MemoryPool(), cupy.get_default_memory_pool()
+        self._limit = self._callers_pool.get_limit()  # from CUPY_GPU_MEMORY_LIMIT, say
+        if self._limit:
+            self._pool.set_limit(size=max(1, self._limit - self._callers_pool.used_bytes()))
+        with suppress(MemoryError):
+            self._pool.malloc(_FIRST_BLOCK_BYTES)
 
     def free_bytes(self) -> int:
-        pool = self._cupy.get_default_memory_pool()
-        free = self._cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-        if limit := pool.get_limit():  # from CUPY_GPU_MEMORY_LIMIT, say
-            free = min(free, max(0, limit - pool.used_bytes()))
+        cached = self._pool.free_bytes() + self._callers_pool.free_bytes()
+        free = self._cupy.cuda.runtime.memGetInfo()[0] + cached
+        if self._limit:
+            free = min(free, max(0, self._pool.get_limit() - self.used_bytes()))
         return int(free)
 
-    def allocate(self, n_bytes: int, zeroed: bool) -> Memory:
-        array = (self._cupy.zeros if zeroed else self._cupy.empty)(n_bytes, "uint8")
-        return Memory(array, array.data.ptr)
+    def used_bytes(self) -> int:
+        return int(self._pool.used_bytes())
 
-    def upload(self, memory: Memory, data: Array) -> None:
-        memory.owner.set(data)
-        # That copy is asynchronous and keeps no reference to `data`, which may be a temporary.
-        self._cupy.cuda.get_current_stream().synchronize()
+    def _malloc(self, n_bytes: int) -> Any:
+        try:
+            return self._pool.malloc(n_bytes)
+        except MemoryError:
+            self._callers_pool.free_all_blocks()
+            return self._pool.malloc(n_bytes)
+
+    def allocate(self, n_bytes: int, zeroed: bool) -> Memory:
+        pointer = self._malloc(n_bytes)
+        if zeroed:
+            pointer.memset_async(0, n_bytes)
+        return Memory(self._cupy.ndarray(n_bytes, "uint8", pointer), pointer.ptr)
+
+    def upload(self, memory: Memory, data: Array) -> Callable[[], None]:
+        cuda = self._cupy.cuda
+        stream = cuda.get_current_stream()
+        n_threads = min(_COPYING_THREADS, os.cpu_count() or 1, len(data) // _CHUNK_BYTES)
+        if n_threads < 2:
+            memory.owner.set(data)
+            stream.synchronize()  # the copy keeps no reference to `data`, which may be a temporary
+            return lambda: None
+        stream.synchronize()  # kernels may still be using this memory as an earlier buffer
+
+        def copy(thread: int) -> None:
+            with cuda.Device(self._id):
+                stages = [
+                    (cuda.alloc_pinned_memory(_CHUNK_BYTES), cuda.Stream(non_blocking=True))
+                    for _ in range(2)
+                ]
+                starts = range(thread * _CHUNK_BYTES, len(data), n_threads * _CHUNK_BYTES)
+                for start, (pinned, own) in zip(starts, cycle(stages)):
+                    chunk = data[start : start + _CHUNK_BYTES]
+                    own.synchronize()
+                    np.frombuffer(pinned, np.uint8, len(chunk))[:] = chunk
+                    (memory.owner.data + start).copy_from_host_async(pinned.ptr, len(chunk), own)
+                for _, own in stages:
+                    own.synchronize()
+
+        threads = ThreadPoolExecutor(n_threads, thread_name_prefix="gpuirf")
+        copies = [threads.submit(copy, thread) for thread in range(n_threads)]
+        threads.shutdown(wait=False)
+
+        def finish() -> None:
+            for done in copies:
+                done.result()
+
+        return finish
+
+    def as_matrix(self, memory: Memory, like: Array) -> Matrix:
+        return self._cupy.ndarray(like.shape, like.dtype, memory.owner.data, like.strides)
 
     def download(self, memory: Memory, n_bytes: int) -> Array:
         return memory.owner[:n_bytes].get()
@@ -47,63 +116,88 @@ class CupyDevice:
     def adopt(self, X: Matrix) -> tuple[Memory, tuple[int, ...], int]:
         array = self._cupy.asarray(X)
         if array.dtype not in ("float32", "float64"):
-            array = array.astype("float64")
+            with self._cupy.cuda.using_allocator(self._malloc):
+                array = array.astype("float64")
         return Memory(array, array.data.ptr), array.strides, array.itemsize
 
     def sort(self, keys: Memory, shape: tuple[int, ...], rank: Memory | None) -> None:
         rows = keys.owner.view("uint64").reshape(shape)
-        for part in range(shape[0]) if shape[1] >= _LONG_ROW else [slice(None)]:
-            if rank is None:
-                rows[part].sort()
-            else:
-                rank.owner.view("int64").reshape(shape)[part] = rows[part].argsort()
+        with self._cupy.cuda.using_allocator(self._malloc):
+            for part in (
+                range(shape[0]) if shape[1] >= _LONG_ROW or shape[0] == 1 else [slice(None)]
+            ):
+                if rank is None:
+                    rows[part].sort()
+                else:
+                    rank.owner.view("int64").reshape(shape)[part] = rows[part].argsort()
 
     def launch(
         self, program: str, kernel: str, blocks: int, threads: int, args: Sequence[Array]
     ) -> None:
-        if program not in self._modules:
-            self._modules[program] = self._cupy.RawModule(code=program, options=OPTIONS)
-        if (program, kernel) not in self._kernels:
-            self._kernels[program, kernel] = self._modules[program].get_function(kernel)
-        self._kernels[program, kernel]((blocks,), (threads,), tuple(args))
+        _kernel(self._cupy, program, kernel, self._id)((blocks,), (threads,), tuple(args))
+
+
+class _Unusable(Exception):
+    """Why there is no GPU to use, and the mend."""
 
 
 def find_device() -> tuple[Device | None, str]:
-    """A working GPU or, failing that, the cause and the mend."""
-    return _probe(os.getpid())  # a forked child cannot use its parent's GPU context
+    """A working GPU or, failing that, the cause and the mend. One that failed is tried again."""
+    cupy, problem = _import_cupy()
+    if cupy is None:
+        return None, problem
+    try:
+        # A forked child cannot use its parent's GPU context.
+        return CupyDevice(cupy, _probe(cupy, os.getpid())), ""
+    except _Unusable as error:
+        return None, str(error)
 
 
 @cache
-def _probe(process: int) -> tuple[Device | None, str]:
-    """CuPy imports, and even builds a RawModule, with no driver. Only a launch tells."""
+def _import_cupy() -> tuple[Any, str]:
     try:
         import cupy
     except ImportError as error:
         if error.name == "cupy":
             return None, f"CuPy is not installed. Install it with {_INSTALL}"
         return None, f"CuPy does not load ({_brief(error)}). Reinstall it with {_INSTALL}"
-    try:
-        device = CupyDevice(cupy)
-    except Exception as error:
+    if tuple(map(int, cupy.__version__.split(".")[:2])) < (14, 1):
         return None, (
+            f"CuPy {cupy.__version__} is older than 14.1, and may sort wrongly when memory is "
+            f"short. Upgrade it with {_INSTALL}"
+        )
+    return cupy, ""
+
+
+@cache
+def _probe(cupy: Any, process: int) -> str:
+    """The GPU's name. CuPy imports, and builds a RawModule, with no driver: only a launch tells."""
+    runtime = cupy.cuda.runtime
+    try:
+        name: str = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
+    except Exception as error:
+        raise _Unusable(
             f"No GPU answers ({_brief(error)}). Check that nvidia-smi lists one, that "
             "CUDA_VISIBLE_DEVICES does not hide it, that the NVIDIA driver is new enough for this "
             "CuPy, and that this process was not forked from one that had used the GPU."
-        )
+        ) from error
     try:
-        launcher = Launcher(device)
+        launcher = Launcher(CupyDevice(cupy, name))
         answer = launcher.zeros("i64", 1)
         launcher.launch("probe.cu", "probe", 1, question=41, answer=answer)
         if launcher.download(answer)[0] != 42:
             raise RuntimeError("a test kernel gave the wrong answer")
-    except MemoryError as error:
-        return None, f"The {device.name} is full. {error}"
     except Exception as error:
-        return None, (
-            f"Kernels do not compile or run on the {device.name} ({_brief(error)}). "
+        # With no room even for a context, the error is the runtime's or the driver's own.
+        if isinstance(error, MemoryError) or "out of memory" in str(error):
+            raise _Unusable(
+                f"The {name} {FULL}. Free some of its memory, and try again."
+            ) from error
+        raise _Unusable(
+            f"Kernels do not compile or run on the {name} ({_brief(error)}). "
             f"NVRTC may be missing or too old; it comes with {_INSTALL}"
-        )
-    return device, ""
+        ) from error
+    return name
 
 
 def _brief(error: Exception) -> str:

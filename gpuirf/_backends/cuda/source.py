@@ -51,7 +51,7 @@ def constant(file: str, name: str) -> int:
 
 @cache
 def kernels(file: str) -> dict[str, list[Field]]:
-    found = re.findall(r"^KERNEL (\w+)\((.*?)\)", read(file), re.M | re.S)
+    found = re.findall(r"^\w*KERNEL (\w+)\((.*?)\)", read(file), re.M | re.S)
     return {name: _fields(parameters.split(",")) for name, parameters in found}
 
 

@@ -24,15 +24,24 @@ def measure(sample: Sample, judged: Array) -> Array:
     """One model's metric in each environment, from what `judge_rows` made of the sample's rows."""
     start, weight = frozen(sample.env_start), frozen(sample.weight)
     values, counted = np.ascontiguousarray(judged, np.float64), weight
-    negatives = np.ones(len(start) - 1, np.int64)
     if sample.metric == Metric.AUC:
         envs = np.repeat(np.arange(len(start) - 1, dtype=np.int32), np.diff(start))
         shares, values, counted = values, np.empty(len(values)), weight * sample.y
-        _outrank(shares, shares.argsort(), envs, weight - counted, negatives, values)
+        below = np.empty(len(start) - 1, np.int64)
+        _outrank(shares, shares.argsort(), envs, weight - counted, below, values)
     total = np.empty(len(start) - 1)
     _sum_in_runs(frozen(values), frozen(counted), start, total)
     with np.errstate(invalid="ignore"):
-        return total / (np.add.reduceat(counted, start[:-1]) * WEIGHT_UNIT * negatives)
+        return total / divisors(sample)
+
+
+def divisors(sample: Sample) -> Array:
+    """What each environment's sum of terms is divided by."""
+    weight = np.add.reduceat(sample.weight, sample.env_start[:-1])
+    if sample.metric != Metric.AUC:
+        return weight * WEIGHT_UNIT
+    positives = np.add.reduceat(sample.weight * sample.y, sample.env_start[:-1])
+    return positives * WEIGHT_UNIT * (weight - positives)
 
 
 @entry_point

@@ -2,6 +2,9 @@
 
 import gc
 import pickle
+import weakref
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +12,8 @@ from sklearn.base import clone
 
 import gpuirf
 from gpuirf._backends.cuda import runtime
-from gpuirf._backends.cuda.wave import Tuning
+from gpuirf._backends.cuda.wave import Tuning, WaveGrower
+from gpuirf.model_selection import EnvGridSearchCV
 from tests.conftest import find_real_device
 from tests.harness.device import DeviceArray
 from tests.helpers import assert_same_forest, make_table
@@ -55,10 +59,81 @@ def test_a_sweep_takes_device_arrays(to_device):
     assert sweep(to_device(X)).equals(sweep(X))
 
 
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def test_a_fit_gives_its_memory_back_to_the_driver(cuda, no_collector):
+    def allocated():
+        if find_real_device()[0] is None:
+            return cuda.used
+        return sum(pool() is not None for pool in pools)
+
+    pools, make = [], runtime.CupyDevice.__init__
+
+    def spy(device, *args):
+        make(device, *args)
+        pools.append(weakref.ref(device._pool))
+
+    with mock.patch.object(runtime.CupyDevice, "__init__", spy):
+        model = forest(backend="cuda").fit(X, Y, env=ENV)
+        gpuirf.penalty_sweep(model, X, Y, env=ENV, penalties=[0.1], cv=2)
+    assert pools or cuda.peak
+    assert allocated() == 0
+
+
+def test_the_bytes_that_cross_in_a_sweep_hardly_grow_with_the_penalties(harness):
+    X, y, env = make_table(n_rows=2000, n_features=50)
+    holdout, crossed = (X[:200], y[:200], env[:200]), []
+    for n in (4, 64):
+        harness.traffic.clear()
+        penalties = np.geomspace(1e-3, 10, n)
+        gpuirf.penalty_sweep(
+            forest(1, max_depth=2), X, y, env=env, penalties=penalties, holdout=holdout
+        )
+        crossed.append(harness.traffic["uploaded"] + harness.traffic["downloaded"])
+    assert X.nbytes < crossed[0] < crossed[1] < 1.02 * crossed[0]
+
+
+def test_x_crosses_once_in_a_search_over_folds(harness, monkeypatch):
+    sizes, upload = [], harness.upload
+    monkeypatch.setattr(
+        harness, "upload", lambda to, data: sizes.append(data.size) or upload(to, data)
+    )
+    X, y, env = make_table(n_rows=1800, n_features=3)
+    grid = {"invariance_penalty": [0, 1], "min_samples_env": [0, 1]}
+    EnvGridSearchCV(forest(1, max_depth=1), grid, cv=2, refit=False).fit(X, y, env=env)
+    assert [size for size in sizes if size >= X.nbytes // 2] == [X.nbytes]
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_sweep_on_a_small_device_gives_the_same_scores(n_classes, harness, monkeypatch):
+    X, y, env = make_table(n_rows=300, n_features=2, n_classes=n_classes)
+    sweep = partial(gpuirf.penalty_sweep, X=X, y=y, env=env, holdout=(X, y, env))
+    penalties = np.geomspace(1e-3, 10, 12)
+    expected = sweep(forest(2, max_depth=3, backend="cpu"), penalties=penalties).scores
+    harness.capacity = 110_000
+    assert sweep(forest(2, max_depth=3), penalties=penalties).scores.equals(expected)
+    assert harness.launches["plant_trees"] > 3
+
+
+def test_waves_follow_what_the_last_one_took(harness, monkeypatch):
+    forest(1).fit(X, Y, env=ENV)
+    tuning = Tuning(wave_bytes=3 * harness.peak)
+    monkeypatch.setattr("gpuirf._backends.cuda.backend.TUNING", tuning)
+    monkeypatch.setattr(WaveGrower, "bytes_per_tree", lambda *_: tuning.wave_bytes)
+    harness.launches.clear()
+    forest(10).fit(X, Y, env=ENV)
+    assert harness.launches["plant_trees"] == 2  # one tree by the guess, and then all the rest
+
+
 def test_fitted_models_hold_no_device_memory(harness):
-    models = [forest(1, max_depth=1).fit(DeviceArray(X), Y, env=ENV) for _ in range(100)]
+    models = [forest(1, max_depth=1).fit(DeviceArray(X), Y, env=ENV) for _ in range(3)]
+    gpuirf.penalty_sweep(forest(1), X, Y, env=ENV, penalties=[0.1], cv=2)
     models[0].predict(DeviceArray(X))
-    gc.collect()
     assert harness.peak > 0
     assert harness.used == 0
 
@@ -68,7 +143,9 @@ def test_a_model_fitted_on_cuda_predicts_where_there_is_none(cuda, monkeypatch):
     model = forest(backend="cuda").fit(X, Y, env=ENV)
     expected = model.predict_proba(X)
     monkeypatch.setattr(runtime, "find_device", lambda: (None, "CuPy is not installed."))
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), expected)
+    with pytest.warns(gpuirf.GpuirfWarning, match="predicts on the CPU.*CuPy is not installed"):
+        predicted = pickle.loads(pickle.dumps(model)).predict_proba(X)
+    np.testing.assert_array_equal(predicted, expected)
 
 
 @pytest.mark.parametrize(("n_trees", "n_penalties"), [(24, 1), (2, 60)])
@@ -99,7 +176,7 @@ def test_levels_of_small_nodes_skip_the_large_path(harness, monkeypatch):
         "gpuirf._backends.cuda.backend.TUNING", Tuning(large_rows=220, large_rows_per_env=1)
     )
     forest(max_depth=8, invariance_penalty=0, min_samples_env=0).fit(X, Y, env=ENV)
-    assert 0 < harness.launches["count_large"] <= 4 < harness.launches["score_blocks"]
+    assert 0 < harness.launches["count_large"] <= 4 < harness.launches["score_nodes"]
 
 
 def test_a_device_that_is_too_small_says_what_is_needed(harness):
@@ -130,4 +207,4 @@ def test_launches_and_read_backs_do_not_grow_with_the_trees(harness):
         forest(n_trees).fit(X, Y, env=ENV)
         counts.append((harness.launches.total(), harness.traffic["downloads"]))
     assert counts[0] == counts[1]
-    assert counts[0][0] <= 10 + 8 * 4
+    assert counts[0][0] <= 13 + 8 * 4

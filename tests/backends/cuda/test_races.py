@@ -5,6 +5,7 @@ import pytest
 
 import gpuirf
 from gpuirf._backends.cuda import source
+from gpuirf.model_selection import EnvGridSearchCV
 from tests.helpers import make_table
 from tests.parity import SMALL_CUTOFFS, assert_backends_agree, nodes_by_path
 
@@ -78,5 +79,9 @@ def test_the_kernels_have_no_race(forest, n_classes, weighted, watchful):
         model.set_params(max_instability=1e9)  # screens the features, and spares their trial
     with nodes_by_path() as nodes:
         assert_backends_agree(model, data, [0, 0.1], SMALL_CUTOFFS)
-    assert nodes["tiny"] and nodes["middle"]
-    assert bool(nodes["large"]) == (n_classes <= 2)
+    assert nodes["tiny"] and nodes["middle"] and nodes["large"]
+    search = EnvGridSearchCV(
+        model.set_params(backend="cuda"), {"max_depth": [1, 2]}, cv=2, refit=False
+    )
+    search.fit(**data)
+    assert watchful.launches["sum_runs"]

@@ -1,7 +1,9 @@
 """Finding a GPU, and the layer that calls CuPy, against a stand-in that launches on the harness."""
 
+import ctypes
 import sys
-from types import SimpleNamespace
+from contextlib import nullcontext
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +16,59 @@ from tests.helpers import assert_same_forest, make_table
 X, Y, ENV = make_table()
 
 
+class Pointer:
+    def __init__(self, array, ptr):
+        self.array, self.ptr = array, ptr
+
+    def __add__(self, offset):
+        return Pointer(self.array, self.ptr + offset)
+
+    def memset_async(self, value, n_bytes):
+        ctypes.memset(self.ptr, value, n_bytes)
+
+    def copy_from_host_async(self, source, n_bytes, stream):
+        """Late, as a real one may be: a chunk that is overwritten before the wait is lost."""
+        stream.pending.append(lambda: ctypes.memmove(self.ptr, source, n_bytes))
+
+
+class Stream:
+    def __init__(self, non_blocking=False):
+        self.pending = []
+
+    def synchronize(self):
+        while self.pending:
+            self.pending.pop(0)()
+
+
+class Pinned(np.ndarray):
+    ptr = property(lambda self: self.ctypes.data)
+
+
+class Pool:
+    limit, cached, used, full = 0, 0, 0, False
+
+    def malloc(self, n_bytes):
+        if self.full:
+            raise MemoryError
+        array = np.empty(n_bytes, np.uint8)
+        return Pointer(array, array.ctypes.data)
+
+    def set_limit(self, size):
+        self.limit = size
+
+    def get_limit(self):
+        return self.limit
+
+    def free_bytes(self):
+        return self.cached
+
+    def used_bytes(self):
+        return self.used
+
+    def free_all_blocks(self):
+        self.cached = 0
+
+
 class StandInArray(np.ndarray):
     @property
     def __cuda_array_interface__(self):
@@ -21,7 +76,7 @@ class StandInArray(np.ndarray):
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self.ctypes.data)
+        return Pointer(self, self.ctypes.data)
 
     def set(self, host):
         assert (host.dtype, host.shape) == (self.dtype, self.shape)
@@ -41,15 +96,25 @@ def cupy(harness, monkeypatch):
 
         return SimpleNamespace(get_function=get_function)
 
-    pool = SimpleNamespace(free_bytes=lambda: 100, used_bytes=lambda: 300, get_limit=lambda: 0)
-    module = SimpleNamespace(
-        empty=lambda n, dtype: np.empty(n, dtype).view(StandInArray),
-        zeros=lambda n, dtype: np.zeros(n, dtype).view(StandInArray),
+    def ndarray(shape, dtype, pointer, strides=None):
+        return np.ndarray(shape, dtype, pointer.array, strides=strides).view(StandInArray)
+
+    pool = Pool()
+    pool.cached, pool.used = 100, 300
+    module = ModuleType("cupy")
+    vars(module).update(
+        __version__="14.1.0",
+        ndarray=ndarray,
         asarray=lambda array: array.view(StandInArray),
         RawModule=raw_module,
         get_default_memory_pool=lambda: pool,
         cuda=SimpleNamespace(
-            get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
+            MemoryPool=Pool,
+            Stream=Stream,
+            Device=nullcontext,
+            using_allocator=nullcontext,
+            alloc_pinned_memory=lambda n: np.empty(n, np.uint8).view(Pinned),
+            get_current_stream=Stream,
             runtime=SimpleNamespace(
                 getDevice=lambda: 0,
                 getDeviceProperties=lambda device: {"name": b"stand-in"},
@@ -59,9 +124,9 @@ def cupy(harness, monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "cupy", module)
     monkeypatch.setattr(runtime, "find_device", find_real_device)
-    runtime._probe.cache_clear()
+    runtime._import_cupy.cache_clear()
     yield module
-    runtime._probe.cache_clear()
+    runtime._import_cupy.cache_clear()
 
 
 def fit(X=X, weight=None, **params):
@@ -73,6 +138,7 @@ def fit(X=X, weight=None, **params):
 @pytest.mark.parametrize("weight", [None, 1 + ENV / 2], ids=["counts", "weights"])
 def test_auto_trains_through_cupy(weight, long_row, cupy, monkeypatch):
     monkeypatch.setattr(runtime, "_LONG_ROW", long_row)
+    monkeypatch.setattr(runtime, "_CHUNK_BYTES", 100 * long_row)
     assert gpuirf.cuda_status() == (True, "stand-in")
     whole = (100 * X).astype(np.int32)
     for table in (whole, cupy.asarray(whole)):
@@ -81,10 +147,10 @@ def test_auto_trains_through_cupy(weight, long_row, cupy, monkeypatch):
         assert_same_forest(model, fit(whole, weight, backend="cpu"))
 
 
-@pytest.mark.parametrize(("limit", "free"), [(0, 2**30 + 100), (1000, 700), (200, 0)])
+@pytest.mark.parametrize(("limit", "free"), [(0, 2**30 + 100), (1000, 700), (200, 1)])
 def test_free_memory_heeds_the_limit_of_the_pool(limit, free, cupy):
-    cupy.get_default_memory_pool().get_limit = lambda: limit
-    assert runtime.CupyDevice(cupy).free_bytes() == free
+    cupy.get_default_memory_pool().limit = limit
+    assert runtime.CupyDevice(cupy, "any").free_bytes() == free
 
 
 def failing(message):
@@ -98,6 +164,7 @@ def failing(message):
     ("lacking", "says"),
     [
         ("cupy", r"CuPy is not installed.*gpuirf\[cuda13\]"),
+        ("version", r"CuPy 14.0.1 is older than 14.1"),
         ("driver", r"cudaErrorInsufficientDriver.*nvidia-smi"),
         ("nvrtc", r"libnvrtc.*NVRTC may be missing.*gpuirf\[cuda13\]"),
     ],
@@ -105,6 +172,8 @@ def failing(message):
 def test_auto_falls_back_and_cuda_names_the_cause(lacking, says, cupy, monkeypatch):
     if lacking == "cupy":
         monkeypatch.setitem(sys.modules, "cupy", None)
+    elif lacking == "version":
+        cupy.__version__ = "14.0.1"
     elif lacking == "driver":
         cupy.cuda.runtime.getDevice = failing("cudaErrorInsufficientDriver")
     else:
@@ -115,3 +184,13 @@ def test_auto_falls_back_and_cuda_names_the_cause(lacking, says, cupy, monkeypat
     with pytest.raises(RuntimeError, match=says) as raised:
         fit(backend="cuda")
     assert detail in str(raised.value)
+
+
+def test_a_gpu_that_was_full_is_tried_again(cupy, monkeypatch):
+    with monkeypatch.context() as briefly:
+        briefly.setattr(Pool, "full", True)
+        with pytest.warns(gpuirf.GpuirfWarning, match="is full.*on the CPU instead"):
+            assert fit().backend_ == "cpu"
+        with pytest.raises(RuntimeError, match="stand-in is full"):
+            fit(backend="cuda")
+    assert fit().backend_ == "cuda"
