@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
@@ -31,10 +32,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         except BrokenPipeError:  # as under `| head`; Python would report it again at exit
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
-        except KeyboardInterrupt:
-            say("error", "Interrupted.")
-            return 130
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:
+            if args.debug:
+                traceback.print_exc()
+            if isinstance(error, KeyboardInterrupt):
+                say("error", "Interrupted.")
+                return 130
             say("error", str(error) or type(error).__name__)
             return 1
     return 0

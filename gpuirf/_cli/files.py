@@ -1,10 +1,9 @@
 """Read a CSV or Parquet file with pandas, and say which flag would mend what it cannot read."""
 
-import difflib
-import re
+import copy
+import csv
 import warnings
-from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,39 +12,38 @@ import pandas as pd
 from gpuirf._warnings import warn
 
 from .formats import is_parquet, need_pyarrow
-from .wording import count, flag, some
+from .header import LAYOUT, SEPARATORS, find_header, match_names
+from .reading import CSV_OPTIONS, Reading
+from .wording import count, flag
 
-CSV_OPTIONS = ("sep", "decimal", "thousands", "encoding", "skip_rows", "no_header")
 UNNAMED = "Unnamed: "
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-# 2004-03-10, 10/03/2004, 10.03.04, 10-Mar-04, March 10, 2004; each with or without a time
-LOOKS_LIKE_A_DATE = re.compile(
-    rf"((\d{{4}}|\d\d?)([-/.])\d\d?\3|\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )"
-    r"(\d{4}|\d\d?)([T,\s].*)?"
-)
-
-_LAYOUT = "If the header is not where or what it should be, pass --sep, --skip-rows or --no-header."
+_LINES_SEARCHED = 100
 
 
 class TableFile:
-    """A table without its wholly empty rows. Its index counts the rows under the header, from 1."""
+    """A table without its wholly empty rows. Its index counts the rows under the header, from 1.
 
-    def __init__(self, args: Namespace, needed: Iterable[str]) -> None:
-        self.path: Path = args.table
-        self.is_typed = is_parquet(self.path)
-        self._args = args
-        if not self.path.is_file():
-            raise FileNotFoundError(
-                f"{self.path} is not a file. Give a CSV or Parquet file's path."
-            )
-        if self.path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
-            raise ValueError(f"{self.path} is a workbook. Save the sheet as CSV.")
+    `reading` starts as what the flags give, and gains what the file shows. `remembered` is how a
+    model's table was read, and settles only what the flags and the file leave open.
+    """
+
+    def __init__(
+        self, path: Path, needed: Sequence[str], given: Reading, remembered: Reading | None = None
+    ) -> None:
+        self.path, self.is_typed = path, is_parquet(path)
+        self.reading, self.remembered = copy.deepcopy(given), remembered or Reading()
+        self.reading.na_values = list(dict.fromkeys(given.na_values + self.remembered.na_values))
+        if not path.is_file():
+            raise FileNotFoundError(f"{path} is not a file. Give a CSV or Parquet file's path.")
+        if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
+            raise ValueError(f"{path} is a workbook. Save the sheet as CSV.")
         values = self._open_parquet(needed) if self.is_typed else self._open_csv(needed)
         self.values: pd.DataFrame = _numbered(values)
         if not self.is_typed:
+            self._check_cells_of_several_lines()
             self._leave_out_empty_rows()
         if self.values.empty:
-            raise ValueError(f"{self.path} has no rows under its header. {_LAYOUT}")
+            raise ValueError(f"{path} has no rows under its header. {LAYOUT}")
 
     def as_written(self, names: list[str]) -> pd.DataFrame:
         """Some columns with nothing inferred, so that 007 and NA stay as they are."""
@@ -53,7 +51,7 @@ class TableFile:
             return self._stored[names]
         if not names:
             return self.values[[]]
-        text = self._read_csv(**self._header, usecols=names, dtype=str, na_filter=False)
+        text = self._read_csv(**self._layout, usecols=names, dtype=str, na_filter=False)
         return _numbered(text).loc[self.values.index, names]
 
     def _leave_out_empty_rows(self) -> None:
@@ -66,57 +64,101 @@ class TableFile:
             if len(empty):
                 warn(f"Left out {count(len(empty), 'empty row')}.")
 
-    def _open_csv(self, needed: Iterable[str]) -> pd.DataFrame:
-        args = self._args
-        if (args.decimal or ".") == args.thousands:
+    def _check_cells_of_several_lines(self) -> None:
+        """Two stray quotes make one cell of all the rows between them."""
+        if self.reading.multiline or self.remembered.multiline:
+            return
+        sep, per_row = self._layout["sep"], self.values.shape[1] - 1
+
+        def holds_rows(cell: str) -> bool:
+            seps = [line.count(sep) for line in f"<{cell}>".splitlines() if line.strip()]
+            inner = seps[1:-1]
+            return sum(seps) >= (len(seps) - 1) * per_row or 2 * inner.count(per_row) > len(inner)
+
+        for name, column in self.values.items():
+            cells = {0: name} | (column.to_dict() if _has_line_break(column) else {})
+            tall = {row: cell for row, cell in cells.items() if _has_line_break([cell])}
+            if rows := [row for row, cell in tall.items() if holds_rows(cell)]:
+                place = f"data row {rows[0]}, column {name!r}" if rows[0] else "the header"
+                message = (
+                    f"One cell took {len(tall[rows[0]].splitlines()):,} lines of {self.path} that "
+                    f"look like rows, starting in {place}. Remove the stray quote there, and the "
+                    "one that closes it. If the cell does hold several lines, pass --multiline."
+                )
+                if 2 * len(rows) >= len(tall):
+                    raise ValueError(message)
+                warn(message)  # among so many lines of prose, some look like rows by chance
+
+    def _open_csv(self, needed: Sequence[str]) -> pd.DataFrame:
+        reading, remembered = self.reading, self.remembered
+        if (reading.decimal or ".") == reading.thousands:
             raise ValueError(
-                f"--thousands {args.thousands} is the decimal mark. Set --decimal too."
+                f"--thousands {reading.thousands} is the decimal mark. Set --decimal too."
             )
-        first = self._read_csv(header=None, nrows=1, dtype=str, na_filter=False).iloc[0]
+        reading.no_header |= remembered.no_header
+        if reading.no_header and reading.skip_rows is None:
+            reading.skip_rows = remembered.skip_rows or 0
+            if reading.skip_rows:
+                warn(
+                    f"Skipped {count(reading.skip_rows, 'line')} at the top, as in the model's "
+                    "table. If this one has no title, pass --skip-rows 0."
+                )
+        separators = reading.sep or SEPARATORS + (remembered.sep or "")
+        header = find_header(self._top_lines(), needed, separators, reading.skip_rows)
+        if header is None:
+            raise ValueError(f"{self.path} is empty, or --skip-rows passes its end.")
+        reading.sep, reading.skip_rows = header.sep, header.skip_rows
         names = [
-            str(i + 1) if args.no_header else name.strip() or f"{UNNAMED}{i}"
-            for i, name in enumerate(first)
+            str(i + 1) if reading.no_header else name or f"{UNNAMED}{i}"
+            for i, name in enumerate(header.names)
         ]
-        self._check_names(names, needed)
-        self._header = {"names": names, "header": None if args.no_header else 0}
-        # With --thousands ., pandas would take the date 10.03.2004 for a number.
-        top = self._read_csv(**self._header, nrows=100, dtype=object).dropna(axis=1, how="all")
-        dates = [name for name in top if top[name].str.fullmatch(LOOKS_LIKE_A_DATE).any()]
+        self._layout: dict[str, Any] = {
+            "sep": header.sep,
+            "skiprows": header.title,  # told to skip a blank line ending in CR, pandas skips two
+            "header": None if reading.no_header else 0,
+            "names": match_names(names, needed, self.path),
+            "skipinitialspace": True,
+        }
         return self._read_csv(
-            **self._header,
-            dtype=dict.fromkeys(dates, object),
-            decimal=args.decimal or ".",
-            thousands=args.thousands,
-            na_values=args.na_values,
+            **self._layout, decimal=reading.decimal or ".", na_values=reading.na_values
         )
 
+    def _top_lines(self) -> list[str]:
+        """pandas decompresses and decodes them, as a table of one column."""
+        top = self._read_csv(
+            sep="\0",
+            quoting=csv.QUOTE_NONE,
+            names=["line"],
+            usecols=[0],
+            nrows=_LINES_SEARCHED + (self.reading.skip_rows or self.remembered.skip_rows or 0),
+            skip_blank_lines=False,
+            dtype=str,
+            na_filter=False,
+        )
+        return [f"{line}\n" for line in top["line"]] or ["\n"]
+
     def _read_csv(self, **options: Any) -> pd.DataFrame:
-        args = self._args
+        encoding = self.reading.encoding
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # text is read again
                 warnings.simplefilter("error", pd.errors.ParserWarning)
-                return pd.read_csv(
-                    self.path,
-                    sep=args.sep or ",",
-                    encoding=args.encoding,
-                    skiprows=args.skip_rows,
-                    skipinitialspace=True,
-                    index_col=False,
-                    **options,
-                )
+                # pandas would take a relative path for an address if it began like one.
+                path = self.path.absolute()
+                return pd.read_csv(path, encoding=encoding, index_col=False, **options)
         except UnicodeError as error:
+            example = "--encoding cp1252 or --encoding utf-16"
+            if self.remembered.encoding not in (None, encoding):
+                example = f"--encoding {self.remembered.encoding}, which the model's table had"
             raise ValueError(
-                f"{self.path} is not {args.encoding or 'UTF-8'} text. Name its encoding, as in "
-                "--encoding cp1252 or --encoding utf-16."
+                f"{self.path} is not {encoding or 'UTF-8'} text. Name its encoding, "
+                f"as in {example}."
             ) from error
         except LookupError as error:
             raise ValueError(f"{error}. Pass an --encoding such as cp1252 or utf-16.") from error
-        except pd.errors.EmptyDataError as error:
-            raise ValueError(f"{self.path} is empty, or --skip-rows passes its end.") from error
         except pd.errors.ParserWarning as error:
             raise ValueError(
-                f"{self.path} has rows with more fields than its header. {_LAYOUT}"
+                f"{self.path} has rows with more fields than its header. {LAYOUT}"
             ) from error
         except pd.errors.ParserError as error:
             cause = str(error).rpartition("C error: ")[2].strip()
@@ -125,35 +167,41 @@ class TableFile:
                 "--sep or --skip-rows."
             ) from error
 
-    def _open_parquet(self, needed: Iterable[str]) -> pd.DataFrame:
-        if given := [name for name in CSV_OPTIONS if getattr(self._args, name)]:
+    def _open_parquet(self, needed: Sequence[str]) -> pd.DataFrame:
+        if given := [name for name in CSV_OPTIONS if getattr(self.reading, name)]:
             raise ValueError(f"{flag(given[0])} is for CSV, and {self.path} is Parquet. Drop it.")
         need_pyarrow()
+        from pyarrow import parquet, types
+
         try:
-            stored = pd.read_parquet(self.path, engine="pyarrow")
+            with self.path.open("rb") as file:
+                table = parquet.read_table(file)
         except ValueError as error:
             raise ValueError(f"{self.path} is not readable as Parquet: {error}") from error
+        # As floats, whole numbers with a gap would lose their digits past the sixteenth.
+        stored = table.to_pandas(integer_object_nulls=True)
         named = [name for name in stored.index.names if name and name not in stored]
-        self._stored = _numbered(stored.reset_index(named).rename(columns=str))
-        self._check_names(list(self._stored), needed)
-        marks = pd.Series(self._args.na_values, dtype=object)
-        marked = self._stored.isin([*marks, *pd.to_numeric(marks, errors="coerce").dropna()])
-        return self._stored.mask(marked)
+        stored = stored.reset_index(named).rename(columns=str)
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if name in stored and types.is_integer(column.type) and column.null_count:
+                stored[name] = column.to_pandas(types_mapper=pd.ArrowDtype).array
+        stored.columns = match_names(list(stored), needed, self.path)
+        self._stored = _numbered(stored)
+        marks = pd.Series(self.reading.na_values, dtype=object)
+        gaps = [*marks, *pd.to_numeric(marks, errors="coerce").dropna()]
+        return self._stored.apply(_without, gaps=gaps) if gaps else self._stored
 
-    def _check_names(self, names: list[str], needed: Iterable[str]) -> None:
-        for name in needed:
-            if name not in names:
-                lower = {other.lower(): other for other in names}
-                close = difflib.get_close_matches(name.lower(), lower, n=1, cutoff=0.8)
-                mend = f"Is it {lower[close[0]]!r}?" if close else _LAYOUT
-                raise ValueError(
-                    f"{self.path} has no column {name!r}, but "
-                    f"{count(len(names), 'column')}: {some(names)}. {mend}"
-                )
-        if repeated := list(pd.Index(names)[pd.Index(names).duplicated()].unique()):
-            raise ValueError(
-                f"{self.path} has several columns named {some(repeated)}. Rename them."
-            )
+
+def _has_line_break(cells: Any) -> bool:
+    if isinstance(cells, pd.Series):
+        cells = cells.unique() if cells.dtype.kind == "O" else []
+    return any(isinstance(cell, str) and ("\n" in cell or "\r" in cell) for cell in cells)
+
+
+def _without(column: pd.Series, gaps: list[Any]) -> pd.Series:
+    marked = column.astype(object).isin(gaps)
+    exact = column.convert_dtypes() if column.dtype.kind in "iu" else column
+    return exact.mask(marked) if marked.any() else column
 
 
 def _numbered(table: pd.DataFrame) -> pd.DataFrame:

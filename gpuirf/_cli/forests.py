@@ -2,13 +2,16 @@
 
 import re
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from gpuirf._estimators import forests as ours
+from gpuirf._input.task import CLASSIFICATION, REGRESSION
+from gpuirf._io.storage import load
 
-from .wording import flag
+from .wording import flag, some
 
-CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
+TASKS = (CLASSIFICATION, REGRESSION)
 FORESTS = {
     "stable": (ours.StableForestClassifier, ours.StableForestRegressor),
     "invariant": (ours.InvariantRandomForestClassifier, ours.InvariantRandomForestRegressor),
@@ -34,6 +37,10 @@ _PARAMETERS = (
 def make_forest(args: Namespace, task: str) -> Any:
     forest = FORESTS[args.forest][TASKS.index(task)]()
     given = {name: getattr(args, name) for name in _PARAMETERS if name in args}
+    if both := sorted({*args.increasing} & {*args.decreasing}):
+        raise ValueError(f"{some(both)} cannot be both --increasing and --decreasing. Choose one.")
+    if directions := dict.fromkeys(args.increasing, 1) | dict.fromkeys(args.decreasing, -1):
+        given["monotonic_cst"] = directions
     if foreign := sorted(given.keys() - forest.get_params()):
         raise ValueError(
             f"The {args.forest} forest has no {flag(foreign[0])}. "
@@ -42,7 +49,14 @@ def make_forest(args: Namespace, task: str) -> Any:
     return forest.set_params(**given)
 
 
+def load_model(path: Path) -> Any:
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} is not a file. Make a model with `gpuirf fit`.")
+    return load(path)
+
+
 def in_flags(message: str) -> str:
     """The library's message, with `max_depth=0` spelled `--max-depth 0`."""
+    message = re.sub(r"\bmonotonic_cst\b", "--increasing or --decreasing", message)
     names = "|".join([*_PARAMETERS, "n_repeats"])
     return re.sub(rf"\b({names})=", lambda match: f"{flag(match[1])} ", message)

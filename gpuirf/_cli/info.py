@@ -3,24 +3,61 @@
 import platform
 from argparse import Namespace
 from importlib.metadata import distributions
+from typing import Any
 
 import joblib
+import numpy as np
+import pandas as pd
 
 import gpuirf
+from gpuirf._input.text import CATEGORY, DATE
 
+from .forests import load_model
+from .reading import Reading
+from .wording import count, some
+
+_MOST_IMPORTANT = 5
 _PACKAGES = ("numpy", "numba", "pandas", "scikit-learn", "matplotlib", "pyarrow", "distributed")
 
 
-def info(_: Namespace) -> None:
+def info(args: Namespace) -> None:
+    facts = _of_machine() if args.model is None else _of_model(load_model(args.model))
+    for name, fact in facts.items():
+        print(f"{name:<14}{fact}")
+
+
+def _of_machine() -> dict[str, str]:
     installed = {str(package.name).lower(): package.version for package in distributions()}
     cupy = sorted(name for name in installed if name.startswith("cupy")) or ["cupy"]
     usable, detail = gpuirf.cuda_status()
-    facts = {
+    return {
         "gpuirf": gpuirf.__version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         **{name: installed.get(name, "not installed") for name in (*_PACKAGES, *cupy)},
         "CPU cores": str(joblib.cpu_count()),
         "CUDA": f"in use, on {detail}" if usable else f"not in use. {detail}",
     }
-    for name, fact in facts.items():
-        print(f"{name:<14}{fact}")
+
+
+def _of_model(model: Any) -> dict[str, str]:
+    kinds = pd.Series(model._columns.kinds, getattr(model, "feature_names_in_", None))
+    shares = pd.Series(model.feature_importances_, kinds.index).nlargest(_MOST_IMPORTANT)
+    parameters = (f"{name}={value!r}" for name, value in model.get_params().items())
+    reading = Reading.from_model(model)
+    facts = {
+        "Model": type(model).__name__,
+        "Trees": f"{len(model.n_nodes_):,}, with {count(model.n_nodes_.sum(), 'node')} in all",
+        "Fitted on": f"{model.backend_}, with the seed {model.seed_}",
+        "Classes": some(getattr(model, "classes_", np.array([])).tolist(), 24),
+        "Environments": f"{len(model.envs_):,}: {some(map(str, model.envs_), 24)}",
+        "Features": f"{len(kinds):,}: {some(kinds.index, 24)}",
+        "Categories": some(kinds.index[kinds == CATEGORY], 24),
+        "Dates": some(kinds.index[kinds == DATE], 24),
+        "Dropped": some(kinds.index[~getattr(model, "features_kept_", kinds.notna())], 24),
+        "Importances": ", ".join(f"{name!r} {share:.0%}" for name, share in shares.items()),
+        "Out of bag": f"{model.oob_score_:.4g}" if hasattr(model, "oob_score_") else "",
+        "Read as with": reading.as_flags(),
+        "Units": ", ".join(f"{name!r} {unit}" for name, unit in reading.units.items()),
+        "Parameters": ", ".join(parameters),
+    }
+    return {name: fact for name, fact in facts.items() if fact}

@@ -5,19 +5,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
+
 from gpuirf._version import __version__
 
 from .demo import demo
+from .environments import PERIODS
 from .fit import fit
 from .forests import FORESTS, TASKS
 from .info import info
 from .predict import predict
 from .sweep import sweep
-from .training_rows import PERIODS
 
+_LONGEST_RANGE = 10_000
+_MODEL = "a file from `gpuirf fit` or gpuirf.save"
 _LIST: dict[str, Any] = {"nargs": "+", "action": "extend"}
 _COLUMNS: dict[str, Any] = {**_LIST, "default": [], "metavar": "COLUMN"}
 _COUNT: dict[str, Any] = {"type": int, "metavar": "N"}
+_DEBUG: dict[str, Any] = {"action": "store_true", "help": "show the traceback of an error"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,6 +33,7 @@ class _Parser(argparse.ArgumentParser):
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="gpuirf", description="Invariant Random Forests.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"gpuirf {__version__}")
+    parser.add_argument("--debug", **_DEBUG)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(run: Callable[[argparse.Namespace], None], purpose: str) -> argparse.ArgumentParser:
@@ -35,12 +41,15 @@ def make_parser() -> argparse.ArgumentParser:
             run.__name__, help=purpose, description=f"{purpose.capitalize()}.", allow_abbrev=False
         )
         added.set_defaults(run=run)
+        added.add_argument("--debug", **_DEBUG, default=argparse.SUPPRESS)
         return added
 
     _add_sweep(command(sweep, "score a forest at several penalties, beside a plain forest"))
     _add_fit(command(fit, "fit a forest and save it"))
     _add_predict(command(predict, "write a saved forest's predictions for a table"))
-    command(info, "show versions, and why the GPU is or is not in use")
+    command(info, "describe a saved model, or else the versions and the GPU").add_argument(
+        "model", type=Path, nargs="?", help=_MODEL
+    )
     _add_backend(command(demo, "compare the forests on a synthetic task"))
     return parser
 
@@ -49,13 +58,25 @@ def _add_sweep(parser: argparse.ArgumentParser) -> None:
     _add_training(parser)
     add = parser.add_argument
     add("--out", type=Path, metavar="FOLDER", help="write the scores and the curve there")
-    add(
+    scored = parser.add_mutually_exclusive_group().add_argument
+    scored(
         "--holdout",
         **_LIST,
         metavar="ENV",
         help="environments to score on (default: leave each out in turn)",
     )
-    add("--penalties", **_LIST, type=float, metavar="PENALTY", help="(default: 0 0.1 1 10 100)")
+    scored(
+        "--walk-forward",
+        action="store_true",
+        help="score each environment in order, training only on those before it",
+    )
+    add(
+        "--penalties",
+        **_LIST,
+        type=_penalties,
+        metavar="PENALTY",
+        help="numbers, or FIRST:LAST:COUNT for a logarithmic range (default: 0 0.1 1 10 100)",
+    )
     add("--n-repeats", **_COUNT, default=3, help="seeds to take the spread over (default: 3)")
     add(
         "--scoring",
@@ -88,7 +109,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
 
 def _add_predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, help="a file from `gpuirf fit` or gpuirf.save")
+    add("model", type=Path, help=_MODEL)
     _add_table(parser)
     add("--out", type=Path, metavar="FILE", help="CSV or .parquet (default: standard output)")
     add(
@@ -98,7 +119,8 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="columns to copy beside the predictions (default: all that are not features)",
     )
-    _add_reading(parser)
+    add = _add_reading(parser)
+    add("--forget-reading", action="store_true", help="ignore how the model's table was read")
 
 
 def _add_table(parser: argparse.ArgumentParser) -> None:
@@ -143,6 +165,8 @@ def _add_forest(parser: argparse.ArgumentParser, kinds: list[str]) -> Callable[.
         metavar="AMOUNT",
         help="stable forest only: drop features above this; none keeps all",
     )
+    add("--increasing", **_COLUMNS, help="predictions may only rise with these features")
+    add("--decreasing", **_COLUMNS, help="predictions may only fall with these features")
     add("--random-state", **_COUNT, default=0, help="the seed (default: 0)")
     _add_backend(group)
     add("--n-jobs", **_COUNT, help="CPU threads (default: every core)")
@@ -156,17 +180,19 @@ def _add_backend(group: Any) -> None:
     )
 
 
-def _add_reading(parser: argparse.ArgumentParser) -> None:
+def _add_reading(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     add = parser.add_argument_group("reading the table").add_argument
     mark: dict[str, Any] = {"type": _character, "metavar": "CHAR"}
-    add("--sep", **mark, help="between fields, such as ';' or tab (default: ,)")
-    add("--decimal", **mark, help="the decimal mark (default: .)")
-    add("--thousands", **mark, help="the mark between groups of digits (default: none)")
+    add("--sep", **mark, help="between fields, such as ';' or tab (default: detected)")
+    add("--decimal", **mark, help="the decimal mark (default: detected)")
+    add("--thousands", **mark, help="the mark between groups of digits (default: detected)")
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
-    add("--skip-rows", **_COUNT, help="lines above the header")
+    add("--skip-rows", **_COUNT, help="lines above the header (default: detected)")
     add("--no-header", action="store_true", help="the columns have no names; call them 1, 2, ...")
+    add("--multiline", action="store_true", help="a quoted cell may hold lines that look like rows")
     add("--na-values", **_LIST, default=[], metavar="MARK", help="more marks for a missing value")
-    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: ISO 8601)")
+    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: detected)")
+    return add
 
 
 def _character(text: str) -> str:
@@ -174,6 +200,22 @@ def _character(text: str) -> str:
     if len(character) != 1 or not character.isascii():
         raise argparse.ArgumentTypeError(f"{text!r} is neither one ASCII character nor tab")
     return character
+
+
+def _penalties(text: str) -> list[float]:
+    try:
+        if ":" not in text:
+            return [float(text)]
+        first, last, n = text.split(":")
+        if 0 < float(first) < float(last) < np.inf and 2 <= int(n) <= _LONGEST_RANGE:
+            # Six digits, as they are printed, so that `fit` can be given the very same penalty.
+            return [float(f"{p:g}") for p in np.geomspace(float(first), float(last), int(n))]
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is neither a number nor a range such as 0.01:100:9, which has 9 penalties from "
+        f"0.01 to 100. A range starts above 0, rises, and has 2 to {_LONGEST_RANGE:,} of them"
+    )
 
 
 def _value(text: str) -> int | float | str | None:

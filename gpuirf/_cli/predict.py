@@ -2,20 +2,19 @@
 
 import sys
 from argparse import Namespace
-from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-import gpuirf
 from gpuirf._io.atomic import replacing
-from gpuirf._warnings import warn
 
-from .cells import read_cells
+from .cells import read_cells, respelled
 from .files import UNNAMED, TableFile
+from .forests import load_model
 from .formats import is_parquet, need_pyarrow
+from .numbers import warn_of_changed_units
 from .output import check_outputs, with_folder, write_csv
+from .reading import Reading
 from .wording import count, some
 
 
@@ -36,18 +35,19 @@ def predict(args: Namespace) -> None:
 
 
 def _predictions(args: Namespace) -> pd.DataFrame:
-    if not args.model.is_file():
-        raise FileNotFoundError(f"{args.model} is not a file. Make a model with `gpuirf fit`.")
-    model = gpuirf.load(args.model)
+    model = load_model(args.model)
     if not hasattr(model, "feature_names_in_"):
         raise ValueError(
             f"{args.model} was fitted without column names, so a table cannot be matched to it. "
             "Fit it on a data frame, or predict in Python."
         )
     kinds = dict(zip(model.feature_names_in_, model._columns.kinds, strict=True))
-    file = TableFile(args, [*kinds, *(args.keep or [])])
-    X = read_cells(file, kinds, args)
-    _warn_of_new_categories(model, X)
+    remembered = Reading() if args.forget_reading else Reading.from_model(model)
+    file = TableFile(args.table, [*kinds, *(args.keep or [])], Reading.from_flags(args), remembered)
+    X = read_cells(file, kinds)
+    for j, labels in model._columns.categories.items():
+        X.isetitem(j, respelled(X.iloc[:, j], labels))
+    warn_of_changed_units(X, file)
 
     if is_classifier(model):
         shares = model.predict_proba(X)
@@ -69,13 +69,3 @@ def _spare_columns(values: pd.DataFrame, features: list[str]) -> list[str]:
         for name, column in values.items()
         if name not in features and not (name.startswith(UNNAMED) and column.isna().all())
     ]
-
-
-def _warn_of_new_categories(model: Any, X: pd.DataFrame) -> None:
-    lost = np.isnan(model.encode(X)) & X.notna()
-    for name in lost.columns[lost.any()]:
-        new = X[name][lost[name]]
-        warn(
-            f"Column {name!r} has labels that the forest never saw, in {count(len(new), 'row')}: "
-            f"{some(new.unique(), 5)}. They count as missing."
-        )

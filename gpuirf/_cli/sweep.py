@@ -9,7 +9,10 @@ from sklearn.metrics import get_scorer_names
 
 import gpuirf
 from gpuirf._io.atomic import replacing
+from gpuirf._warnings import warn
+from gpuirf.model_selection import WalkForward
 
+from .environments import find_holdout, have_an_order, look_like_times
 from .forests import make_forest
 from .formats import need
 from .output import check_outputs, with_folder, write_csv
@@ -19,6 +22,8 @@ from .wording import count, some
 _PENALTIES = (0, 0.1, 1, 10, 100)
 _FILES = ("scores.csv", "summary.csv", "curve.png")
 _MOST_ENV_COLUMNS = 6
+_MOST_ROWS = 12
+_FLATTERS = "which flatters the scores if they are periods of time."
 
 
 def sweep(args: Namespace) -> None:
@@ -38,7 +43,8 @@ def sweep(args: Namespace) -> None:
 
 
 def _run(args: Namespace) -> gpuirf.SweepResult:
-    for penalty in args.penalties or []:
+    penalties = [penalty for given in args.penalties or [_PENALTIES] for penalty in given]
+    for penalty in penalties:
         if not 0 <= penalty < np.inf:
             raise ValueError(f"--penalties has {penalty:g}. Each must be finite, and 0 or more.")
     if args.scoring not in (None, *get_scorer_names()):
@@ -48,31 +54,61 @@ def _run(args: Namespace) -> gpuirf.SweepResult:
         )
     rows = read_training_rows(args)
     forest = make_forest(args, rows.task)
-    held = _held_out(rows, args.holdout or [])
-    print(rows.describe(), flush=True)
+    names, env = rows.env_names(), rows.env
+    holdout = find_holdout(names, args.holdout or [])
+    plan = _plan_walk(rows) if args.walk_forward else _plan_holdout(rows, holdout)
+    print(f"{rows.describe()}\n{plan}", flush=True)
+    if args.walk_forward and env.dtype.kind not in "iuf":
+        env = env.astype(str).astype(pd.CategoricalDtype(names, ordered=True))
+    held = env.astype(str).isin(holdout)
     return gpuirf.penalty_sweep(
         forest,
         rows.X[~held],
         rows.y[~held],
-        env=rows.env[~held],
-        holdout=(rows.X[held], rows.y[held], rows.env[held]) if args.holdout else None,
-        penalties=args.penalties or _PENALTIES,
+        env=env[~held],
+        holdout=(rows.X[held], rows.y[held], env[held]) if holdout else None,
+        cv=WalkForward() if args.walk_forward else None,
+        penalties=penalties,
         scoring=args.scoring,
         n_repeats=args.n_repeats,
     )
 
 
-def _held_out(rows: TrainingRows, holdout: list[str]) -> pd.Series:
+def _plan_walk(rows: TrainingRows) -> str:
+    """Check that there is a walk to take, and say which environments each step trains on."""
     names = rows.env_names()
-    if unknown := [name for name in holdout if name not in names]:
+    rows.check_envs_to_train_on(len(names) - 1, "The last one is only scored on. ")
+    if not have_an_order(names):
         raise ValueError(
-            f"--holdout names {some(unknown)}, but the environments are {some(names, 24)}."
+            f"--walk-forward needs environments whose names give their order, unlike "
+            f"{some(names, 6)}. Use numbers, names such as 2020Q1, or dates with --env-period."
         )
-    if holdout:
-        rows.check_envs_to_train_on(len(names) - len(set(holdout)), "Put fewer in --holdout. ")
-    else:
+    steps = [
+        f"Trains on {names[0]!r} to {names[i - 1]!r}, and scores on {names[i]!r}."
+        for i in range(WalkForward().min_train_envs, len(names))
+    ]
+    return "\n".join([*steps[:2], "...", steps[-1]] if len(steps) > _MOST_ROWS else steps)
+
+
+def _plan_holdout(rows: TrainingRows, holdout: list[str]) -> str:
+    """Check the environments to train on, and say which they are."""
+    names = rows.env_names()
+    if not holdout:
         rows.check_envs_to_train_on(len(names) - 1, "A sweep leaves one out to score on. ")
-    return rows.env.astype(str).isin(holdout)
+        if look_like_times(names):
+            warn(
+                f"Leaving each environment out trains on ones that come after it, {_FLATTERS} "
+                "Pass --walk-forward, or name the last ones in --holdout."
+            )
+        return "Scores on each environment in turn, and trains on all the others."
+    train = [name for name in names if name not in holdout]
+    rows.check_envs_to_train_on(len(train), "Put fewer in --holdout. ")
+    if have_an_order(names) and (later := train[names.index(holdout[0]) :]):
+        warn(
+            f"Training includes environments that come after the holdout {holdout[0]!r} "
+            f"({some(later)}), {_FLATTERS} Add them to --holdout, or pass --walk-forward instead."
+        )
+    return f"Trains on {some(train, 24)}, and scores on {some(holdout, 24)}."
 
 
 def _draw(result: gpuirf.SweepResult, path: Path) -> None:
@@ -86,7 +122,7 @@ def _draw(result: gpuirf.SweepResult, path: Path) -> None:
 
 def _report(result: gpuirf.SweepResult) -> None:
     summary = result.summary()
-    shown = summary.dropna(axis=1, how="all")
+    shown = _telling_rows(summary, result.best_penalty).dropna(axis=1, how="all")
     envs = [name for name in shown if name.startswith("env ")]
     if len(envs) > _MOST_ENV_COLUMNS:
         shown = shown.drop(columns=envs)
@@ -94,32 +130,44 @@ def _report(result: gpuirf.SweepResult) -> None:
     print(f"\nHoldout {result.scoring} over {repeats}; higher is better.")
     penalties = {"penalty": "{:g}".format}
     print(shown.to_string(index=False, formatters=penalties, float_format="{:#.4g}".format))
-    print(f"\n{verdict(summary)}")
+    if len(shown) < len(summary):
+        print(
+            f"These are {len(shown) - 1} of the {len(summary) - 1:,} penalties. With --out, "
+            "summary.csv has them all."
+        )
+    print(f"\n{verdict(result)}")
 
 
-def verdict(summary: pd.DataFrame) -> str:
-    """Say which penalty is best, and whether it beats the plain forest by more than chance."""
-    plain, swept = summary.iloc[0], summary.iloc[1:]
-    best = swept.loc[swept["mean"].idxmax()]
-    gain, spread = best["mean"] - plain["mean"], np.hypot(best["mean_std"], plain["mean_std"])
+def _telling_rows(summary: pd.DataFrame, best_penalty: float) -> pd.DataFrame:
+    """Of a long table: the plain forest, the best penalty and its neighbours, and a spread."""
+    swept = summary.index[1:]
+    if len(swept) <= _MOST_ROWS:
+        return summary
+    best = list(summary["penalty"][swept]).index(best_penalty)
+    spread = np.linspace(0, len(swept) - 1, _MOST_ROWS - 3).round().astype(int)
+    return summary.loc[[0, *sorted({*swept[spread], *swept[max(best - 1, 0) : best + 2]})]]
+
+
+def verdict(result: gpuirf.SweepResult) -> str:
+    """`best_penalty` and `beats_plain`, in words."""
+    summary, penalty = result.summary(), result.best_penalty
+    means = summary.iloc[1:].set_index("penalty")["mean"]
+    plain = summary["mean"].iloc[0]
+    gain = means[penalty] - plain
     lines = [
-        f"The best penalty is {best['penalty']:g}, with a mean of {best['mean']:#.4g} against the "
-        f"plain forest's {plain['mean']:#.4g}."
+        f"The best penalty is {penalty:g}, with a mean of {means[penalty]:#.4g} against the plain "
+        f"forest's {plain:#.4g}."
     ]
-    if gain <= 0:
-        lines.append("No penalty beats the plain forest here.")
-    elif np.isnan(spread):
-        lines.append(f"It gains {gain:.2g}. Pass --n-repeats 3 to see if that is above the spread.")
-    elif gain <= spread:
+    if result.beats_plain:
         lines.append(
-            f"Its gain of {gain:.2g} is within the spread over repeats ({spread:.2g}), so it is "
-            "not clearly better."
+            f"It beats the plain forest by {gain:.2g}, which is more than luck would give."
+        )
+    elif gain > 0:
+        lines.append(
+            f"It gains {gain:.2g}, but noise alone could explain that, so it is not clearly better."
         )
     else:
-        lines.append(
-            f"It beats the plain forest by {gain:.2g}, more than the spread over repeats "
-            f"({spread:.2g})."
-        )
-    if gain > 0 and len(swept) > 1 and best["penalty"] == swept["penalty"].max():
+        lines.append("No penalty beats the plain forest here.")
+    if gain > 0 and len(means) > 1 and penalty == means.index.max():
         lines.append("It is the largest one tried, so try larger --penalties too.")
     return "\n".join(lines)

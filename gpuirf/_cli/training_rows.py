@@ -1,21 +1,24 @@
 """The features, target and environments that `fit` and `sweep` take from a table."""
 
-import unicodedata
 from argparse import Namespace
 from typing import NamedTuple
 
 import pandas as pd
-from pandas.api.types import infer_dtype
 
-from gpuirf._input.columns import CATEGORY, DATE
+from gpuirf._input.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
+from gpuirf._input.text import CATEGORY, DATE
 from gpuirf._warnings import warn
 
-from .cells import read_cells
+from .cells import read_cells, respelled
+from .environments import names_in_order, plain_values, read_environments
 from .files import UNNAMED, TableFile
-from .forests import CLASSIFICATION, REGRESSION
-from .wording import count, some
+from .header import fold
+from .reading import Reading
+from .wording import cell, count, some
 
-PERIODS = {"year": "Y", "quarter": "Q", "month": "M"}
+# As numbers, 007 would become 7, the longest would be rounded, and 2020.10 would join 2020.1.
+_CODE = r"0\d+|\d{16,}"
+_CODE_OR_FRACTION = rf"{_CODE}|\d+[.,eE]\d*[1-9]\d*"
 
 
 class TrainingRows(NamedTuple):
@@ -23,9 +26,10 @@ class TrainingRows(NamedTuple):
     y: pd.Series
     env: pd.Series
     task: str
+    reading: Reading
 
     def env_names(self) -> list[str]:
-        return list(self.env.drop_duplicates().sort_values().astype(str))
+        return names_in_order(self.env)
 
     def check_envs_to_train_on(self, n_envs: int, mend: str = "") -> None:
         if n_envs < 2:
@@ -49,6 +53,13 @@ class TrainingRows(NamedTuple):
             lines.append(f"Read as categories: {some(categories, len(categories))}")
         if dates:
             lines.append(f"Read as dates: {some(dates)}")
+        for order, day_first in ("day", True), ("month", False):
+            if names := [n for n, first in self.reading.day_first.items() if first == day_first]:
+                lines.append(f"Read with the {order} first: {some(names)}")
+        if flags := self.reading.as_flags():
+            lines.append(f"Read as with: {flags}")
+        if units := self.reading.units:
+            lines.append(f"Read without their units: {some(units)}")
         return "\n".join(lines)
 
 
@@ -59,10 +70,12 @@ def read_training_rows(args: Namespace) -> TrainingRows:
     dates = [*args.dates, args.env] if args.env_period else args.dates
     if both := set(dates) & set(args.categories):
         raise ValueError(f"{some(sorted(both))} cannot be both dates and --categories. Choose one.")
-    file = TableFile(args, [*roles, *args.drop, *args.categories, *dates])
+    needed = [*roles, *args.drop, *args.categories, *dates, *args.increasing, *args.decreasing]
+    file = TableFile(args.table, needed, Reading.from_flags(args))
     features = _features(file.values, [*roles, *args.drop], args.categories)
-    asked = dict.fromkeys(args.categories, CATEGORY) | dict.fromkeys(dates, DATE)
-    table = read_cells(file, {name: asked.get(name) for name in [*roles, *features]}, args)
+    labels = [*args.categories, *_roles_with_codes(file, args)]
+    asked = dict.fromkeys(labels, CATEGORY) | dict.fromkeys(dates, DATE)
+    table = read_cells(file, {name: asked.get(name) for name in [*roles, *features]})
 
     for name in roles:
         known = table[name].notna()
@@ -76,11 +89,28 @@ def read_training_rows(args: Namespace) -> TrainingRows:
                 f"{known.idxmin()}."
             )
             table = table[known]
-    _warn_of_identifiers(table[features])
+    for name in table.select_dtypes("category"):
+        table[name] = respelled(table[name])
     _warn_of_spellings(table.drop(columns=args.categories, errors="ignore"))
     task = _task(table[args.target], args.task)
-    y = _labels(table[args.target]) if task == CLASSIFICATION else table[args.target]
-    return TrainingRows(table[features], y, _environments(table[args.env], args.env_period), task)
+    y = plain_values(table[args.target]) if task == CLASSIFICATION else table[args.target]
+    env = read_environments(table[args.env], args.env_period, args.env in args.categories)
+    return TrainingRows(table[features], y, env, task, file.reading)
+
+
+def _roles_with_codes(file: TableFile, args: Namespace) -> list[str]:
+    """The environment and the classes, if they look like numbers but would not survive as such."""
+    if file.is_typed:
+        return []
+    patterns = {} if args.env_period else {args.env: _CODE_OR_FRACTION}
+    y = file.values[args.target]
+    if y.dtype.kind in "iuf" and REGRESSION not in (args.task, infer_task(y)):
+        patterns[args.target] = _CODE
+    return [
+        name
+        for name, written in file.as_written(list(patterns)).items()
+        if written.drop_duplicates().str.strip().str.fullmatch(patterns[name]).any()
+    ]
 
 
 def _features(values: pd.DataFrame, taken: list[str], categories: list[str]) -> list[str]:
@@ -102,24 +132,15 @@ def _refuse_doubtful_labels(column: pd.Series, inferred: pd.Series) -> None:
     if len(doubtful):
         mark = doubtful.iloc[0]
         raise ValueError(
-            f"Column {column.name!r} has {mark!r} in data row {doubtful.index[0]}. If that is a "
-            f"missing value, pass --na-values {mark!r}; if a label, --categories {column.name!r}."
+            f"{cell(doubtful)}. If that is a missing value, pass --na-values {mark!r}; if a "
+            f"label, --categories {column.name!r}."
         )
-
-
-def _warn_of_identifiers(X: pd.DataFrame) -> None:
-    for name, column in X.select_dtypes("category").items():
-        if column.nunique() > max(20, column.count() / 2):
-            warn(
-                f"Column {name!r} has {column.nunique():,} different labels in {len(X):,} rows. If "
-                "it is an identifier, --drop it, or the trees will learn the rows by heart."
-            )
 
 
 def _warn_of_spellings(table: pd.DataFrame) -> None:
     for name, column in table.select_dtypes("category").items():
         labels = pd.Series(column.cat.categories.astype(str))
-        folded = labels.map(lambda v: unicodedata.normalize("NFKC", v).casefold().rstrip("."))
+        folded = labels.map(lambda label: " ".join(fold(label).rstrip(".").split()))
         if folded.duplicated().any():
             alike = labels[folded == folded[folded.duplicated()].iloc[0]]
             warn(
@@ -129,48 +150,17 @@ def _warn_of_spellings(table: pd.DataFrame) -> None:
 
 
 def _task(y: pd.Series, asked: str | None) -> str:
-    n_values = y.nunique()
-    if n_values < 2:
+    if y.nunique() < 2:
         raise ValueError(f"The target {y.name!r} is {some(y[:1])} in every row. Check --target.")
     if y.dtype.kind in "Mm":
         raise ValueError(f"The target {y.name!r} holds times. Turn it into numbers or classes.")
-    if infer_dtype(y) in ("categorical", "boolean"):
-        if asked == REGRESSION:
-            raise ValueError(
-                f"--task regression needs numbers, but {y.name!r} holds {some(y.unique(), 3)}."
-            )
-        return CLASSIFICATION
-    if not (y % 1 == 0).all():
-        if asked == CLASSIFICATION:
-            raise ValueError(
-                f"The target {y.name!r} is not all whole numbers. Pass --task regression or, if "
-                f"they are labels, --categories {y.name!r}."
-            )
-        return REGRESSION
-    if asked is None and n_values > 2:
+    if asked == REGRESSION and y.dtype.kind not in "iuf" and infer_task(y) == CLASSIFICATION:
         raise ValueError(
-            f"The target {y.name!r} has {n_values:,} different whole numbers, which may be classes "
-            "or amounts. Pass --task classification or --task regression."
+            f"--task regression needs numbers, but {y.name!r} holds {some(y.unique(), 3)}."
         )
-    return asked or CLASSIFICATION
-
-
-def _environments(env: pd.Series, period: str | None) -> pd.Series:
-    if period:
-        return (
-            pd.to_datetime(env, utc=True)
-            .dt.tz_localize(None)
-            .dt.to_period(PERIODS[period])
-            .astype(str)
-        )
-    if env.dtype.kind == "M":
+    if asked == CLASSIFICATION and infer_task(y) == REGRESSION:
         raise ValueError(
-            f"The environment {env.name!r} holds dates. Group them with --env-period year, quarter "
-            f"or month, or keep each apart with --categories {env.name!r}."
+            f"The target {y.name!r} is not all whole numbers. Pass --task regression or, if they "
+            f"are labels, --categories {y.name!r}."
         )
-    return _labels(env)
-
-
-def _labels(column: pd.Series) -> pd.Series:
-    """Plain values. A gap that has since been left out must not turn 2017 into 2017.0."""
-    return column.astype(object).infer_objects().convert_dtypes().astype(object).infer_objects()
+    return choose_task(y, asked, name=f"The target {y.name!r}", option="--task {}")

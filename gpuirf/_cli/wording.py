@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import pandas as pd
+
 
 def flag(parameter: str) -> str:
     return "--" + parameter.replace("_", "-")
@@ -16,3 +18,8 @@ def some(items: Iterable[object], limit: int = 12) -> str:
     shown = [repr(item[:60]) if isinstance(item, str) else str(item) for item in items]
     more = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
     return ", ".join(shown[:limit]) + more
+
+
+def cell(values: pd.Series) -> str:
+    """Point at the first of a column's values."""
+    return f"Column {values.name!r} has {str(values.iloc[0])!r} in data row {values.index[0]}"

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from importlib.metadata import entry_points
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -62,7 +63,7 @@ def test_sweep_prints_and_writes_what_the_library_measures(stocks, tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv("result/summary.csv"), expected.summary())
     assert (tmp_path / "result/curve.png").read_bytes().startswith(b"\x89PNG")
     assert "env 2018" in done.stdout
-    assert verdict(expected.summary()) in done.stdout
+    assert verdict(expected) in done.stdout
     assert "12/12" in done.stderr
 
 
@@ -135,7 +136,7 @@ def test_flags_reach_the_forest():
     flags = (
         "--forest time-robust --env-criterion mean --max-depth none --max-features 0.5 --n-jobs 1 "
         "--min-samples-leaf 2 --min-samples-env 3 --min-impurity-decrease 1e-4 --random-state 7 "
-        "--backend cpu --task regression --verbose"
+        "--backend cpu --task regression --verbose --increasing a b --decreasing d"
     )
     assert main(f"fit {TRAINING} {flags} --out model".split()) == 0
     expected = gpuirf.TimeRobustForestRegressor(
@@ -149,6 +150,7 @@ def test_flags_reach_the_forest():
         min_impurity_decrease=1e-4,
         random_state=7,
         backend="cpu",
+        monotonic_cst={"a": 1, "b": 1, "d": -1},
     )
     assert repr(gpuirf.load("model")) == repr(expected)
 
@@ -158,11 +160,13 @@ def test_flags_reach_the_forest():
     [
         ("fit {} --out m --max-depth 0", "--max-depth 0 is not valid"),
         ("fit {} --out m --forest invariant --max-instability 1", "has no --max-instability"),
+        ("fit {} --out m --increasing a --decreasing a", "cannot be both"),
+        ("fit {} --out m --increasing ticker", "--increasing or --decreasing names ['ticker']"),
         ("fit {} --out stocks.csv", "would replace an input"),
         ("fit {} --out .", "is not a file"),
         ("sweep {} --out stocks.csv", "Cannot write in"),
         ("sweep {} --penalties 1 nan", "--penalties has nan"),
-        ("sweep {} --n-repeats 0", "--n-repeats 0 is not valid"),
+        ("sweep {} --holdout 2018 --n-repeats 0", "--n-repeats 0 is not valid"),
         ("sweep {} --scoring auc", "--scoring auc is not"),
         ("sweep {} --holdout 2016 2017 2018", "Put fewer in --holdout"),
         ("predict model stocks.csv", "Make a model with"),
@@ -177,7 +181,10 @@ def test_bad_flags_are_named(capsys, tmp_path, line, message):
 
 
 @pytest.mark.parametrize(
-    "line", ["", "fit stocks.csv", f"sweep {TRAINING} --sep ;;", "demo --back"]
+    "line",
+    ["", "fit stocks.csv", "demo --back"]
+    + [f"sweep {TRAINING} {flags}" for flags in ("--sep ;;", "--walk-forward --holdout 2018")]
+    + [f"sweep {TRAINING} --penalties {text}" for text in ("0:1:5", "1:9", "1:9:99999999", "x")],
 )
 def test_a_usage_error_is_one_line(capsys, line):
     with pytest.raises(SystemExit, match="2"):
@@ -225,17 +232,107 @@ def test_a_warning_is_one_line_said_once(capsys):
 
 
 @pytest.mark.parametrize(
-    ("means", "spread", "words"),
+    ("means", "beats_plain", "words"),
     [
-        ([0.5, 0.7, 0.6], 0.01, "by 0.2, more than the spread over repeats (0.014)."),
-        ([0.5, 0.51, 0.4], 0.01, "not clearly better."),
-        ([0.5, 0.5, 0.4], 0.01, "No penalty beats the plain forest here."),
-        ([0.5, 0.7, 0.6], np.nan, "Pass --n-repeats 3 to see if that is above the spread."),
-        ([0.5, 0.6, 0.7], 0.01, "try larger --penalties too."),
+        ([0.5, 0.7, 0.6], True, "by 0.2, which is more than luck would give."),
+        ([0.5, 0.7, 0.6], False, "not clearly better."),
+        ([0.5, 0.5, 0.4], False, "No penalty beats the plain forest here."),
+        ([0.5, 0.6, 0.7], True, "try larger --penalties too."),
     ],
 )
-def test_the_verdict(means, spread, words):
-    summary = pd.DataFrame({"penalty": [0, 1, 10], "mean": means, "mean_std": spread})
-    said = verdict(summary)
-    assert said.startswith(f"The best penalty is {1 if means[1] > means[2] else 10},")
+def test_the_verdict_is_the_librarys(means, beats_plain, words):
+    best = 1 if means[1] > means[2] else 10
+    summary = pd.DataFrame({"penalty": [0, 1, 10], "mean": means})
+    said = verdict(
+        SimpleNamespace(summary=lambda: summary, best_penalty=best, beats_plain=beats_plain)
+    )
+    assert said.startswith(f"The best penalty is {best},")
     assert said.endswith(words)
+
+
+@pytest.mark.parametrize("names", ["2015 2016 2017 2018", "2020.1 2020.2 2020.10 2021.1"])
+def test_walking_forward_trains_only_on_the_past(capsys, stocks, names):
+    names = names.split()
+    stocks.assign(year=np.array(names)[stocks.year - 2015]).to_csv("stocks.csv", index=False)
+    assert main(f"sweep {TRAINING} --walk-forward --penalties 1 --n-repeats 1 --out .".split()) == 0
+    out, err = capsys.readouterr()
+    used = pd.read_csv("scores.csv", dtype={"env": str}).groupby(["fold", "split"]).env.agg(set)
+    for fold, tested in enumerate([2, 3]):
+        assert (used[fold, "train"], used[fold, "holdout"]) == ({*names[:tested]}, {names[tested]})
+        assert f"{names[0]!r} to {names[tested - 1]!r}, and scores on {names[tested]!r}." in out
+    assert "come after" not in err
+
+
+def test_a_long_walk_is_told_briefly(capsys, stocks):
+    stocks.assign(year=stocks.index % 16).to_csv("stocks.csv", index=False)
+    assert main(f"sweep {TRAINING} --walk-forward --penalties 1 --n-repeats 1".split()) == 0
+    assert "on '3'.\n...\nTrains on '0' to '14', and scores on '15'." in capsys.readouterr().out
+
+
+def test_names_with_no_order_cannot_be_walked(capsys, stocks):
+    months = np.array(["Jan", "Feb", "Mar", "Apr"])[stocks.year - 2015]
+    stocks.assign(year=months).to_csv("stocks.csv", index=False)
+    assert main(f"sweep {TRAINING} --walk-forward".split()) == 1
+    assert "--env-period" in capsys.readouterr().err
+    assert main(f"sweep {TRAINING} --holdout Apr --penalties 1 --n-repeats 1".split()) == 0
+    assert "come after" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "plan", "warning"),
+    [
+        ("--holdout 2018", "Trains on '2015', '2016', '2017', and scores on '2018'.", None),
+        ("--holdout 2018 2016.0", "Trains on '2015', '2017', and", "holdout '2016' ('2017')"),
+        ("", "trains on all the others", "Pass --walk-forward"),
+    ],
+)
+def test_training_on_the_future_is_pointed_out(capsys, flags, plan, warning):
+    assert main(f"sweep {TRAINING} {flags} --penalties 1 --n-repeats 1".split()) == 0
+    out, err = capsys.readouterr()
+    assert plan in out
+    assert warning in err if warning else "come after" not in err
+
+
+def test_a_long_range_of_penalties_prints_a_short_table(capsys):
+    flags = "--holdout 2018 --penalties 0 0.01:100:41 --n-repeats 1 --out ."
+    assert main(f"sweep {TRAINING} {flags}".split()) == 0
+    summary = pd.read_csv("summary.csv")[1:]
+    np.testing.assert_allclose(summary.penalty, [0, *np.logspace(-2, 2, 41)], rtol=1e-5)
+    out = capsys.readouterr().out
+    shown = [float(penalty) for penalty in re.findall(r"^ *stable +(\S+)", out, re.MULTILINE)]
+    assert {0, summary.penalty[summary["mean"].idxmax()], 100} <= set(shown)
+    assert len(shown) <= 12
+    assert f"{len(shown)} of the 42 penalties" in out
+
+
+@pytest.mark.filterwarnings("ignore:.*single environment")
+def test_info_describes_a_model(capsys, stocks):
+    main(f"fit {TRAINING} --na-values ? --categories d --max-instability none --out model".split())
+    gpuirf.save(gpuirf.TimeRobustForestRegressor(2).fit(stocks[FEATURES].values, stocks.a), "bare")
+    capsys.readouterr()
+
+    def facts(model):
+        assert main(["info", model]) == 0
+        return {line[:14].strip(): line[14:] for line in capsys.readouterr().out.splitlines()}
+
+    assert (
+        facts("model").items()
+        >= {
+            "Model": "StableForestClassifier",
+            "Classes": "0, 1",
+            "Environments": "4: '2015', '2016', '2017', '2018'",
+            "Features": "4: 'a', 'b', 'c', 'd'",
+            "Categories": "'d'",
+            "Read as with": "--na-values '?'",
+        }.items()
+    )
+    assert "max_depth=4" in facts("model")["Parameters"]
+    assert facts("bare")["Features"] == "4: 0, 1, 2, 3"
+    assert "Classes" not in facts("bare")
+
+
+@pytest.mark.parametrize("line", ["--debug info nothing", "info nothing --debug"])
+def test_debug_shows_the_traceback(capsys, line):
+    assert main(line.split()) == 1
+    error = capsys.readouterr().err
+    assert error.startswith("Traceback") and "in load_model" in error

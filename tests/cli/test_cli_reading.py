@@ -1,7 +1,7 @@
 """However a table was saved, the command line reads the same rows or names the flag to pass."""
 
-import io
 import shlex
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -9,60 +9,11 @@ import pandas as pd
 import pytest
 
 import gpuirf
-from gpuirf._cli import main
 from tests.helpers import assert_same_forest
 
-FIT = "--target y --env site --n-estimators 3 --max-depth 4 --out model"
+from .tables import FIT, fitted, grouped, read, save
 
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def table():
-    rng, n = np.random.default_rng(0), 90
-    size = np.round(rng.normal(2000, 900, n), 2)
-    return pd.DataFrame(
-        {
-            "size": np.where(np.arange(n) % 9 == 4, np.nan, size),
-            "région": rng.choice(["NA", "Côte d’Or", "x, y; z"], n),
-            "day": pd.Timestamp("2003-11-20") + pd.to_timedelta(np.arange(n) * 2, "D"),
-            "listed": rng.random(n) < 0.5,
-            "site": np.arange(n) % 3 + 2016,
-            "y": (size + rng.normal(0, 500, n) > 2000).astype(int),
-        }
-    )
-
-
-@pytest.fixture
-def cli(capsys):
-    def run(line, status=0):
-        assert main(shlex.split(line)) == status, capsys.readouterr().err
-        return capsys.readouterr()
-
-    return run
-
-
-def save(table, edit=str, encoding="utf-8", **options):
-    Path("t.csv").write_bytes(edit(table.to_csv(**{"index": False} | options)).encode(encoding))
-
-
-def fitted(table, kind=gpuirf.StableForestClassifier):
-    forest = kind(3, max_depth=4, random_state=0)
-    return forest.fit(table.drop(columns=["y", "site"]), table.y, env=table.site)
-
-
-def grouped(mark, decimal):
-    return lambda v: f"{v:,.2f}".translate({ord(","): mark, ord("."): decimal})
-
-
-def read(output):
-    return pd.read_csv(io.StringIO(output.out), dtype=str, keep_default_na=False)
-
-
-# Options of `save`, and the flags that they need.
+# Options of `save`, and the flags that describe the result.
 SAVED = {
     "clean": ({}, ""),
     "excel": ({"encoding": "utf-8-sig", "lineterminator": "\r\n"}, ""),
@@ -83,6 +34,24 @@ SAVED = {
     "day first": ({"date_format": "%d/%m/%Y"}, "--date-format %d/%m/%Y"),
     "month names": ({"date_format": "%d-%b-%y"}, "--date-format %d-%b-%y"),
     "thousands": ({"float_format": grouped(",", ".")}, "--thousands ,"),
+    "semicolons": ({"sep": ";"}, "--sep ;"),
+    "sep line": ({"sep": ";", "edit": lambda t: "sep=;\n" + t}, "--sep ; --skip-rows 1"),
+    "odd sep line": ({"sep": "~", "edit": lambda t: "sep=~\n" + t}, "--sep ~ --skip-rows 1"),
+    "padded title": ({"edit": lambda t: "y by site,,,,,\n,,,,,\n" + t}, "--skip-rows 2"),
+    "tall title": ({"edit": lambda t: '"Sales,\nby site"\nTarget:,y\n' + t}, "--skip-rows 2"),
+    "title with commas": (
+        {"sep": "\t", "edit": lambda t: "Sales, costs, and more\n" + t},
+        "--sep tab --skip-rows 1",
+    ),
+    "old line ends": ({"edit": lambda t: ("Report\n\n" + t).replace("\n", "\r")}, ""),
+    "capitals": ({"edit": lambda t: t.replace(t.split()[0], t.split()[0].upper())}, ""),
+    "loose accents": ({"edit": lambda t: unicodedata.normalize("NFD", t)}, ""),
+    "month first": ({"date_format": "%m/%d/%Y"}, "--date-format %m/%d/%Y"),
+    "dotted": ({"date_format": "%d.%m.%y %H:%M"}, "--date-format '%d.%m.%y %H:%M'"),
+    "long dates": ({"date_format": "%A, %B %d, %Y %I:%M %p"}, ""),
+    "decimal commas": ({"sep": ";", "decimal": ","}, "--sep ; --decimal ,"),
+    "french": ({"sep": ";", "float_format": grouped("\u202f", ",")}, "--decimal ,"),
+    "dollars": ({"float_format": lambda v: f"${v:,.2f}"}, ""),
     "german": (
         {"sep": ";", "float_format": grouped(".", ","), "date_format": "%d.%m.%Y"},
         "--sep ; --decimal , --thousands . --date-format %d.%m.%Y",
@@ -90,28 +59,37 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("name", SAVED)
-def test_a_saved_table_gives_the_same_forest_and_predictions(cli, table, name):
-    options, flags = SAVED[name]
-    save(table, **options)
-    hint = cli(f"fit t.csv {FIT} {flags}").out.splitlines()[-1]
-    expected = fitted(table)
-    assert_same_forest(gpuirf.load("model"), expected)
-    written = read(cli(hint.partition(": gpuirf ")[2]))
-    shares = expected.predict_proba(table.drop(columns=["y", "site"]))
-    np.testing.assert_array_equal(written.probability_1.astype(float), shares[:, 1])
+# Nothing in a file settles these.
+NEEDED = ("--encoding", "--na-values")
+
+
+def needed(flags):
+    words = shlex.split(flags)
+    return shlex.join(
+        w for pair in zip(words[::2], words[1::2], strict=True) if pair[0] in NEEDED for w in pair
+    )
 
 
 @pytest.mark.parametrize(
-    ("name", "index"), [(n, i) for n in SAVED for i in range(SAVED[n][1].count("--"))]
+    ("name", "flags"), sorted({(n, f) for n, (_, all) in SAVED.items() for f in (all, needed(all))})
 )
-def test_a_forgotten_flag_is_named(cli, table, name, index):
+def test_a_saved_table_gives_the_same_forest_and_predictions(cli, table, name, flags):
+    save(table, **SAVED[name][0])
+    hint = cli(f"fit t.csv {FIT} {flags}").out.splitlines()[-1]
+    expected = fitted(table)
+    assert_same_forest(gpuirf.load("model"), expected)
+    shares = expected.predict_proba(table.drop(columns=["y", "site"]))[:, 1]
+    table.to_csv("clean.csv", index=False)
+    for command in hint.partition(": gpuirf ")[2], "predict model clean.csv":
+        np.testing.assert_array_equal(read(cli(command)).probability_1.astype(float), shares)
+
+
+@pytest.mark.parametrize("name", [name for name in SAVED if needed(SAVED[name][1])])
+def test_a_forgotten_flag_is_named(cli, table, name):
     options, flags = SAVED[name]
     save(table, **options)
-    words = flags.split()
-    forgotten, _ = words.pop(2 * index), words.pop(2 * index)
-    [line] = cli(f"fit t.csv {FIT} {shlex.join(words)}", status=1).err.splitlines()
-    assert forgotten in line
+    [line] = cli(f"fit t.csv {FIT}", status=1).err.splitlines()
+    assert needed(flags).split()[0] in line
     assert not Path("model").exists()
 
 
@@ -127,7 +105,7 @@ def test_parquet_reads_like_csv(cli, table):
     cli(f"fit t.parquet {FIT} --na-values -200")
     expected = fitted(table)
     assert_same_forest(gpuirf.load("model"), expected)
-    cli("predict model t.parquet --na-values -200 --out p.parquet")
+    cli("predict model t.parquet --out p.parquet")
     written = pd.read_parquet("p.parquet")
     pd.testing.assert_frame_equal(written[["site", "y"]], table[["site", "y"]])
     X = table.drop(columns=["y", "site"])
@@ -221,9 +199,15 @@ def test_the_task_follows_the_target(cli, table, values, flags, classes):
         ("site", [1], "", "two or more environments"),
         ("site", ["2020-01-01", "2021-01-01"], "", "--env-period"),
         ("size", ["1", "2", "oops"], "", "has 'oops' in data row 3"),
-        ("size", ["5%", "7%"], "", "without units"),
+        ("size", ["5%", "0.07"], "", "mixes units: '5%', '0.07'"),
+        ("size", ["$5", "€7"], "", "mixes units"),
+        ("size", ["1,234", "56"], "", "may be a decimal mark or may part thousands"),
+        ("size", ["1.5", "2.5", "3,5"], "", "has '3,5' in data row 3"),
+        ("day", ["01/02/2020", "03/04/2020"], "", "reads both day first and month first"),
+        ("day", ["13/02/2020", "02/14/2020"], "", "has '02/14/2020' in data row 2"),
+        ("day", ["13/02/2020 10:00", "14/02/2020 25:00"], "", "in data row 2"),
         ("day", ["2020-01-01", "2020-02-30"], "", "has '2020-02-30' in data row 2"),
-        ("y", [0, 1], "--drop Size", "Is it 'size'?"),
+        ("y", [0, 1], "--drop sizes", "Is it 'size'?"),
         ("y", [0, 1], "--env y", "Name two columns"),
         ("y", [0, 1], "--dates day --categories day", "Choose one"),
         ("y", [0, 1], "--drop size région day listed", "No column is left"),

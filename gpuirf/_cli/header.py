@@ -1,0 +1,96 @@
+"""Find a table's header by the column names that the command needs."""
+
+import csv
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from .wording import count, some
+
+SEPARATORS = ",;\t|"
+LAYOUT = "If the header is not where or what it should be, pass --sep, --skip-rows or --no-header."
+_SNIFFED_LINES = 10
+
+
+class Header(NamedTuple):
+    skip_rows: int
+    title: tuple[int, ...]  # the rows above it, less the blank ones
+    sep: str
+    names: list[str]
+
+
+def find_header(
+    lines: list[str], needed: Sequence[str], separators: str, skip_rows: int | None
+) -> Header | None:
+    """The first row that holds the most of `needed`, or else the row after `skip_rows`.
+
+    A title is thus passed over however it is padded, and no row of data is taken for one.
+    """
+    if excel := re.match(r'"?sep=([^"\n])', lines[0], re.IGNORECASE):
+        separators = separators if len(separators) == 1 else excel[1]
+    wanted, best, most = {fold(name) for name in needed}, None, -1
+    for row in _rows(lines, separators):
+        if row.skip_rows < (skip_rows or 0) or row.names in ([], [""]):
+            continue
+        held = len(wanted.intersection(map(fold, row.names)))
+        if held == len(wanted) or skip_rows is not None:
+            return row
+        if held > most:
+            best, most = row, held
+    return best
+
+
+def _rows(lines: list[str], separators: str) -> Iterator[Header]:
+    """Each row as a header. A quoted cell can make a row of several lines."""
+    start = number = 0
+    title: tuple[int, ...] = ()
+    while start < len(lines):
+        sep = _separator(lines[start : start + _SNIFFED_LINES], separators)
+        reader = csv.reader(lines[start:], delimiter=sep, skipinitialspace=True)
+        names = [name.strip() for name in next(reader)]
+        yield Header(number, title, sep, names)
+        title += (number,) if names else ()
+        start, number = start + reader.line_num, number + 1
+
+
+def _separator(lines: list[str], separators: str) -> str:
+    present = "".join(sep for sep in separators if sep in lines[0]) or separators[0]
+    try:
+        return csv.Sniffer().sniff("".join(lines), present).delimiter
+    except csv.Error:  # one column, or rows of unequal length
+        return max(present, key=lines[0].count)
+
+
+def fold(text: str) -> str:
+    """One spelling for every letter case and every way to store an accent."""
+    return unicodedata.normalize("NFKC", text).casefold().strip()
+
+
+def match_names(names: list[str], needed: Sequence[str], path: Path) -> list[str]:
+    """`names`, with those that are needed spelled as in `needed`. An exact match comes first."""
+    spare: dict[str, list[str]] = {}
+    present, wanted = set(names), dict.fromkeys(needed)
+    for name in names:
+        if name not in wanted:
+            spare.setdefault(fold(name), []).append(name)
+    spelled = {}
+    for name in (name for name in wanted if name not in present):
+        alike = spare.pop(fold(name), [])
+        if len(alike) > 1:
+            raise ValueError(f"{path} has no column {name!r}, but {some(alike)}. Which is meant?")
+        if not alike:
+            by_fold = {fold(other): other for other in names}
+            close = difflib.get_close_matches(fold(name), by_fold, n=1, cutoff=0.8)
+            mend = f"Is it {by_fold[close[0]]!r}?" if close else LAYOUT
+            raise ValueError(
+                f"{path} has no column {name!r}, but {count(len(names), 'column')}: "
+                f"{some(names)}. {mend}"
+            )
+        spelled[alike[0]] = name
+    if repeated := [name for name, n in Counter(names).items() if n > 1]:
+        raise ValueError(f"{path} has several columns named {some(repeated)}. Rename them.")
+    return [spelled.get(name, name) for name in names]

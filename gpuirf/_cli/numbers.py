@@ -1,0 +1,121 @@
+"""Numbers as a spreadsheet shows them: 1.234,5 or $1,251.46 or 4.86% or (12)."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from gpuirf._warnings import warn
+
+from .files import TableFile
+from .wording import cell, some
+
+_UNIT = re.compile(r"\s?([%$€£¥₹₩₽])\s?")
+_NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
+_GROUP_MARKS = ".,'’ \u00a0\u2009\u202f"
+
+
+def may_be_grouped(column: pd.Series) -> bool:
+    """Whether floats could have been written like 1.234 and meant as whole numbers."""
+    values = column.dropna()
+    return bool(((values.round(3) == values) & ((values.abs() < 1000) | (values % 1 == 0))).all())
+
+
+def choose_decimal(columns: Sequence[pd.Series], file: TableFile) -> str:
+    """A file has one decimal mark: the one that reads the most values of these text columns."""
+    remembered = file.remembered
+    values = pd.Series(list({v for column in columns for v in column.dropna().unique()}), dtype=str)
+    marks = dict.fromkeys([".", ",", remembered.decimal or "."])
+    read = pd.DataFrame({mark: values.map(_parser(mark, file)) for mark in marks}, dtype=float)
+    n_read = read.count()
+    tied = list(n_read.index[n_read == n_read.max()])
+    doubtful = values[read[tied].nunique(axis=1) > 1]
+    if doubtful.empty:
+        return tied[0]
+    first = next(c[c.isin(doubtful)] for c in columns if c.isin(doubtful).any())
+    doubt = f"{cell(first)}, where the mark may be a decimal mark or may part thousands"
+    mend = "--decimal ',' --thousands . or --decimal . --thousands ','"
+    has_commas = doubtful.str.contains(",").any()
+    if remembered.decimal and remembered.sep == file.reading.sep:
+        if not has_commas and remembered.decimal != ".":
+            warn(f"{doubt}. It parts thousands, as in the model's table, unless you pass {mend}.")
+        return remembered.decimal
+    if has_commas:
+        raise ValueError(f"{doubt}. Pass {mend}.")
+    if file.reading.sep == ";":
+        warn(f"{doubt}. It is taken as a decimal point. To be sure, pass {mend}.")
+    return "."
+
+
+def to_numbers(values: pd.Series, file: TableFile, hint: str) -> pd.Series:
+    """A unit is dropped, so 4.86% is 4.86. It must be the same down the column."""
+    decimal = file.reading.decimal or "."
+    distinct = values.dropna().drop_duplicates()
+    numbers = distinct.map(_parser(decimal, file)).astype(float)
+    unread = distinct[numbers.isna()]
+    if len(unread):
+        other = _parser("," if decimal == "." else ".", file)
+        mend = "If that marks a missing value, add it to --na-values; otherwise mend the row."
+        if not np.isnan(other(unread.iloc[0])):
+            mend = (
+                f"The decimal mark is {decimal!r} here. Use one mark, and name it with --decimal."
+            )
+        raise ValueError(f"{cell(unread)}, which does not read as a number. {mend}{hint}")
+    numbers = numbers.mask(numbers.isin(_missing_marks(file)))
+
+    measured = distinct[numbers.notna() & (numbers != 0)]
+    units = measured.str.extract(_UNIT.pattern, expand=False).fillna("")
+    # Beside $5 a bare 5 is dollars, but beside 5% it may be either 5% or 500%.
+    units = units if (units == "%").any() else units[units != ""]
+    if units.nunique() > 1:
+        examples = some(measured[units.drop_duplicates().index], 3)
+        raise ValueError(f"Column {values.name!r} mixes units: {examples}. Use one.{hint}")
+    if len(units):
+        file.reading.units[str(values.name)] = units.iloc[0]
+    return values.map(dict(zip(distinct, numbers, strict=True))).astype(float)
+
+
+def without_marks(column: pd.Series, file: TableFile) -> pd.Series:
+    """Numbers that pandas read, less those of --na-values in a spelling that it did not match."""
+    marked = column.isin(_missing_marks(file))
+    return column.mask(marked) if marked.any() else column
+
+
+def warn_of_changed_units(X: pd.DataFrame, file: TableFile) -> None:
+    changed = []
+    for name in X.select_dtypes("number"):
+        units = file.remembered.units.get(name), file.reading.units.get(name)
+        if units[0] != units[1] and ("%" in units or None not in units) and X[name].any():
+            changed.append(f"{name!r} had {units[0] or 'none'} and has {units[1] or 'none'}")
+    if changed:
+        warn(
+            f"Units have changed since the fit: {'; '.join(changed)}. Numbers count as written, so "
+            "5% is 5 and not 0.05. Bring them to the scale of the fit."
+        )
+
+
+def _missing_marks(file: TableFile) -> list[float]:
+    """-200 also stands for -200,0, and the reverse."""
+    marks = [file.remembered.decimal or file.reading.decimal or ".", ".", ","]
+    parsers = [_parser(mark, file) for mark in marks]
+    read = ([parse(text) for parse in parsers] for text in file.reading.na_values)
+    return [found[0] for row in read if (found := [n for n in row if not np.isnan(n)])]
+
+
+def _parser(decimal: str, file: TableFile) -> Callable[[str], float]:
+    """From text to its number under a decimal mark, or to NaN."""
+    given = file.reading.thousands
+    groups = (_GROUP_MARKS + (file.remembered.thousands or "")).replace(decimal, "")
+    group, point = f"[{re.escape(groups)}]", re.escape(decimal)
+    whole = rf"[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}|\d*"
+    form = re.compile(rf"[-+]?((?={point}?\d)({whole})({point}\d*)?(e[-+]?\d+)?|inf)", re.I)
+    to_plain = str.maketrans(decimal, ".", groups)
+
+    def parse(text: str) -> float:
+        text = _UNIT.sub("", text, count=1).replace("−", "-").replace(given or "", "")
+        if negative := _NEGATIVE.fullmatch(text):
+            text = f"-{negative[1] or negative[2]}"
+        return float(text.translate(to_plain)) if form.fullmatch(text) else np.nan
+
+    return parse
