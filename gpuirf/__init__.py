@@ -4,6 +4,7 @@ import sys as _sys
 
 from . import datasets, distributed, inspection, model_selection, plots
 from ._backends.choice import cuda_status
+from ._estimators.boosters import StableBoostingClassifier, StableBoostingRegressor
 from ._estimators.forests import (
     InvariantRandomForestClassifier,
     InvariantRandomForestRegressor,
@@ -26,6 +27,8 @@ __all__ = [
     "InstabilityReport",
     "InvariantRandomForestClassifier",
     "InvariantRandomForestRegressor",
+    "StableBoostingClassifier",
+    "StableBoostingRegressor",
     "StableForestClassifier",
     "StableForestRegressor",
     "SweepResult",

@@ -145,6 +145,16 @@ struct Trees {
   i32 n_trees, n_outputs;
 };
 
+// `Objective` in protocol.py, and a booster's state.
+struct Running {
+  const f64* y;       // [rows]
+  const f64* weight;  // [rows]
+  f64* scores;        // [n_outputs][rows]
+  f64* expected;      // [n_outputs][rows]
+  f64 reach, one;
+  i32 link, n_outputs;
+};
+
 // A number of values, and a weight.
 struct Mass {
   i64 count, weight;

@@ -93,7 +93,7 @@ def assert_backends_agree(estimator, data, penalties, tuning):
     with (
         warnings.catch_warnings(),
         mock.patch("gpuirf._backends.cuda.backend.TUNING", tuning),
-        mock.patch("gpuirf._estimators.base.MIN_DEVICE_ROWS", 0),
+        mock.patch("gpuirf._estimators.model.MIN_DEVICE_ROWS", 0),
     ):
         warnings.filterwarnings("ignore", ".*trees have no split")
         for cpu, cuda in zip(fit("cpu"), fit("cuda"), strict=True):

@@ -1,52 +1,36 @@
-"""What the six estimators share: the scikit-learn interface around one grower."""
+"""What the six forests share: fitting, alone or together, and averaging their leaves."""
 
 import copy
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import ClassifierMixin, RegressorMixin
 
-from gpuirf._backends.choice import choose_backend, cuda_status
-from gpuirf._backends.protocol import Backend, Criterion, Plan
+from gpuirf._backends.protocol import Criterion, Plan
 from gpuirf._fit.out_of_bag import score_out_of_bag
 from gpuirf._fit.planning import make_plan, warn_if_stunted
 from gpuirf._fit.settings import DataSettings, TreeSettings
 from gpuirf._fit.together import Grower, grow_here, grow_together
 from gpuirf._fit.training import Training, prepare
-from gpuirf._input.columns import Columns, column_names
 from gpuirf._input.frames import as_table
 from gpuirf._model.fitted import Fitted, Selection
 from gpuirf._model.forest import Forest
 from gpuirf._model.limits import MAX_ROWS
-from gpuirf._model.stored import Stored
-from gpuirf._types import Array, Matrix, on_device
+from gpuirf._types import Array, Matrix
 from gpuirf._warnings import warn
 
-from .parameters import check_parameters, seed_from
-
-# Fewer host rows than this are predicted on the CPU, as uploading the forest would take longer.
-# The results are the same.
-MIN_DEVICE_ROWS = 2048
+from .model import BaseModel
+from .parameters import seed_from
 
 # Forests that differ only in these can be fitted together.
 SHARED_AXES = ("invariance_penalty", "max_depth", "n_estimators")
 
 
-class BaseForest(Stored, BaseEstimator):
-    """The fitted state is `_forest`, `_columns` and the public attributes."""
+class BaseForest(BaseModel):
+    """Trees that grow side by side, and whose leaves are averaged."""
 
-    __metadata_request__fit: ClassVar = {"env": True}
-    _records: ClassVar = {"_forest": Forest, "_columns": Columns}
-
-    _classifies: ClassVar[bool]
-    _name: ClassVar[str]
-    _forest: Forest
-    _columns: Columns
-    # How the command line read the table of the fit, as plain data.
-    _reading: dict[str, Any] | None = None
     n_estimators: int
     max_depth: int | None
     max_features: int | float | str | None
@@ -55,24 +39,10 @@ class BaseForest(Stored, BaseEstimator):
     min_samples_env: int
     min_weight_fraction_leaf: float
     min_impurity_decrease: float
-    max_bins: int
     bootstrap: bool
     max_samples: int | float | None
     oob_score: Any
     warm_start: bool
-    env_column: Any
-    backend: str
-    n_jobs: int | None
-    random_state: Any
-    verbose: int
-    monotonic_cst: Any
-    backend_: str
-    seed_: int
-    classes_: Array
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments untouched, as scikit-learn asks."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, env: Any = None) -> Self:
         """Grow the forest.
@@ -96,43 +66,6 @@ class BaseForest(Stored, BaseEstimator):
         check_forest(self)
         return self._fit(self._data_settings(), X, y, sample_weight, env, grow_here)
 
-    def apply(self, X: Any) -> Array:
-        """Return the leaf that each row reaches in each tree, of shape (n_samples, n_estimators).
-
-        Nodes are numbered within their tree, breadth first.
-        """
-        backend, matrix = self._place(self._encode(X))
-        return backend.apply(self._forest, matrix)
-
-    def encode(self, X: Any) -> Array:
-        """Return the float64 matrix that the trees see, which is what exported models take.
-
-        Categories become their rank, dates become seconds since 1970, and missing values and unseen
-        categories become NaN.
-        """
-        matrix = self._encode(X)
-        return np.array(matrix.get() if on_device(matrix) else matrix, np.float64, order="C")
-
-    @property
-    def feature_importances_(self) -> Array:
-        """Each feature's share of the decrease in pooled impurity."""
-        check_is_fitted(self)
-        return self._forest.importances(len(self._columns.kinds))
-
-    @property
-    def n_nodes_(self) -> Array:
-        """The number of nodes in each tree."""
-        check_is_fitted(self)
-        return self._forest.n_nodes
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_forest")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
-
     # What a kind of forest says about itself.
 
     def _criterion(self) -> Criterion:
@@ -145,19 +78,6 @@ class BaseForest(Stored, BaseEstimator):
     def _select_features(self, training: Training, grow: Grower) -> Selection | None:
         """None if the trees may split on any feature."""
         return None
-
-    # The records that go down, and the one that comes back.
-
-    def _data_settings(self) -> DataSettings:
-        class_weight = getattr(self, "class_weight", None)
-        return DataSettings(
-            self._classifies,
-            self.env_column,
-            class_weight,
-            self.max_bins,
-            self.backend,
-            self.n_jobs,
-        )
 
     def _tree_settings(self) -> TreeSettings:
         return TreeSettings(
@@ -175,31 +95,6 @@ class BaseForest(Stored, BaseEstimator):
             max_samples=self.max_samples,
             monotonic_cst=self.monotonic_cst,
         )
-
-    def _adopt(self, columns: Columns, fitted: Fitted) -> Self:
-        """Set the fitted attributes, in place of an earlier fit's. Nothing else sets any."""
-        self._forest, self._columns = fitted.forest, columns
-        self.backend_, self.seed_, self.envs_ = fitted.backend, fitted.seed, fitted.envs
-        self.n_features_in_, self.n_outputs_ = len(columns.kinds), 1
-        names, classes, out_of_bag = columns.names, fitted.classes, fitted.out_of_bag
-        optional = {
-            "_reading": fitted.reading,
-            "feature_names_in_": None if names is None else np.array(names, object),
-            "classes_": classes,
-            "n_classes_": None if classes is None else len(classes),
-            "feature_instability_": fitted.selection and fitted.selection.instability.copy(),
-            "features_kept_": fitted.selection and fitted.selection.kept.copy(),
-            "oob_score_": out_of_bag and out_of_bag.score,
-            "oob_decision_function_" if self._classifies else "oob_prediction_": (
-                out_of_bag and out_of_bag.values
-            ),
-        }
-        for name, value in optional.items():
-            if value is None:
-                self.__dict__.pop(name, None)
-            else:
-                setattr(self, name, value)
-        return self
 
     # Fitting.
 
@@ -265,45 +160,6 @@ class BaseForest(Stored, BaseEstimator):
         )
         return self._adopt(training.columns, fitted)
 
-    # Predicting.
-
-    def _match_columns(self, X: Any) -> Any:
-        """The features of a table from `as_table`, in the order of the fit."""
-        if isinstance(X, pd.DataFrame):
-            if self.env_column in X.columns:
-                X = X.drop(columns=self.env_column)
-            names, given = self._columns.names, tuple(map(str, X.columns.tolist()))
-            if names == given:
-                return X
-            if names is not None and set(names) == set(given):
-                return X.iloc[:, pd.Index(given).get_indexer(names)]
-            if column_names(X) is not None:
-                if names is None and X.columns.inferred_type == "integer":
-                    raise ValueError(
-                        f"The columns of X, {X.columns[:50].tolist()}, are out of order, and the "
-                        "forest was fitted by position. Put them in the order of the fit, and "
-                        "pass X.to_numpy() if that is not ascending."
-                    )
-                X = X.set_axis(given, axis=1)
-        return validate_data(self, X, reset=False, skip_check_array=True)
-
-    def _encode(self, X: Any) -> Matrix:
-        check_is_fitted(self)
-        return self._columns.encode(self._match_columns(as_table(X)))
-
-    def _place(self, matrix: Matrix) -> tuple[Backend, Matrix]:
-        """The backend to predict with, and the matrix where it can read it."""
-        gpu = self.backend != "cpu" and (
-            on_device(matrix) or (self.backend_ == "cuda" and len(matrix) >= MIN_DEVICE_ROWS)
-        )
-        backend = choose_backend("auto" if gpu else "cpu", self.n_jobs)
-        if gpu and self.backend == "cuda" and backend.name == "cpu":
-            warn(
-                f'backend="cuda" cannot be used, so this predicts on the CPU, with the same '
-                f'results. {cuda_status()[1]} Or pass backend="auto".'
-            )
-        return backend, matrix.get() if on_device(matrix) and backend.name == "cpu" else matrix
-
     def _predict_encoded(self, matrix: Matrix) -> Array:
         backend, matrix = self._place(matrix)
         return backend.predict(self._forest, matrix)
@@ -366,9 +222,9 @@ def fit_together(
 
 
 def check_forest(estimator: Any) -> None:
-    """Refuse anything but one of this package's estimators, with valid parameters."""
+    """Refuse anything but one of this package's forests, with valid parameters."""
     if not isinstance(estimator, BaseForest):
         raise TypeError(
             f"Expected a gpuirf forest, such as StableForestClassifier(), but got {estimator!r}."
         )
-    check_parameters(estimator.get_params(deep=False))
+    estimator._check_parameters()

@@ -1,7 +1,7 @@
 """Check an estimator's parameters, before any work."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -57,6 +57,11 @@ _RULES: dict[str, tuple[Test, str]] = {
         _any(_NONE, lambda v: _is_amount(v) and v > 0),
         "a finite number above 0, or None",
     ),
+    "learning_rate": (lambda v: _is_amount(v) and 0 < v <= 1, "a number above 0 and at most 1"),
+    "trees_per_round": (_integer(1), _COUNT),
+    "split_rule": (_one_of("stable", "directional"), '"stable" or "directional"'),
+    "env_intercepts": (_is_flag, "True or False"),
+    "min_child_weight": (_is_amount, _AMOUNT),
     "env_criterion": (_one_of("max", "mean"), '"max" or "mean"'),
     "max_depth": (_any(_NONE, _integer(1)), f"{_COUNT}, or None"),
     "max_features": (
@@ -102,11 +107,16 @@ _RULES: dict[str, tuple[Test, str]] = {
 }
 
 
-def check_parameters(parameters: Mapping[str, Any]) -> None:
+def check_parameters(parameters: Mapping[str, Any], may_be_auto: Container[str] = ()) -> None:
     """Raise a ValueError for the first bad value. A subclass's own parameters pass unchecked."""
     for name, value in parameters.items():
-        if name in _RULES and not _RULES[name][0](value):
-            raise ValueError(f"{name}={value!r} is not valid. It must be {_RULES[name][1]}.")
+        if name not in _RULES:
+            continue
+        test, wanted = _RULES[name]
+        if name in may_be_auto:
+            test, wanted = _any(test, _one_of("auto")), f'{wanted}, or "auto"'
+        if not test(value):
+            raise ValueError(f"{name}={value!r} is not valid. It must be {wanted}.")
     if not parameters.get("bootstrap", True):
         for name in ("oob_score", "max_samples"):
             if parameters.get(name):

@@ -36,3 +36,15 @@ class TreeSettings:
     bootstrap: bool = True
     max_samples: int | float | None = None
     monotonic_cst: Any = None
+
+
+@dataclass(frozen=True)
+class BoostSettings:
+    """How a booster grows. None stands for what held-out environments are to choose."""
+
+    trees: TreeSettings  # one round's, for one output; its penalty is not read
+    learning_rate: float
+    min_child_weight: float
+    n_rounds: int | None
+    penalty: float | None
+    intercepts: bool | None

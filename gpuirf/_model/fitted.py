@@ -20,6 +20,18 @@ class Selection(NamedTuple):
     kept: Array  # bool
 
 
+class Boosting(NamedTuple):
+    """What makes a `Forest` of scalar leaves a booster, and the settings that it came to.
+
+    Each output owns an equal run of the trees. Its score is its base plus the sum of their leaves.
+    """
+
+    base_score: Array  # float64 (outputs,): one for regression or two classes, else one a class
+    n_rounds: int
+    penalty: float
+    intercepts: bool
+
+
 @dataclass(frozen=True)
 class Fitted:
     forest: Forest
@@ -30,3 +42,4 @@ class Fitted:
     selection: Selection | None = None
     out_of_bag: OutOfBag | None = None
     reading: dict[str, Any] | None = None
+    boosting: Boosting | None = None

@@ -57,6 +57,17 @@ class Forest:
         parts = {name: array[nodes] for name, array in self._node_arrays().items()}
         return Forest(self.start[first : stop + 1] - self.start[first], **parts)
 
+    def parts(self, n: int) -> "list[Forest]":
+        """The trees in n equal runs. They are kept, so that each works out its routes once."""
+        if n not in self._parts:
+            size = self.n_trees // n
+            self._parts[n] = [self.trees(k * size, (k + 1) * size) for k in range(n)]
+        return self._parts[n]
+
+    @cached_property
+    def _parts(self) -> "dict[int, list[Forest]]":
+        return {}
+
     def cut(self, max_depth: int) -> "Forest":
         """The forest that growing only to `max_depth` would have given."""
         root = self._root_of_each_node()
@@ -87,8 +98,8 @@ class Forest:
             parent[level], depth[level] = above, depth[above] + 1
         return parent, depth
 
-    def importances(self, n_features: int) -> Array:
-        """Each feature's share of the decrease in impurity, averaged over the trees."""
+    def importances(self, n_features: int, by_tree: bool = True) -> Array:
+        """Each feature's share of the decrease in impurity: its mean over trees, or of the sum."""
         inner = np.flatnonzero(self.left >= 0)
         tree = np.searchsorted(self.start, inner, side="right") - 1
         left = self.start[tree] + self.left[inner]
@@ -98,7 +109,7 @@ class Forest:
         decrease = self.weight[left] / self.weight[inner] * self.weight[left + 1] * (gap**2).sum(1)
         of_tree = np.bincount(tree, decrease, self.n_trees)[tree]
         share = np.divide(decrease, of_tree, out=np.zeros(len(inner)), where=of_tree > 0)
-        total = np.bincount(self.feature[inner], share, n_features)
+        total = np.bincount(self.feature[inner], share if by_tree else decrease, n_features)
         return total / (total.sum() or 1.0)
 
     @staticmethod

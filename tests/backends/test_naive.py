@@ -118,7 +118,7 @@ def test_monotonic_trees_are_the_naive_ones(kind, n_classes, backend):
 
 @pytest.mark.parametrize("n_classes", [2, 11, 0])
 def test_predictions_are_the_mean_of_the_leaves(n_classes, backend, monkeypatch):
-    monkeypatch.setattr("gpuirf._estimators.base.MIN_DEVICE_ROWS", 0)
+    monkeypatch.setattr("gpuirf._estimators.model.MIN_DEVICE_ROWS", 0)
     X, y, env = make_table(n_rows=300, n_classes=n_classes, missing=0.1)
     X[:6, 0] = [np.inf, -np.inf] * 3
     kind = gpuirf.StableForestClassifier if n_classes else gpuirf.StableForestRegressor

@@ -22,7 +22,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 import gpuirf
-from gpuirf._estimators.base import MIN_DEVICE_ROWS
+from gpuirf._estimators.model import MIN_DEVICE_ROWS
 from gpuirf._io import storage as _storage
 from gpuirf._io.json_values import from_json, to_json
 from tests.fixtures.contents import CONTAINERS, FOLDER, LABELS, READING, table

@@ -5,15 +5,26 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuirf._backends.protocol import N_BUCKETS, Bins, Branches, Plan, Sample, Scores, Table, Wanted
+from gpuirf._backends.protocol import (
+    N_BUCKETS,
+    Bins,
+    Branches,
+    Objective,
+    Plan,
+    Sample,
+    Scores,
+    Table,
+    Wanted,
+)
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array, Matrix, on_device
 
 from . import source
 from .binning import bin_matrix
+from .boost import CudaScores
 from .device import Device, Launcher
 from .scoring import held_bytes, score_waves
-from .table import table_record
+from .table import table_record, trees_record
 from .wave import Grown, Tuning, WaveGrower
 
 TUNING = Tuning()
@@ -109,6 +120,9 @@ class CudaBackend:
         waves = self._waves(table, plan, range(max(own.n_trees for own in wanted)), penalties[used])
         return score_waves(self._gpu, waves, table, wanted, samples)
 
+    def start_boosting(self, table: Table, objective: Objective) -> CudaScores:
+        return CudaScores(self._gpu, table, objective)
+
     def predict(self, forest: Forest, X: Matrix) -> Array:
         n_outputs, parts = forest.value.shape[1], []
         for n_rows, args in self._batches(forest, X, 8 * n_outputs):
@@ -128,13 +142,7 @@ class CudaBackend:
     def _batches(self, forest: Forest, X: Matrix, out_bytes: int) -> Iterator[tuple[int, Any]]:
         """Runs of rows that fit on the device. The forest leaves it afterwards."""
         gpu = self._gpu
-        trees = {
-            "routes": gpu.upload("Route", forest.routes),
-            "start": gpu.upload("i64", forest.start),
-            "value": gpu.upload("f64", forest.value),
-            "n_trees": forest.n_trees,
-            "n_outputs": forest.value.shape[1],
-        }
+        trees = trees_record(gpu, forest)
         # Two batches are alive at a time, and a device array may need converting to float64.
         row_bytes = out_bytes + (8 if on_device(X) else X.itemsize) * X.shape[1]
         step = max(1, gpu.device.free_bytes() // (3 * row_bytes))

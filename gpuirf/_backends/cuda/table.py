@@ -1,9 +1,10 @@
-"""A `Table` on the device, and the variant of the kernels that a plan needs for it."""
+"""A `Table` or a `Forest` on the device, and the variant of the kernels that a plan needs."""
 
 import numpy as np
 
 from gpuirf._backends.protocol import Plan, Table
 from gpuirf._backends.rules import Base, look_up
+from gpuirf._model.forest import Forest
 
 from . import source
 from .device import Buffer, Launcher, Packed, pack
@@ -54,3 +55,14 @@ def table_record(gpu: Launcher, table: Table) -> Packed:
         "square_unit": table.units.square,
     }
     return pack("Table", fields)
+
+
+def trees_record(gpu: Launcher, forest: Forest) -> Packed:
+    fields = {
+        "routes": gpu.upload("Route", forest.routes),
+        "start": gpu.upload("i64", forest.start),
+        "value": gpu.upload("f64", forest.value),
+        "n_trees": forest.n_trees,
+        "n_outputs": forest.value.shape[1],
+    }
+    return pack("Trees", fields)

@@ -139,7 +139,7 @@ def test_fitted_models_hold_no_device_memory(harness):
 
 
 def test_a_model_fitted_on_cuda_predicts_where_there_is_none(cuda, monkeypatch):
-    monkeypatch.setattr("gpuirf._estimators.base.MIN_DEVICE_ROWS", 0)
+    monkeypatch.setattr("gpuirf._estimators.model.MIN_DEVICE_ROWS", 0)
     model = forest(backend="cuda").fit(X, Y, env=ENV)
     expected = model.predict_proba(X)
     monkeypatch.setattr(runtime, "find_device", lambda: (None, "CuPy is not installed."))

@@ -1,0 +1,208 @@
+"""The two boosters."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuirf._backends.protocol import Criterion
+from gpuirf._fit.boosting import fit_rounds
+from gpuirf._fit.settings import BoostSettings, TreeSettings
+from gpuirf._fit.together import grow_here
+from gpuirf._fit.training import prepare
+from gpuirf._model.fitted import Fitted
+from gpuirf._model.limits import MAX_ROWS
+from gpuirf._stability.rounds import settle
+from gpuirf._stability.screen import MAX_INSTABILITY
+from gpuirf._stability.trial import select_features
+from gpuirf._types import Array
+
+from .model import BaseModel
+from .parameters import check_parameters, seed_from
+
+_RULES = {"stable": Criterion.STABLE}
+_MAY_BE_AUTO = ("n_estimators", "invariance_penalty", "env_intercepts")
+
+
+class BaseBooster(BaseModel):
+    """Rounds of trees whose leaves add up to a score."""
+
+    _name = "stable-boosting"
+    n_estimators: Any
+    learning_rate: float
+    trees_per_round: int
+    invariance_penalty: Any
+    env_intercepts: Any
+    split_rule: str
+    max_instability: float | None
+    max_depth: int | None
+    max_features: int | float | str | None
+    min_child_weight: float
+    min_samples_leaf: int | float
+    bootstrap: bool
+    max_samples: int | float | None
+    base_score_: Array
+    n_estimators_: int
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, env: Any = None) -> Self:
+        """Choose what is left at "auto", and grow the rounds.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            Any table that a forest takes.
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+            Frequencies. Rows of weight 0 are dropped.
+        env : array-like of shape (n_samples,), default=None
+            Each row's environment. With fewer than two this is ordinary boosting, and warns.
+
+        Returns
+        -------
+        self
+        """
+        self._check_parameters()
+        training = prepare(self._data_settings(), X, y, sample_weight, env)
+        seed = seed_from(self.random_state)
+        selection = select_features(training, self.max_instability, bool(self.bootstrap), grow_here)
+        features = np.flatnonzero(selection.kept)
+        settings = settle(training, self._boost_settings(), seed, features)
+        forest, boosting = fit_rounds(training, settings, seed, features, bool(self.verbose))
+        name, envs, classes = training.backend.name, training.envs, training.classes
+        fitted = Fitted(forest, name, seed, envs, classes, selection, boosting=boosting)
+        return self._adopt(training.columns, fitted)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of the gain of all splits."""
+        check_is_fitted(self)
+        return self._forest.importances(len(self._columns.kinds), by_tree=False)
+
+    def _check_parameters(self) -> None:
+        check_parameters(self.get_params(deep=False), _MAY_BE_AUTO)
+        if getattr(self, "class_weight", None) == "balanced_subsample":
+            raise ValueError(
+                'class_weight="balanced_subsample" weighs each tree on its own, but a booster\'s '
+                'trees share one loss. Pass class_weight="balanced".'
+            )
+
+    def _boost_settings(self) -> BoostSettings:
+        trees = TreeSettings(
+            criterion=_RULES[self.split_rule],
+            n_estimators=int(self.trees_per_round),
+            penalty=0.0,
+            max_depth=int(self.max_depth or MAX_ROWS),
+            max_features=self.max_features,
+            min_samples_leaf=self.min_samples_leaf,
+            bootstrap=bool(self.bootstrap),
+            max_samples=self.max_samples,
+            monotonic_cst=self.monotonic_cst,
+        )
+        return BoostSettings(
+            trees,
+            float(self.learning_rate),
+            float(self.min_child_weight),
+            n_rounds=None if self.n_estimators == "auto" else int(self.n_estimators),
+            penalty=None if self.invariance_penalty == "auto" else float(self.invariance_penalty),
+            intercepts=None if self.env_intercepts == "auto" else bool(self.env_intercepts),
+        )
+
+    def _scores(self, X: Any) -> Array:
+        """float64 (rows, outputs)."""
+        backend, matrix = self._place(self._encode(X))
+        outputs = self._forest.parts(len(self.base_score_))
+        sums = [trees.n_trees * backend.predict(trees, matrix) for trees in outputs]
+        return self.base_score_ + np.hstack(sums)
+
+
+class StableBoostingClassifier(ClassifierMixin, BaseBooster):
+    """Gradient boosting of the log loss, on what holds across environments."""
+
+    _classifies = True
+
+    def __init__(
+        self,
+        n_estimators: int | str = "auto",
+        *,
+        learning_rate: float = 0.2,
+        trees_per_round: int = 4,
+        invariance_penalty: float | str = "auto",
+        env_intercepts: bool | str = "auto",
+        split_rule: str = "stable",
+        max_instability: float | None = MAX_INSTABILITY,
+        max_depth: int | None = 6,
+        max_features: int | float | str | None = "sqrt",
+        min_child_weight: float = 2.0,
+        min_samples_leaf: int | float = 1,
+        max_bins: int = 255,
+        bootstrap: bool = True,
+        max_samples: int | float | None = None,
+        class_weight: Any = None,
+        monotonic_cst: Any = None,
+        env_column: str | int | None = None,
+        backend: str = "auto",
+        n_jobs: int | None = -1,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def decision_function(self, X: Any) -> Array:
+        """Return the log odds of the second class or, with more classes, a score for each."""
+        scores = self._scores(X)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> Array:
+        """Return the most probable class of each row. Environments are not needed."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return the probability of each class, in the order of `classes_`."""
+        return special.softmax(self._logits(X), axis=1)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithm of `predict_proba`."""
+        return special.log_softmax(self._logits(X), axis=1)
+
+    def _logits(self, X: Any) -> Array:
+        scores = self._scores(X)
+        return np.hstack([np.zeros_like(scores), scores]) if len(self.classes_) == 2 else scores
+
+
+class StableBoostingRegressor(RegressorMixin, BaseBooster):
+    """Gradient boosting of the squared error, on what holds across environments."""
+
+    _classifies = False
+
+    def __init__(
+        self,
+        n_estimators: int | str = "auto",
+        *,
+        learning_rate: float = 0.2,
+        trees_per_round: int = 4,
+        invariance_penalty: float | str = "auto",
+        env_intercepts: bool | str = "auto",
+        split_rule: str = "stable",
+        max_instability: float | None = MAX_INSTABILITY,
+        max_depth: int | None = 6,
+        max_features: int | float | str | None = "sqrt",
+        min_child_weight: float = 10.0,
+        min_samples_leaf: int | float = 1,
+        max_bins: int = 255,
+        bootstrap: bool = True,
+        max_samples: int | float | None = None,
+        monotonic_cst: Any = None,
+        env_column: str | int | None = None,
+        backend: str = "auto",
+        n_jobs: int | None = -1,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def predict(self, X: Any) -> Array:
+        """Return the base score plus the leaves of each row. Environments are not needed."""
+        return self._scores(X)[:, 0]

@@ -1,0 +1,152 @@
+"""Boosting: each round is a small forest on the Newton steps, from the forests' own grower."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from gpuirf._backends.host.extract import extract
+from gpuirf._backends.protocol import (
+    CLASS_SHIFT,
+    CURVATURE,
+    MEASURE_SCALE,
+    PULL,
+    WEIGHT,
+    Bins,
+    Link,
+    Objective,
+    Plan,
+)
+from gpuirf._model.fitted import Boosting
+from gpuirf._model.forest import Forest
+from gpuirf._model.limits import MAX_CLASSES
+from gpuirf._types import Array
+
+from .fixed_point import to_sums
+from .planning import make_plan
+from .settings import BoostSettings
+from .training import Training
+
+# The longest step in log odds. It is also 1 / the largest Hessian, so a row's step varies about as
+# much at any odds, and the stable loss can tell chance from the steps as it does from a target.
+_LOGIT_REACH = 4.0
+
+
+class Round(NamedTuple):
+    trees: list[Forest]  # for each output
+    base_score: Array  # (outputs,), for the trees so far
+    totals: Array  # float64 (outputs, environments, 3): `RunningScores.measure` after it, in rows
+
+
+def fit_rounds(
+    training: Training, settings: BoostSettings, seed: int, features: Array, progress: bool = False
+) -> tuple[Forest, Boosting]:
+    """Grow a booster whose settings are all decided."""
+    n_rounds, penalty, intercepts = settings.n_rounds, settings.penalty, settings.intercepts
+    assert n_rounds is not None and penalty is not None and intercepts is not None
+    rounds = itertools.islice(boost(training, settings, seed, features), n_rounds)
+    grown = []
+    for last in tqdm(rounds, total=n_rounds, unit="round", disable=not progress):
+        grown.append(last.trees)
+    forest = Forest.join([trees for output in zip(*grown, strict=True) for trees in output])
+    return forest, Boosting(last.base_score, n_rounds, penalty, intercepts)
+
+
+def boost(
+    training: Training,
+    settings: BoostSettings,
+    seed: int,
+    features: Array,
+    held_out: Array | None = None,
+) -> Iterator[Round]:
+    """Yield rounds without end. Environments marked in `held_out` are scored, but not learned."""
+    backend, objective = training.backend, _objective(training)
+    learned = np.ones(len(training.envs), bool) if held_out is None else ~held_out
+    plan = _plan(training, settings, seed, features, objective, learned)
+    penalty = np.array([settings.penalty if learned.sum() > 1 else 0.0], np.float64)
+    table = replace(
+        training.table,
+        entries=training.table.entries & ~np.uint64((MAX_CLASSES - 1) << CLASS_SHIFT),
+        n_classes=0,
+        weighted=True,
+        units=objective.units,
+    )
+    scores, n_outputs = backend.start_boosting(table, objective), objective.n_outputs
+    # Softmax moves all its outputs at once, and each step alone would do the work of all.
+    damping = (n_outputs - 1) / n_outputs if objective.link == Link.SOFTMAX else 1.0
+    n_trees = settings.trees.n_estimators
+    rate = damping * settings.learning_rate / n_trees
+
+    env_weight = np.add.reduceat(objective.weight, table.env_start[:-1]) * learned
+    base = _best_constant(objective, np.repeat(learned, np.diff(table.env_start)))
+    offsets = np.zeros((n_outputs, len(learned)))
+
+    def measure() -> Array:
+        return scores.measure(base[:, None] + offsets) / (objective.one * MEASURE_SCALE)
+
+    totals = measure()
+    for first in itertools.count(0, n_trees * n_outputs):
+        if settings.intercepts:
+            # Each environment gets one more row, which pulls it nowhere.
+            offsets += damping * objective.reach * totals[..., PULL] / (totals[..., CURVATURE] + 1)
+            mean = np.average(offsets, axis=1, weights=env_weight)
+            base, offsets = base + mean, (offsets - mean[:, None]) * learned
+            measure()
+        grown = []
+        for k in range(n_outputs):
+            steps, trees = scores.table(k), range(first + k * n_trees, first + (k + 1) * n_trees)
+            forest = extract(list(backend.grow(steps, plan, trees, penalty)), penalty, 0, steps)
+            grown.append(replace(forest, value=rate * forest.value))
+            scores.add(k, _on_codes(grown[-1], table.bins))
+        totals = measure()
+        yield Round(grown, base, totals)
+
+
+def _objective(training: Training) -> Objective:
+    table, y = training.table, training.y.astype(np.float64, copy=False)
+    weight = table.sums[:, WEIGHT] / table.units.one if table.weighted else np.ones(len(y))
+    one = to_sums(len(y), weight, None)[1].one
+    if not table.n_classes:
+        reach = math.ldexp(1.0, math.frexp(np.ptp(y))[1])
+        return Objective(y, weight, Link.IDENTITY, 1, reach, one)
+    if table.n_classes == 2:
+        return Objective(y, weight, Link.SIGMOID, 1, _LOGIT_REACH, one)
+    return Objective(y, weight, Link.SOFTMAX, table.n_classes, _LOGIT_REACH, one)
+
+
+def _plan(
+    training: Training,
+    settings: BoostSettings,
+    seed: int,
+    features: Array,
+    objective: Objective,
+    learned: Array,
+) -> Plan:
+    plan = make_plan(settings.trees, training, seed, features)
+    per_hessian = objective.one * (1.0 if objective.link == Link.IDENTITY else _LOGIT_REACH)
+    return replace(
+        plan,
+        rule=plan.rule._replace(min_weight_leaf=settings.min_child_weight * per_hessian),
+        draw_start=np.concatenate([[0], np.cumsum(np.diff(plan.draw_start) * learned)]),
+    )
+
+
+def _best_constant(objective: Objective, rows: Array) -> Array:
+    y, weight = objective.y[rows], objective.weight[rows]
+    if objective.link == Link.IDENTITY:
+        return np.array([y[0] + np.average(y - y[0], weights=weight)])
+    totals = np.bincount(
+        y.astype(np.intp), weight, objective.n_outputs + (objective.link == Link.SIGMOID)
+    )
+    logs = np.log(np.maximum(totals / totals.sum(), np.finfo(np.float64).eps))
+    return np.diff(logs) if objective.link == Link.SIGMOID else logs
+
+
+def _on_codes(forest: Forest, bins: Bins) -> Forest:
+    """The same trees, for walking codes. A bin that a threshold cuts through goes right."""
+    below = np.count_nonzero(bins.high[forest.feature] <= forest.threshold[:, None], axis=1)
+    return replace(forest, threshold=below - 1.0)
