@@ -33,9 +33,7 @@ def find_header(
     if excel := re.match(r'"?sep=([^"\n])', lines[0], re.IGNORECASE):
         separators = separators if len(separators) == 1 else excel[1]
     wanted, best, most = {fold(name) for name in needed}, None, -1
-    for row in _rows(lines, separators):
-        if row.skip_rows < (skip_rows or 0) or row.names in ([], [""]):
-            continue
+    for row in _rows(lines, separators, skip_rows or 0):
         held = len(wanted.intersection(map(fold, row.names)))
         if held == len(wanted) or skip_rows is not None:
             return row
@@ -44,16 +42,18 @@ def find_header(
     return best
 
 
-def _rows(lines: list[str], separators: str) -> Iterator[Header]:
-    """Each row as a header. A quoted cell can make a row of several lines."""
+def _rows(lines: list[str], separators: str, first: int) -> Iterator[Header]:
+    """Each row from the `first` on, as a header. A quoted cell can make a row of several lines."""
     start = number = 0
-    title: tuple[int, ...] = ()
+    title: list[int] = []
     while start < len(lines):
         sep = _separator(lines[start : start + _SNIFFED_LINES], separators)
-        reader = csv.reader(lines[start:], delimiter=sep, skipinitialspace=True)
+        rest = (lines[i] for i in range(start, len(lines)))
+        reader = csv.reader(rest, delimiter=sep, skipinitialspace=True)
         names = [name.strip() for name in next(reader)]
-        yield Header(number, title, sep, names)
-        title += (number,) if names else ()
+        if number >= first and names not in ([], [""]):
+            yield Header(number, tuple(title), sep, names)
+        title += [number] if names else []
         start, number = start + reader.line_num, number + 1
 
 

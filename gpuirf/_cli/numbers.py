@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
+from gpuirf._input.text import CURRENCIES
 from gpuirf._warnings import warn
 
 from .files import TableFile
 from .wording import cell, some
 
-_UNIT = re.compile(r"\s?([%$€£¥₹₩₽])\s?")
+_UNIT = re.compile(rf"\s?([%{CURRENCIES}])\s?")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
 _GROUP_MARKS = ".,'’ \u00a0\u2009\u202f"
 

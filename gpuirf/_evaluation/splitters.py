@@ -149,7 +149,7 @@ class WalkForward(Stored, BaseCrossValidator):
             yield np.flatnonzero((first <= when) & (when < stop)), np.flatnonzero(when == tested)
 
     def _tested(self, when: Array) -> range:
-        n_envs, before = int(when.max(initial=-1)) + 1, self.min_train_envs + self.gap
+        n_envs, before = len(np.bincount(when)), self.min_train_envs + self.gap
         if n_envs < (needed := before + (self.n_splits or 1)):
             raise ValueError(
                 f"{self!r} needs {needed} environments, and there are {n_envs}. Use shorter "

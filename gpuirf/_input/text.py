@@ -8,17 +8,20 @@ import numpy as np
 
 NUMBER, DATE, DURATION, CATEGORY = "number", "date", "duration", "category"
 
-# 12, -1.5e3, 1,5, 1 234,5, $1,234.50, (12), 12 %
+CURRENCIES = "$€£¥₹₩₽"
+# 12, -1.5e3, 1,5, 1 234,5, $1,234.50, (12), 12-, 12 %
 LOOKS_LIKE_A_NUMBER = re.compile(
-    r"\s*\(?[-+−]?[$€£]?\s?[-+−]?(?=[.,]?\d)(\d{1,3}([.,'\s]\d{3})+|\d*)([.,]\d*)?"
-    r"([eE][-+]?\d+)?\s?[%$€£]?\)?\s*"
+    rf"\s*\(?[-+−]?[{CURRENCIES}]?\s?[-+−]?(?=[.,]?\d)"
+    r"(\d{1,3}(,\d\d)*([.,'’\s]\d{3})+|\d*)([.,]\d*)?([eE][-+]?\d+)?"
+    rf"\s?[%{CURRENCIES}]?[-)]?\s*"
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d\d?(st|nd|rd|th)?"
 _WEEKDAY = r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 # 2020-01-31, 31.1.2020, 1/31/20, 31 Jan 2020, Friday, January 31, 2020; each with any time of day
 LOOKS_LIKE_A_DATE = re.compile(
-    rf"\s*{_WEEKDAY}((\d{{4}}|\d\d?)(?P<mark>[-/.])\d\d?(?P=mark)|\d\d?[- ]{_MONTH}[- ]"
-    rf"|{_MONTH} \d\d?,? )(\d{{4}}|\d\d?)([T,\s].*)?",
+    rf"\s*{_WEEKDAY}((\d{{4}}|\d\d?)(?P<mark>[-/.])(\d\d?|{_MONTH})(?P=mark)"
+    rf"|{_DAY}\.? ?{_MONTH},? ?|{_MONTH}[-/ ]{_DAY}(,? |[-/]))(\d{{4}}|\d\d?)([T,\s].*)?",
     re.IGNORECASE,
 )
 
