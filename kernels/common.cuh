@@ -31,6 +31,7 @@ constexpr int LEVEL = 3;
 // From rules.py: the rules that have a loss, and a `Base`.
 constexpr int INVARIANT = 0;
 constexpr int STABLE = 3;
+constexpr int DIRECTIONAL = 4;
 constexpr int WORST = 1;
 constexpr int NO_LOSS = -1;
 

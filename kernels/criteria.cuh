@@ -48,6 +48,13 @@ INLINE f64 shift_loss(Fold fold) {
   return larger(fold.c / fold.d - mean * mean, 0.0);
 }
 
+INLINE Fold vote_add(Fold fold, f64 sl, f64 wl, f64 sr, f64 wr) {
+  const f64 a = sl * wr, b = sr * wl;
+  return {fold.a + (a > b ? 1.0 : a < b ? -1.0 : 0.0), fold.b, fold.c, fold.d + 1.0};
+}
+
+INLINE f64 vote_loss(Fold fold, f64 impurity) { return impurity * (1.0 - fabs(fold.a) / fold.d); }
+
 INLINE Fold effect_add(Fold fold, f64 effect, f64 precision) {
   const f64 moment = precision * effect;
   const f64 counted = precision > 0.0 ? 1.0 : 0.0;
@@ -101,12 +108,14 @@ template <int rule> INLINE f64 class_loss(Fold fold, f64 impurity, f64 w, f64 ga
 
 template <int rule> INLINE Fold target_add(Fold fold, f64 sl, f64 wl, f64 sr, f64 wr) {
   if constexpr (rule == INVARIANT) return shift_add(fold, sl, wl, sr, wr);
+  else if constexpr (rule == DIRECTIONAL) return vote_add(fold, sl, wl, sr, wr);
   else if constexpr (rule == STABLE) return contrast_add(fold, sl, wl, sr, wr);
   else return without_loss<rule>(fold);
 }
 
 template <int rule> INLINE f64 target_loss(Fold fold, f64 impurity, f64 w, f64 gain, f64 noise) {
   if constexpr (rule == INVARIANT) return shift_loss(fold);
+  else if constexpr (rule == DIRECTIONAL) return vote_loss(fold, impurity);
   else if constexpr (rule == STABLE) return contrast_loss(fold, impurity, w, noise);
   else return without_loss<rule>(0.0);
 }

@@ -193,6 +193,11 @@ class Definition:
         centre = Fraction(sum(shifts)) / len(shifts)
         return sum((shift - centre) ** 2 for shift in shifts) / len(shifts)
 
+    def directional_loss(self, rows, sides):
+        gaps = [mean(left) - mean(right) for left, right in sides if left and right]
+        votes = sum((gap > 0) - (gap < 0) for gap in gaps)
+        return self.impurity(rows) * (1 - Fraction(abs(votes), len(sides)))
+
     def stable_loss(self, rows, sides):
         def excess(effects):
             effects = [(effect, precision) for effect, precision in effects if precision]
@@ -242,6 +247,8 @@ class Definition:
             inside = [self.children(*side) for side in sides]
             return max(inside) if p["env_criterion"] == "max" else sum(inside) / len(inside)
         loss = self.stable_loss if "max_instability" in p else self.invariant_loss
+        if p.get("split_rule") == "directional":
+            loss = self.directional_loss
         return self.children(left, right) + Fraction(p["invariance_penalty"]) * loss(rows, sides)
 
     def clipped_value(self, rows, bounds):

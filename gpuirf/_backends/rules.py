@@ -24,6 +24,7 @@ class Criterion(IntEnum):
     WORST_ENV = 1
     MEAN_ENV = 2
     STABLE = 3
+    DIRECTIONAL = 4
 
 
 class SplitRule(NamedTuple):
@@ -39,6 +40,8 @@ RULES: dict[int, SplitRule] = {
     Criterion.WORST_ENV: SplitRule(Base.WORST),
     Criterion.MEAN_ENV: SplitRule(Base.MEAN),
     Criterion.STABLE: SplitRule(Base.POOLED, has_loss=True),
+    # For boosters, whose trees are all regressions. It has no loss for classes.
+    Criterion.DIRECTIONAL: SplitRule(Base.POOLED, has_loss=True),
 }
 
 

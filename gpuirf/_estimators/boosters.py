@@ -22,7 +22,7 @@ from gpuirf._types import Array
 from .model import BaseModel
 from .parameters import check_parameters, seed_from
 
-_RULES = {"stable": Criterion.STABLE}
+_RULES = {"stable": Criterion.STABLE, "directional": Criterion.DIRECTIONAL}
 _MAY_BE_AUTO = ("n_estimators", "invariance_penalty", "env_intercepts")
 
 

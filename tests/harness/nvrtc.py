@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpuirf._backends.cuda import source
 from gpuirf._backends.cuda.table import variant_of
-from gpuirf._backends.rules import RULES
+from gpuirf._backends.rules import RULES, Criterion
 
 
 class Resources(NamedTuple):
@@ -43,6 +43,7 @@ def programs():
             ),
         ): None
         for classes, weighted, rule, least in product((2, 3, 0), (0, 1), RULES, (0, 1))
+        if rule != Criterion.DIRECTIONAL or (weighted and not classes)
     }
     varied = {"split.cu": variants, "partition.cu": dict.fromkeys(v[:1] for v in variants)}
     return [(file, v) for file in files for v in varied.get(file, [()])]

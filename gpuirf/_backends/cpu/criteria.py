@@ -16,6 +16,7 @@ from gpuirf._backends.rules import Criterion
 Fold: TypeAlias = tuple[float, float, float, float]
 
 _INVARIANT, _STABLE = int(Criterion.INVARIANT), int(Criterion.STABLE)
+_DIRECTIONAL = int(Criterion.DIRECTIONAL)
 
 
 @inline
@@ -82,6 +83,19 @@ def shift_add(fold: Fold, sl: float, wl: float, sr: float, wr: float) -> Fold:
 def shift_loss(fold: Fold) -> float:
     mean = fold[1] / fold[3]
     return larger(fold[2] / fold[3] - mean * mean, 0.0)
+
+
+@inline
+def vote_add(fold: Fold, sl: float, wl: float, sr: float, wr: float) -> Fold:
+    """Directional splitting. The fold holds the sum of the gaps' signs, and a count."""
+    a, b = sl * wr, sr * wl
+    return fold[0] + (1.0 if a > b else -1.0 if a < b else 0.0), fold[1], fold[2], fold[3] + 1.0
+
+
+@inline
+def vote_loss(fold: Fold, impurity: float) -> float:
+    """No gain exceeds the impurity, so with a penalty of m environments a vote outweighs it."""
+    return impurity * (1.0 - abs(fold[0]) / fold[3])
 
 
 @inline
@@ -160,6 +174,8 @@ def target_add(rule: int, fold: Fold, sl: float, wl: float, sr: float, wr: float
     """Take in one environment. Either child may be empty in it."""
     if rule == _INVARIANT:
         return shift_add(fold, sl, wl, sr, wr)
+    if rule == _DIRECTIONAL:
+        return vote_add(fold, sl, wl, sr, wr)
     if rule == _STABLE:
         return contrast_add(fold, sl, wl, sr, wr)
     raise NotImplementedError("This split rule has no loss for regression.")
@@ -172,6 +188,8 @@ def target_loss(
     """The arguments are those of `class_loss`."""
     if rule == _INVARIANT:
         return shift_loss(fold)
+    if rule == _DIRECTIONAL:
+        return vote_loss(fold, impurity)
     if rule == _STABLE:
         return contrast_loss(fold, impurity, w, noise)
     raise NotImplementedError("This split rule has no loss for regression.")
