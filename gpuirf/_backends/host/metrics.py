@@ -6,6 +6,7 @@ from gpuirf._backends.protocol import SUM_RUN, WEIGHT_UNIT, Metric, Sample
 from gpuirf._types import Array
 
 from .jit import entry_point, frozen
+from .sampling import u64
 
 
 def outputs_for(metric: Metric) -> slice:
@@ -25,10 +26,10 @@ def measure(sample: Sample, judged: Array) -> Array:
     start, weight = frozen(sample.env_start), frozen(sample.weight)
     values, counted = np.ascontiguousarray(judged, np.float64), weight
     if sample.metric == Metric.AUC:
-        envs = np.repeat(np.arange(len(start) - 1, dtype=np.int32), np.diff(start))
+        envs = np.repeat(np.arange(len(start) - 1, dtype=np.uint32), np.diff(start))
         shares, values, counted = values, np.empty(len(values)), weight * sample.y
         below = np.empty(len(start) - 1, np.int64)
-        _outrank(shares, shares.argsort(), envs, weight - counted, below, values)
+        _outrank(shares, _ascending(shares), envs, weight - counted, below, values)
     total = np.empty(len(start) - 1)
     _sum_in_runs(frozen(values), frozen(counted), start, total)
     with np.errstate(invalid="ignore"):
@@ -44,6 +45,13 @@ def divisors(sample: Sample) -> Array:
     return positives * WEIGHT_UNIT * (weight - positives)
 
 
+def _ascending(shares: Array) -> Array:
+    """`argsort` of numbers from 0 to 1. Radix sorts of 32 bits leave the last pass little to do."""
+    halves = (shares * (2**32 - 1)).astype("<u4").view("<u2")
+    order = np.lexsort((halves[::2], halves[1::2]))
+    return order[shares[order].argsort(kind="stable")]
+
+
 @entry_point
 def _outrank(
     shares: Array, order: Array, envs: Array, negative: Array, below: Array, out: Array
@@ -54,14 +62,18 @@ def _outrank(
     """
     below[:] = 0
     twice, first = out.view(np.int64), 0
-    for at in range(len(order)):
-        twice[order[at]] = below[envs[order[at]]]
-        if at + 1 == len(order) or shares[order[at + 1]] != shares[order[at]]:
-            for row in order[first : at + 1]:
-                below[envs[row]] += negative[row]
-            for row in order[first : at + 1]:
-                out[row] = 0.5 * (twice[row] + below[envs[row]])
-            first = at + 1
+    while first < len(order):
+        stop, share = first + 1, shares[u64(order[first])]
+        while stop < len(order) and shares[u64(order[stop])] == share:
+            stop += 1
+        for at in range(u64(first), u64(stop)):
+            twice[u64(order[at])] = below[envs[u64(order[at])]]
+        for at in range(u64(first), u64(stop)):
+            below[envs[u64(order[at])]] += negative[u64(order[at])]
+        for at in range(u64(first), u64(stop)):
+            row = u64(order[at])
+            out[row] = 0.5 * (twice[row] + below[envs[row]])
+        first = stop
 
 
 @entry_point
@@ -71,5 +83,5 @@ def _sum_in_runs(values: Array, weight: Array, start: Array, total: Array) -> No
         for first in range(start[env], start[env + 1], SUM_RUN):
             run = 0.0
             for row in range(first, min(first + SUM_RUN, start[env + 1])):
-                run += weight[np.uint64(row)] * WEIGHT_UNIT * values[np.uint64(row)]
+                run += weight[u64(row)] * WEIGHT_UNIT * values[u64(row)]
             total[env] += run

@@ -1,7 +1,8 @@
 """Score many forests on the `Branches` that they share, whichever backend grew those.
 
-A block of rows passes each shared node once for all its penalties, and a leaf adds its value to the
-whole run of penalties that reach it. Each sum goes tree by tree, as a prediction's does.
+A block of rows goes through a tree's splits in order of the first penalty that chose each. So it
+passes a shared split once, and from one penalty to the next only the rows under a new split get a
+new leaf. Each sum goes tree by tree, as a prediction's does.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuirf._backends.protocol import Branches, Sample, Scores, Table, Wanted
-from gpuirf._types import Array, on_device
+from gpuirf._types import Array, Record, on_device
 
 from .extract import read_nodes, read_splits
 from .jit import entry_point, frozen, in_threads, inline
@@ -20,20 +21,33 @@ from .sampling import u64
 
 # The most float64 in a thread's block of rows, and held for all the rows of a sample.
 BLOCK_CELLS, HELD_CELLS = 1 << 20, 1 << 23
-_BLOCK_ROWS = 1 << 13
+_BLOCK_ROWS = 3200
 
-# A split, and the penalties `begin:until` that chose it. `depth` is its children's.
+# A split of `node`, for the penalties `begin:until`. `depth` is its children's, and `n_inner` of
+# those split again. Fork f has the nodes 2f and 2f + 1 as children.
 _FORK = np.dtype(
-    [("threshold", "f8")]
-    + [(name, "i4") for name in ("feature", "missing_left", "begin", "until", "depth", "tree")]
+    [("threshold", "f8"), ("missing_left", "?"), ("n_inner", "u1")]
+    + [(name, "i4") for name in ("feature", "node", "begin", "until", "depth", "tree")],
+    align=True,
 )
 
 
 class _Walkable(NamedTuple):
+    """`Branches` in the order of a walk. Penalties and trees are numbered as in `Wanted`."""
+
     trees: range
-    forks: Array  # _FORK (splits,); penalties and trees are numbered as in `Wanted`
-    first: Array  # as in `Branches`
-    value: Array  # float64 (nodes, outputs)
+    start: Array  # where each tree's forks begin, with the placeholder that sends all rows left
+    forks: Array  # _FORK (splits,)
+    value: Array  # float64 (outputs, nodes)
+
+
+class _Work(NamedTuple):
+    """What a thread writes as a block of rows goes through a tree."""
+
+    order: Array  # uint32 (rows,): the rows, with each node's together
+    marked: Array  # uint32 (rows,): for the split at hand, twice each row, plus 1 if it goes right
+    stretch: Array  # uint32 (nodes, 2): where each node's rows lie in `order`
+    reached: Array  # float64 (outputs, rows): the leaf values, for the penalty at hand
 
 
 def score_branches(
@@ -47,16 +61,41 @@ def score_branches(
     trees = [_make_walkable(part, table) for part in parts]
     by_env = [np.empty((len(wanted), len(sample.env_start) - 1)) for sample in samples]
     n_nodes: dict[int, Array] = {}
+    walks = _find_repeats(samples)
     for depth in {own.max_depth for own in wanted}:
         alike = sorted((own, i) for i, own in enumerate(wanted) if own.max_depth == depth)
         counts = _count_nodes(trees, depth)
         n_nodes |= {i: counts[own.penalty, : own.n_trees] for own, i in alike}
-        for sample, scores in zip(samples, by_env, strict=True):
-            step = max(1, HELD_CELLS // len(sample.rows))
+        for walked, served in walks.items():
+            step = max(1, HELD_CELLS // len(samples[walked].rows))
             for first in range(0, len(alike), step):
                 some, places = zip(*alike[first : first + step], strict=True)
-                scores[list(places)] = _score(trees, some, sample, threads)
+                judged = _judge(trees, some, samples[walked], threads)
+                for s, rows in served.items():
+                    by_env[s][list(places)] = _measure_each(samples[s], judged, rows, threads)
     return Scores(by_env, [n_nodes[i] for i in range(len(wanted))])
+
+
+def _find_repeats(samples: Sequence[Sample]) -> dict[int, dict[int, Array | slice]]:
+    """The samples to walk. Each serves itself, and any that only groups its rows another way."""
+    walks: dict[int, dict[int, Array | slice]] = {}
+    for s, sample in enumerate(samples):
+        for walked, served in walks.items():
+            other = samples[walked]
+            if other.X is sample.X and other.metric == sample.metric:
+                place = np.zeros(sample.X.shape[0], np.int64)
+                place[other.rows] = np.arange(len(other.rows))
+                at = place[sample.rows]
+                if (other.rows[at] == sample.rows).all() and (other.y[at] == sample.y).all():
+                    served[s] = at
+                    break
+        else:
+            walks[s] = {s: slice(None)}
+    return walks
+
+
+def _measure_each(sample: Sample, judged: Array, rows: Array | slice, threads: int) -> list[Array]:
+    return list(in_threads(lambda own: measure(sample, own[rows]), list(judged), threads))
 
 
 def _make_walkable(part: Branches, table: Table) -> _Walkable:
@@ -66,26 +105,37 @@ def _make_walkable(part: Branches, table: Table) -> _Walkable:
     forks["until"] += part.penalties.start
     roots, real = forks[:n_trees], np.arange(n_trees, len(forks))
     roots["begin"], roots["until"] = part.penalties.start, part.penalties.stop
-    roots["tree"] = part.trees
+    roots["tree"], roots["feature"] = part.trees, 0
+    roots["threshold"], roots["missing_left"] = np.inf, True
     _inherit(forks, first, n_trees)
     forks["threshold"][real], forks["missing_left"][real] = read_splits(part, table, real)
     nodes = np.r_[0 : 2 * n_trees : 2, 2 * n_trees : len(first)]
     value = np.zeros((len(first), table.n_classes or 1))
     value[nodes] = read_nodes(part, table, nodes)[1]
-    return _Walkable(part.trees, forks, first, value)
+
+    order = np.lexsort((forks["begin"], forks["tree"]))  # stable, so parents stay ahead
+    place = np.empty_like(order)
+    place[order] = np.arange(len(order))
+    forks = forks.take(order)
+    forks["node"] = 2 * place[forks["node"] // 2] + forks["node"] % 2
+    value = value.reshape(len(forks), -1).take(order, axis=0).reshape(value.shape)
+    start = np.append(place[:n_trees], len(forks))
+    return _Walkable(part.trees, start, forks, np.ascontiguousarray(value.T))
 
 
 @entry_point
 def _inherit(forks: Array, first: Array, n_trees: int) -> None:
-    """Fill in `begin`, `depth` and `tree` from the placeholders down."""
+    """Fill in `node`, `begin`, `depth`, `tree` and `n_inner` from the placeholders down."""
     for node in range(len(first)):
         parent, at = forks[node // 2], first[node]
         if at < 0 or (node < 2 * n_trees and node % 2):
             continue
+        parent.n_inner += 1
         begin = parent.begin
         while begin < parent.until:
             fork = forks[at]
-            fork.begin, fork.depth, fork.tree = begin, parent.depth + 1, parent.tree
+            fork.node, fork.begin = node, begin
+            fork.depth, fork.tree = parent.depth + 1, parent.tree
             begin, at = fork.until, at + 1
 
 
@@ -94,21 +144,21 @@ def _count_nodes(trees: Sequence[_Walkable], max_depth: int) -> Array:
     n_penalties = max(int(part.forks["until"].max()) for part in trees)
     steps = np.zeros((n_penalties + 1, trees[-1].trees.stop), np.int64)
     for part in trees:
-        forks = part.forks[len(part.trees) :]
-        forks = forks[forks["depth"] <= max_depth]
+        forks = part.forks[(part.forks["depth"] > 0) & (part.forks["depth"] <= max_depth)]
         np.add.at(steps, (forks["begin"], forks["tree"]), 2)
         np.add.at(steps, (forks["until"], forks["tree"]), -2)
     return 1 + steps.cumsum(axis=0)[:-1]
 
 
-def _score(
+def _judge(
     trees: Sequence[_Walkable], wanted: Sequence[Wanted], sample: Sample, threads: int
-) -> list[Array]:
-    """The scores of forests of one depth, which come in order of penalty."""
+) -> Array:
+    """`judge_rows` (wanted, rows), for forests of one depth that come in order of penalty."""
     penalty, depth, size = np.array(wanted).T
-    outputs = range(trees[0].value.shape[1])[outputs_for(sample.metric)]
-    n_rows, n_penalties = len(sample.rows), penalty[-1] + 1 - penalty[0]
-    most = BLOCK_CELLS // max(sample.X.shape[1], n_penalties * len(outputs))
+    lowest, outputs = penalty[0], outputs_for(sample.metric)
+    shape = penalty[-1] + 1 - lowest, len(trees[0].value[outputs])
+    n_rows, most = len(sample.rows), BLOCK_CELLS // max(sample.X.shape[1], shape[0] * shape[1])
+    most_forks = max(np.diff(part.start).max() for part in trees)
     block = max(1, min(most, _BLOCK_ROWS, -(-n_rows // threads)))
     judged = np.empty((len(wanted), n_rows))
 
@@ -116,87 +166,93 @@ def _score(
         rows = slice(first, first + block)
         X = sample.X[sample.rows[rows]]
         columns = np.ascontiguousarray((X.get() if on_device(X) else X).T, np.float64)
-        total = np.zeros((len(X), len(outputs), n_penalties))
-        order = np.arange(len(X), dtype=np.uint32)
-        stack = np.empty((max(len(part.forks) for part in trees) + 1, 3), np.int32)
+        total = np.zeros((*shape, len(X)))
+        order, marked = np.empty((2, len(X)), np.uint32)
+        stretch = np.empty((2 * most_forks, 2), np.uint32)
+        work = _Work(order, marked, stretch, np.empty(total.shape[1:]))
         for done, stop in pairwise([0, *np.unique(size)]):
             for part in trees:
                 for tree in range(max(done, part.trees.start), min(stop, part.trees.stop)):
-                    root, limits = tree - part.trees.start, (penalty[0], depth[0], outputs.start)
-                    _add_tree(*part[1:], root, *limits, columns, order, stack, total)
+                    a, b = part.start[tree - part.trees.start :][:2]
+                    own = part.forks[a:b], 2 * a, part.value[outputs]
+                    _add_tree(*own, lowest, depth[0], columns, work, total)
             ready = np.flatnonzero(size == stop)
-            mean = total.take(penalty[ready] - penalty[0], axis=2).transpose(2, 0, 1)
+            mean = total[penalty[ready] - lowest].swapaxes(1, 2)
             mean /= stop
             judged[ready, rows] = judge_rows(sample.metric, mean, sample.y[rows])
 
     list(in_threads(walk, range(0, n_rows, block), threads))
-    return list(in_threads(lambda i: measure(sample, judged[i]), range(len(wanted)), threads))
+    return judged
 
 
 @inline
-def _part(rows: Array, column: Array, threshold: float, missing_left: int) -> int:
-    """Move the rows that go left to the front, in any order, and count them."""
-    n_left = 0
+def _mark(rows: Array, column: Array, fork: Record, marked: Array) -> None:
+    threshold, missing_right = fork.threshold, not fork.missing_left
     for i in range(len(rows)):
-        row = rows[i]
-        rows[i] = rows[u64(n_left)]
-        rows[u64(n_left)] = row
-        n_left += (not column[row] > threshold) if missing_left else column[row] <= threshold
-    return n_left
+        x = column[rows[i]]
+        marked[i] = 2 * rows[i] + np.uint32((x > threshold) | ((x != x) & missing_right))
 
 
 @inline
-def _add_leaf(rows: Array, value: Array, begin: int, until: int, total: Array) -> None:
-    for k in range(len(value)):
-        amount = value[k]
-        for row in rows:
-            run = total[row, k, begin:until]
-            for p in range(len(run)):
-                run[p] += amount
+def _part(rows: Array, marked: Array) -> int:
+    """Move the rows that go left to the front, with no branch on the data, and count them."""
+    left, right = u64(0), u64(len(rows) - 1)
+    for i in range(len(rows)):
+        goes_right = u64(marked[i] & 1)
+        rows[left] = rows[right] = marked[i] >> 1
+        left, right = left + u64(1) - goes_right, right - goes_right
+    return int(np.int64(left))
+
+
+@inline
+def _add(reached: Array, total: Array) -> None:
+    for p in range(len(total)):
+        for k in range(len(reached)):
+            for row in range(reached.shape[1]):
+                total[p, k, row] += reached[k, row]
 
 
 @entry_point
 def _add_tree(
     forks: Array,
-    first: Array,
-    value: Array,
     root: int,
+    value: Array,
     lowest: int,
     max_depth: int,
-    output: int,
     columns: Array,
-    order: Array,
-    stack: Array,
+    work: _Work,
     total: Array,
 ) -> None:
-    """Add one tree's leaf values to `total`, which holds the penalties from `lowest` on.
+    """Add one tree's leaf values to `total` (penalties from `lowest` on, outputs, rows).
 
-    The stack holds splits, each with the stretch of `order` that has reached its node.
+    All that lies under a split is done before the node's next split begins, so each may shuffle the
+    node's rows in place.
     """
-    highest = lowest + total.shape[2]
-    stack[0, 0], stack[0, 1], stack[0, 2] = root, 0, len(order)
-    top = 1
-    while top:
-        top -= 1
-        split, start, end = stack[top, 0], stack[top, 1], stack[top, 2]
-        fork, middle = forks[split], end
-        begin, until = max(fork.begin, lowest), min(fork.until, highest)
-        if begin >= until:
+    order, marked, stretch, reached = work
+    for row in range(len(order)):
+        order[row] = row
+    added = max(forks[0].begin - lowest, 0)
+    for f in range(len(forks)):
+        fork, left = forks[f], u64(2 * f)
+        if fork.begin >= lowest + len(total):
+            break
+        if fork.until <= lowest or fork.depth > max_depth:
             continue
-        if fork.depth:
-            rows, column = order[start:end], columns[fork.feature]
-            middle = start + _part(rows, column, fork.threshold, fork.missing_left)
-        for side in range(2):
-            node, a, b = 2 * split + side, middle if side else start, end if side else middle
-            if a == b:
-                continue
-            at = first[node]
-            if at < 0 or fork.depth == max_depth:
-                _add_leaf(order[a:b], value[node, output:], begin - lowest, until - lowest, total)
-                continue
-            while True:
-                stack[top, 0], stack[top, 1], stack[top, 2] = at, a, b
-                top += 1
-                if forks[at].until >= until:
-                    break
-                at += 1
+        if fork.begin - lowest > added:
+            _add(reached, total[added : fork.begin - lowest])
+            added = fork.begin - lowest
+        start, end = np.uint32(0), np.uint32(len(order))
+        if f:
+            start, end = stretch[u64(fork.node - root), 0], stretch[u64(fork.node - root), 1]
+        rows = order[start:end]
+        _mark(rows, columns[u64(fork.feature)], fork, marked)
+        n_inner = fork.n_inner if fork.depth < max_depth else 0
+        for k in range(len(reached) if n_inner < 2 else 0):
+            pair = value[k, root + 2 * f :]
+            for i in range(len(rows)):
+                reached[k, u64(marked[i] >> 1)] = pair[u64(marked[i] & 1)]
+        if n_inner:
+            middle = start + _part(rows, marked)
+            stretch[left, 0], stretch[left, 1] = start, middle
+            stretch[left + u64(1), 0], stretch[left + u64(1), 1] = middle, end
+    _add(reached, total[added : max(forks[0].until - lowest, 0)])
