@@ -16,7 +16,7 @@ from gpuirf._types import Array
 
 # EnvKFold spreads y's values over the folds too, if it has at most this many.
 _FEW_CLASSES = 100
-_MONTH = r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_MONTHS = "january february march april may june july august september october november december"
 
 
 class EnvKFold(Stored, BaseCrossValidator):
@@ -189,15 +189,18 @@ def declared_order(env: Any) -> Array | None:
 
 def _refuse_text_out_of_time(envs: Array) -> None:
     """Refuse sorted text that would train on the future: "week 10" before "week 2", "Feb" first."""
-    spelled = [re.split(r"(\d+)", label) for label in envs]
-    natural = [[int(part) if i % 2 else part for i, part in enumerate(own)] for own in spelled]
-    year_last = [re.fullmatch(r"(?!\d{4}).*\D(\d{4})", label) for label in envs]
-    years = [found[1] for found in year_last if found]
-    months = [re.search(_MONTH, label, re.IGNORECASE) for label in envs]
-    if natural != sorted(natural) or years != sorted(years) or (len(envs) > 1 and all(months)):
+    pieces = [re.split(r"(\d+)", label) for label in envs]
+    counted = [[int(piece) if i % 2 else piece for i, piece in enumerate(own)] for own in pieces]
+    numbers = [own[1::2] for own in pieces if len(own) > 1]
+    year_last = [own for own in numbers if len(own[-1]) == 4 and (len(own) == 1 or len(own[0]) < 4)]
+    years = [own[-1] for own in year_last]
+    words = {word for word in re.findall("[a-z]+", " ".join(envs).lower()) if len(word) > 2}
+    months = [month for month in _MONTHS.split() if any(map(month.startswith, words))]
+    has_days = any(len(own) > 2 for own in year_last)  # which may come before the month
+    if counted != sorted(counted) or years != sorted(years) or has_days or len(months) > 1:
         raise ValueError(
-            f"The environments are text that sorts as {envs[:12].tolist()}, which is not how time "
-            "runs. Pass numbers, dates or periods, or an ordered pandas category."
+            f"The environments are text that sorts as {envs[:12].tolist()}, which may not be how "
+            "time runs. Pass numbers, dates or periods, or an ordered pandas category."
         )
 
 

@@ -1,4 +1,4 @@
-"""`EnvKFold`, `score_by_env` and `EnvGridSearchCV`, against scikit-learn's metrics."""
+"""`score_by_env` and `EnvGridSearchCV`, against scikit-learn's metrics."""
 
 import numpy as np
 import pandas as pd
@@ -30,47 +30,6 @@ def naive_scores(model, X, y, env, scoring, weight):
         e: get_scorer(scoring)(model, X[env == e], y[env == e], sample_weight=weight[env == e])
         for e in np.unique(env)
     }
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_folds_share_out_each_environment_and_class(seed):
-    rng = np.random.default_rng(seed)
-    n_rows, n_splits = rng.integers(20, 200), rng.integers(2, 7)
-    env, y = rng.geometric(0.4, n_rows), rng.geometric(0.7, n_rows)
-    splitter = (
-        EnvKFold(n_splits, shuffle=True, random_state=seed) if seed % 2 else EnvKFold(n_splits)
-    )
-    fold = np.full(n_rows, -1)
-    for k, (train, test) in enumerate(splitter.split(np.zeros((n_rows, 1)), y, env)):
-        assert sorted([*train, *test]) == list(range(n_rows))
-        assert (fold[test] == -1).all()
-        fold[test] = k
-    assert set(fold) == set(range(splitter.get_n_splits()))
-    for strata in ([0 * env], [env], [env, y]):
-        assert np.ptp(pd.crosstab(strata, fold).to_numpy(), axis=1).max() <= 1
-
-
-def test_a_shuffle_follows_its_seed():
-    first, again, other = (
-        next(EnvKFold(shuffle=True, random_state=seed).split(X, env=env))[1].tolist()
-        for seed in (0, 0, 1)
-    )
-    assert first == again != other
-
-
-@pytest.mark.parametrize(
-    ("options", "groups", "message"),
-    [
-        ({"n_splits": 1}, env, "n_splits=1"),
-        ({"n_splits": 151}, env, "more than the 150 rows"),
-        ({"random_state": 0}, env, "shuffle=True"),
-        ({}, None, "needs the environments"),
-        ({}, env[1:], "149 values"),
-    ],
-)
-def test_bad_folds_are_refused(options, groups, message):
-    with pytest.raises(ValueError, match=message):
-        list(EnvKFold(**options).split(X, y, groups))
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -143,11 +143,11 @@ def naive_sweep(forest, penalties, X, y, env, weight, folds, scoring, n_repeats)
 def test_a_sweep_equals_a_naive_loop(forest_class, n_classes, scoring, cv, n_repeats, backend):
     X, y, env = make_table(n_rows=150, n_classes=n_classes)
     X = pd.DataFrame(X).assign(word=[f"w{i % 11}" for i in range(150)])
-    forest, weight = small(forest_class, backend=backend), np.where(env, 1 + np.arange(150) % 4, 1)
+    forest, weight = small(forest_class, backend=backend), 1 + np.arange(150) % 4
     options = {"penalties": [10, 0.5, 10], "n_repeats": n_repeats}
     if cv == "holdout":
         folds = [(a, b)] = [(np.flatnonzero(env), np.flatnonzero(env == 0))]
-        options |= {"holdout": (X.iloc[b], y[b], env[b]), "sample_weight": weight[a]}
+        options |= {"holdout": (X.iloc[b], y[b], env[b], weight[b]), "sample_weight": weight[a]}
         result = penalty_sweep(forest, X.iloc[a], y[a], env=env[a], **options)
     else:
         splitter = {None: LeaveOneGroupOut(), 2: EnvKFold(2)}.get(cv)
@@ -159,6 +159,16 @@ def test_a_sweep_equals_a_naive_loop(forest_class, n_classes, scoring, cv, n_rep
     expected = naive_sweep(forest, [0.5, 10], X, y, env, weight, folds, scoring, n_repeats)
     assert len(result.scores) == len(expected)
     assert result.scores.set_index(keys)["score"].to_dict() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "labels", [pd.period_range("2020", periods=3, freq="Y"), [("a", 1), ("a", 2), ("b", 1)]]
+)
+def test_a_sweep_is_judged_alike_under_any_labels(labels):
+    named = penalty_sweep(small(), X, y, env=[labels[e] for e in env], penalties=[1, 10])
+    numbered = penalty_sweep(small(), X, y, env=env, penalties=[1, 10])
+    assert named.block_scores["score"].equals(numbered.block_scores["score"])
+    assert (named.best_penalty, named.beats_plain) == (numbered.best_penalty, numbered.beats_plain)
 
 
 def test_a_sweep_takes_env_column_in_its_holdout():
