@@ -85,6 +85,7 @@ class Dataset:
             rows, data = self.counted, self.without_zero_weights()
         envs, groups = encode_environments(data.env)
         check_environment_count(len(envs), len(groups))
+        groups = groups.astype(np.int64)
         if walks:
             groups = data.env if data.when is None else data.when
         size = splitter.get_n_splits(data.X, data.y, groups)

@@ -171,10 +171,10 @@ def _in_time(X: Any, env: Any) -> Array:
     envs, codes = encode_environments(labels)
     check_environment_count(len(envs), len(codes))
     if (places := declared_order(env)) is not None:
-        return encode_environments(places)[1]
-    if all(isinstance(label, str) for label in envs):
+        codes = encode_environments(places)[1]
+    elif all(isinstance(label, str) for label in envs):
         _refuse_text_out_of_time(envs)
-    return codes
+    return codes.astype(np.int64)
 
 
 def declared_order(env: Any) -> Array | None:

@@ -1,0 +1,92 @@
+"""`SweepResult.best_penalty` and `beats_plain`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpuirf
+from gpuirf import SweepResult, datasets, penalty_sweep
+from gpuirf.model_selection import WalkForward
+
+pytestmark = pytest.mark.filterwarnings("error")
+PENALTIES = [0, 0.1, 1, 10, 100]
+
+
+def made_up(gains):
+    """A result without blocks, from the gains over the plain forest by (environment, penalty)."""
+    rows = [("plain", 0.0, e, 0.5) for e in range(len(gains))]
+    rows += [("stable", float(p), e, 0.5 + gain) for (e, p), gain in np.ndenumerate(gains)]
+    scores = pd.DataFrame(rows, columns=["model", "penalty", "env", "score"])
+    return SweepResult(scores.assign(repeat=0, fold=0, split="holdout"), "roc_auc")
+
+
+def test_the_best_penalty_has_the_highest_mean_and_is_the_smallest_of_ties():
+    assert made_up(np.array([[0.25, 0.125, 0.125], [-0.25, 0.125, 0.125]])).best_penalty == 1
+    worse = made_up(np.tile([-0.2, -0.1], (20, 1)))
+    assert (worse.best_penalty, worse.beats_plain) == (1, False)
+
+
+def test_a_gain_needs_enough_evidence():
+    assert made_up(np.full((12, 1), 0.01)).beats_plain is True
+    assert made_up(np.full((1, 1), 0.4)).beats_plain is False
+    assert made_up(np.zeros((12, 3))).beats_plain is False
+
+
+def test_picking_among_unlike_forests_costs_more_than_among_copies():
+    gains = np.random.default_rng(0).normal(size=(30, 100))
+    gains = (gains - gains.mean(axis=0)) / gains.std(axis=0) / 100
+    gains[:, 0] += 0.005  # 2.7 standard errors
+    assert made_up(np.tile(gains[:, :1], 100)).beats_plain
+    assert not made_up(gains).beats_plain
+
+
+@pytest.mark.parametrize(
+    ("classifies", "cv"), [(True, None), (True, WalkForward()), (False, "holdout")]
+)
+def test_noise_rarely_beats_the_plain_forest(classifies, cv):
+    kind = (
+        gpuirf.InvariantRandomForestClassifier
+        if classifies
+        else gpuirf.InvariantRandomForestRegressor
+    )
+    wins = ahead = 0
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X, y, env = rng.normal(size=(1200, 4)), rng.normal(size=1200), np.arange(1200) % 4
+        y = y > 0 if classifies else y
+        rows, how = slice(None), {"cv": cv}
+        if cv == "holdout":
+            rows, how = env < 3, {"holdout": (X[3::4], y[3::4], env[3::4])}
+        forest = kind(4, max_depth=6, random_state=seed)
+        result = penalty_sweep(forest, X[rows], y[rows], env=env[rows], penalties=PENALTIES, **how)
+        wins += result.beats_plain
+        ahead += result.summary()["mean"].idxmax() > 0
+    assert wins <= 1
+    assert ahead >= 5
+
+
+def hits(model, X, y):
+    return np.mean(model.predict(X) == y)
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_log_loss", hits])
+def test_the_synthetic_task_beats_the_plain_forest(scoring, backend):
+    (X, y, env), holdout = datasets.make_classification_task(1000, 2, random_state=0)
+    forest = gpuirf.StableForestClassifier(4, max_depth=3, random_state=0, backend=backend)
+    result = penalty_sweep(forest, X, y, env=env, penalties=[1], holdout=holdout, scoring=scoring)
+    assert result.beats_plain
+
+
+def test_blocks_keep_their_rows_through_the_folds():
+    rng, seen = np.random.default_rng(0), []
+    X, y, env = np.arange(120.0)[:, None], rng.normal(size=120), np.arange(120) % 2
+
+    def note(model, X, y):
+        seen.extend([frozenset(X[:, 0])] * (len(X) < 20))
+        return 0.0
+
+    tested, forest = np.arange(120), gpuirf.InvariantRandomForestRegressor(1, max_depth=1)
+    cv = [(tested, tested), (tested, tested[::-1])]
+    result = penalty_sweep(forest, X, y, env=env, penalties=[1], cv=cv, scoring=note)
+    assert sorted(row for block in set(seen) for row in block) == tested.tolist()
+    assert result.block_scores.groupby("model").size().tolist() == [12, 12, 12]
