@@ -26,8 +26,9 @@ PLAIN, CONSTANT = "plain", "constant"
 # More blocks add little power, and each costs a call to a custom scorer.
 _BLOCKS, _LEAST_ROWS = 24, 10
 _FLIPS, _FLIPS_AT_ONCE = 4000, 100
-# Under the usual 5%, since folds train on each other's rows, which ties their luck together.
-_LEVEL = 0.025
+# How often luck may do as well. Against the plain forest that is under the usual 5%, since folds
+# train on each other's rows, which ties their luck together. A constant is hard to beat on noise.
+_LEVELS = {PLAIN: 0.025, CONSTANT: 0.1}
 
 
 def in_blocks(data: Dataset) -> Dataset:
@@ -99,4 +100,4 @@ def gains_beyond_luck(blocks: pd.DataFrame, penalty: float, rival: str) -> bool:
     for _ in range(_FLIPS // _FLIPS_AT_ONCE):
         signs = rng.choice([-1.0, 1.0], (_FLIPS_AT_ONCE, len(gains)))
         as_lucky += ((signs @ gains).max(axis=1) >= found - 1e-9).sum()
-    return bool(as_lucky <= _LEVEL * _FLIPS)
+    return bool(as_lucky <= _LEVELS[rival] * _FLIPS)

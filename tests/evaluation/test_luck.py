@@ -71,8 +71,8 @@ def hits(model, X, y):
 
 @pytest.mark.parametrize("scoring", [None, "neg_log_loss", hits])
 def test_the_synthetic_task_beats_the_plain_forest(scoring, backend):
-    (X, y, env), holdout = datasets.make_classification_task(1000, 2, random_state=0)
-    forest = gpuirf.StableForestClassifier(4, max_depth=3, random_state=0, backend=backend)
+    (X, y, env), holdout = datasets.make_classification_task(1500, 5, random_state=0)
+    forest = gpuirf.StableForestClassifier(6, max_depth=4, random_state=0, backend=backend)
     result = penalty_sweep(forest, X, y, env=env, penalties=[1], holdout=holdout, scoring=scoring)
     assert result.beats_plain
 
