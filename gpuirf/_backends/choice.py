@@ -1,17 +1,12 @@
 """Choose the backend for a fit or a prediction."""
 
-from functools import cache
-
-import joblib
-
 from gpuirf._warnings import warn
 
 from .cpu.backend import CpuBackend
 from .cuda import runtime
 from .cuda.backend import CudaBackend
 from .protocol import Backend
-
-_usable_cores = cache(joblib.cpu_count)
+from .threads import thread_count
 
 
 def choose_backend(name: str, n_jobs: int | None) -> Backend:
@@ -24,11 +19,6 @@ def choose_backend(name: str, n_jobs: int | None) -> Backend:
         if runtime.FULL in problem:
             warn(f"{problem} This runs on the CPU instead.")
     return CpuBackend(thread_count(n_jobs))
-
-
-def thread_count(n_jobs: int | None) -> int:
-    n_jobs = n_jobs or 1
-    return n_jobs if n_jobs > 0 else max(1, _usable_cores() + 1 + n_jobs)
 
 
 def cuda_status() -> tuple[bool, str]:

@@ -1,6 +1,8 @@
-"""Threads, forks, interrupts and the compile cache."""
+"""Threads, forks, interrupts, unusual installs and the compile cache."""
 
+import compileall
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -8,11 +10,15 @@ import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
 
 import gpuirf
+from gpuirf._backends import threads
+from gpuirf._backends.choice import choose_backend
 from tests.helpers import assert_same_forest, make_table
 
 X, y, env = make_table()
@@ -72,21 +78,121 @@ def test_import_loads_nothing_and_a_second_process_compiles_nothing(expected, tm
     assert lines == ["False", expected, "True", "0"]
 
 
-def test_a_fit_works_with_nowhere_to_write_the_cache(expected, tmp_path):
+def copy_package(folder):
+    ignored = shutil.ignore_patterns("__pycache__")
+    return Path(shutil.copytree(Path(gpuirf.__file__).parent, folder / "gpuirf", ignore=ignored))
+
+
+# A prediction compiles little, and goes through the same cache as a fit.
+PREDICT = """
+import gc, pickle
+import gpuirf
+from numba.core import event
+
+model, X, shares = pickle.load(open("case.pickle", "rb"))
+
+def compiles_to_predict():
+    with event.install_recorder("numba:compile") as compiles:
+        assert (model.predict_proba(X) == shares).all()
+    assert gc.isenabled()
+    return bool(compiles.buffer)
+"""
+
+
+@pytest.fixture
+def case(tmp_path):
+    model = gpuirf.StableForestClassifier(3, backend="cpu").fit(X, y, env=env)
+    (tmp_path / "case.pickle").write_bytes(pickle.dumps((model, X, model.predict_proba(X))))
+
+
+def test_it_works_with_nowhere_to_write_the_cache(case, tmp_path):
     # Not even root can make a folder where a file is.
-    package = tmp_path / "gpuirf"
-    source = Path(gpuirf.__file__).parent
-    shutil.copytree(source, package, ignore=shutil.ignore_patterns("__pycache__"))
+    package = copy_package(tmp_path)
     blocked = package / "_backends" / "cpu" / "__pycache__"
     blocked.touch()
     (package / "_backends" / "host" / "__pycache__").touch()
     homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
-    lines = run(
-        FIT, "print(gpuirf.__file__, fit(), sep='\\n')", folder=tmp_path, NUMBA_OPT="0", **homes
-    )
-    assert Path(lines[0]).parent.samefile(package)
-    assert lines[1] == expected
+    script = "print(gpuirf.__file__, compiles_to_predict(), sep='\\n')"
+    lines = run(PREDICT, script, folder=tmp_path, **homes)
+    assert lines == [str(package / "__init__.py"), "True"]
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_a_zip_is_imported_and_cached(case, tmp_path):
+    package = copy_package(tmp_path / "source")
+    archive = shutil.make_archive(tmp_path / "packages", "zip", package.parent)
+    script = "print(gpuirf.__file__, compiles_to_predict(), sep='\\n')"
+    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path))
+    lines = run(PREDICT, script, folder=tmp_path, PYTHONPATH=archive, **homes)
+    assert lines == [os.path.join(archive, "gpuirf", "__init__.py"), "True"]
+    assert list(tmp_path.rglob("*.nbc"))
+
+
+def test_bytecode_alone_fits(expected, tmp_path):
+    package = copy_package(tmp_path)
+    compileall.compile_dir(package, quiet=1, legacy=True)
+    for source in package.rglob("*.py"):
+        source.unlink()
+    lines = run(FIT, "print(gpuirf.__file__, fit(), sep='\\n')", folder=tmp_path, NUMBA_OPT="0")
+    assert lines == [str(package / "__init__.pyc"), expected]
+
+
+@posix_only
+def test_a_damaged_cache_is_mended_and_a_failed_write_is_no_error(case, tmp_path):
+    script = """
+        import resource, shutil
+        from pathlib import Path
+
+        def as_a_new_process():
+            for f in gc.get_objects():
+                if type(f).__name__ == "CPUDispatcher" and f.__module__.startswith("gpuirf"):
+                    f._reset_overloads()
+            return compiles_to_predict()
+
+        def cut(data):
+            return data[: len(data) // 2]
+
+        def blot(data):
+            return data[:2000] + bytes(byte ^ 1 for byte in data[2000:3000]) + data[3000:]
+
+        print(compiles_to_predict(), as_a_new_process())
+        for pattern, damage in ("*.nbi", cut), ("*.nbc", cut), ("*.nbc", blot):
+            for path in Path("cache").rglob(pattern):
+                path.write_bytes(damage(path.read_bytes()))
+            print(as_a_new_process(), as_a_new_process())
+        shutil.rmtree("cache")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))  # like a full disk
+        print(as_a_new_process(), as_a_new_process())
+    """
+    lines = run(PREDICT, script, folder=tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+    assert lines == ["True False"] * 4 + ["True True"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "n_jobs", "wanted"),
+    [
+        ({}, -1, 8),
+        ({}, None, 1),
+        ({"OMP_NUM_THREADS": "1"}, -1, 1),
+        ({"OMP_NUM_THREADS": "4,2"}, -2, 3),
+        ({"OMP_NUM_THREADS": "6", "NUMBA_NUM_THREADS": "3"}, -1, 3),
+        ({"OMP_NUM_THREADS": "64"}, -1, 8),
+        ({"OMP_NUM_THREADS": ""}, -1, 8),
+        ({"OMP_NUM_THREADS": "1"}, 5, 5),
+    ],
+)
+def test_the_usual_variables_cap_the_default_threads(variables, n_jobs, wanted, monkeypatch):
+    monkeypatch.setattr(threads, "_cores", lambda: 8)
+    monkeypatch.setattr(os, "environ", variables)
+    with threadpool_limits(8, user_api="openmp"):
+        assert choose_backend("cpu", n_jobs).threads == wanted
+
+
+def test_threadpoolctl_and_joblib_cap_the_default_threads():
+    with threadpool_limits(1):
+        assert choose_backend("cpu", -1).threads == 1
+    with joblib.parallel_config("loky", n_jobs=2, inner_max_num_threads=1):
+        assert joblib.Parallel()([joblib.delayed(threads.thread_count)(-1)]) == [1]
 
 
 def test_threads_fit_at_once(backend):

@@ -21,20 +21,23 @@ EMPTY = (0.0, 0.0, 0.0, 0.0)
 
 
 def _for_each_rule(loop: Callable[..., None]) -> Callable[..., None]:
-    """Compile `loop(rule, ...)` once for each rule, so that no lane branches on the rule."""
+    """Compile `loop(rule, ...)` once for each rule, so that no lane branches on the rule.
+
+    The result takes the rule, and a tuple of the other arguments.
+    """
     loop = inline(loop)
 
     def either(number: int, otherwise: Callable[..., None]) -> Callable[..., None]:
-        def call(rule: int, *args: Any) -> None:
+        def call(rule: int, arguments: Any) -> None:
             if rule == number:
-                loop(number, *args)
+                loop(number, *arguments)
             else:
-                otherwise(rule, *args)
+                otherwise(rule, arguments)
 
         return inline(call)
 
     @inline
-    def refuse(rule: int, *args: Any) -> None:
+    def refuse(rule: int, arguments: Any) -> None:
         raise NotImplementedError("This split rule has no loss.")
 
     chain = refuse
@@ -97,13 +100,13 @@ def _finish(rule: int, folds: Array, k: int, share: float, n: int, out: Array, s
 
 @compiled
 def add_environment(left: Array, folds: Array, n: int, s: Record) -> None:
-    _add(s.fit.criterion, left, folds, n, s)
+    _add(s.fit.criterion, (left, folds, n, s))
 
 
 @compiled
 def add_loss(folds: Array, k: int, share: float, n: int, out: Array, s: Record) -> None:
     """Add to `out` a share of class k's loss, over the environments folded in so far."""
-    _finish(s.fit.criterion, folds, k, share, n, out, s)
+    _finish(s.fit.criterion, (folds, k, share, n, out, s))
 
 
 @inline

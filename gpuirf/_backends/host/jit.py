@@ -1,49 +1,44 @@
 """How the CPU code is compiled, cached and run on threads."""
 
-import hashlib
+import gc
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
-from numba.extending import register_jitable
 
 from gpuirf._types import Array
+
+from .caching import cache_for
+from .linking import make_callable
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Python allocates every buffer, so compiled code needs no reference counting.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
-
-_HERE = Path(__file__).parents[1]
-_SOURCES = sorted([*_HERE.glob("host/*.py"), *_HERE.glob("cpu/*.py"), *_HERE.glob("*.py")])
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
-
 
 def inline(function: F) -> F:
     """A small function, compiled into each of its callers."""
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+    make_callable(function, always_inline=True)
+    return function
 
 
 def compiled(function: F) -> F:
     """A function that only compiled code calls."""
-    return cast(F, register_jitable(forceinline=False, **_OPTIONS)(function))
+    make_callable(function, always_inline=False)
+    return function
 
 
 def entry_point(function: F) -> F:
     """A function that Python calls, without the GIL, and that is cached on disk."""
-    # Numba's cache watches only the function's own file. The name covers all that it calls.
-    function.__qualname__ += f"_{_DIGEST}"
-    try:
-        return cast(F, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # no writable cache folder
-        return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
+    # Python allocates every buffer, so compiled code needs no reference counting.
+    options: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(nogil=True, **options)(function)
+    dispatcher._cache = cache_for(function)
+    return cast(F, dispatcher)
 
 
 def frozen(array: Array, dtype: Any = None) -> Array:
@@ -73,20 +68,27 @@ def in_threads(
     pool.shutdown()
 
 
-class _CompileNotice(event.Listener):
-    """Explains the one slow fit after an install."""
+class _WhileCompiling(event.Listener):
+    """Explains the one slow fit after an install, and spares it the garbage collector's passes."""
 
-    said = False
+    paused_by: Any = None
 
     def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__name__ == "grow_tree":
-            self.said = True
+        function = started.data["dispatcher"].py_func
+        if not str(function.__module__).startswith("gpuirf."):
+            return
+        if function.__name__ == "grow_tree":
             logging.getLogger("gpuirf").warning(
                 "gpuirf: compiling the CPU backend. This takes a moment, once per install."
             )
+        if gc.isenabled():
+            self.paused_by = function
+            gc.disable()
 
     def on_end(self, ended: Any) -> None:
-        pass
+        if ended.data["dispatcher"].py_func is self.paused_by:
+            self.paused_by = None
+            gc.enable()
 
 
-event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _WhileCompiling())
