@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._estimators.base import BaseForest
+from ._estimators.model import BaseModel
 from ._estimators.parameters import check_parameters, seed_from
 from ._evaluation.folds import Dataset
 from ._evaluation.scoring import env_column_of, score_by_env
@@ -15,7 +15,8 @@ from ._evaluation.split_effects import measure_splits
 from ._input.columns import NUMBER
 from ._input.frames import as_table
 from ._input.vectors import check_environment_count, check_targets, encode_environments
-from ._io.export import check_fitted_model, import_extra, to_shap
+from ._io.ensemble import Ensemble
+from ._io.export import import_extra, to_shap
 from ._io.rules import describe_splits, feature_names
 from ._model.forest import Forest
 from ._types import Array
@@ -25,7 +26,7 @@ __all__ = ["importances_by_env", "shap_explanation", "tree_table"]
 
 
 def tree_table(
-    model: BaseForest,
+    model: BaseModel,
     X: Any = None,
     y: Any = None,
     *,
@@ -54,10 +55,11 @@ def tree_table(
         `missing`. The rule is rounded and shortened; `threshold` and `categories` (those that go
         left) are whole. `weight` is the training weight in the node, and `value` its mean of y,
         or its share of `class`: the second of two, or else the one that the split moves most.
+        A booster has `step` instead: what the node would add to the score, of its tree's `class`.
 
-        Given rows, `effect` is that mean or share on the left, less that on the right.
-        ``effect <env>`` is the same inside an environment, and ``error <env>`` its standard
-        error. They are NaN where a side has no rows.
+        Given rows, `effect` is the mean of y, or the share of `class`, on the left less that on
+        the right. ``effect <env>`` is the same inside an environment, and ``error <env>`` its
+        standard error. They are NaN where a side has no rows.
 
     Examples
     --------
@@ -67,7 +69,7 @@ def tree_table(
     >>> tree_table(model).loc[0, "rule"]
     'plan = free'
     """
-    check_fitted_model(model)
+    ensemble = Ensemble.of(model)
     check_parameters({"max_depth": max_depth})
     n_trees = model._forest.n_trees
     if not isinstance(tree, Integral) or not 0 <= tree < n_trees:
@@ -82,12 +84,16 @@ def tree_table(
         left=left, right=left + 1, weight=nodes.weight
     )
     table.insert(0, "depth", depth)
-    followed = _followed_classes(nodes) if model._classifies else None
-    if followed is None:
-        table["value"] = nodes.value[:, 0]
+    if ensemble.output_of_tree is None:
+        output = _followed_outputs(nodes)
+        values = {"value": nodes.value[np.arange(len(table)), output]}
     else:
+        output = np.full(len(table), ensemble.output_of_tree[tree])
+        values = {"step": nodes.value[:, 0]}
+    followed = output if model._classifies else None
+    if followed is not None:
         table["class"] = model.classes_[followed]
-        table["value"] = nodes.value[np.arange(len(table)), followed]
+    table = table.assign(**values)
 
     if any(given is not None for given in (X, y, env, sample_weight)):
         sample = _read_rows(model, X, y, env, sample_weight)
@@ -161,7 +167,7 @@ def importances_by_env(
     return pd.DataFrame(falls).T.rename_axis(index="feature", columns="env")
 
 
-def shap_explanation(model: BaseForest, X: Any) -> Any:
+def shap_explanation(model: BaseModel, X: Any) -> Any:
     """Return SHAP values whose plots show the table's names, labels and dates, not their codes.
 
     Needs the extra ``export``.
@@ -178,10 +184,10 @@ def shap_explanation(model: BaseForest, X: Any) -> Any:
         Of ``gpuirf.to_shap(model)``. Its `data` is ``model.encode(X)``, and its `display_data`
         holds the cells of X.
     """
-    check_fitted_model(model)
+    trees = to_shap(model)
     shap = import_extra("shap", "shap_explanation")
     matrix, columns = model.encode(X), model._columns
-    explainer = shap.TreeExplainer(to_shap(model), feature_names=feature_names(columns))
+    explainer = shap.TreeExplainer(trees, feature_names=feature_names(columns))
     explanation, shown = explainer(matrix), matrix.astype(object)
     cells = model._match_columns(as_table(X))
     for j, kind in enumerate(columns.kinds):
@@ -201,8 +207,8 @@ def _read_rows(model: Any, X: Any, y: Any, env: Any, sample_weight: Any) -> Data
     return sample
 
 
-def _followed_classes(nodes: Forest) -> Array:
-    """For each node, the index of the class that its `value` and `effect` speak of."""
+def _followed_outputs(nodes: Forest) -> Array:
+    """For each node, the output of a forest that its `value` and `effect` speak of."""
     shares = nodes.value
     if shares.shape[1] <= 2:
         return np.full(len(shares), shares.shape[1] - 1)
@@ -211,7 +217,7 @@ def _followed_classes(nodes: Forest) -> Array:
 
 
 def _effects(
-    model: BaseForest, nodes: Forest, parent: Array, followed: Array | None, sample: Dataset
+    model: BaseModel, nodes: Forest, parent: Array, followed: Array | None, sample: Dataset
 ) -> pd.DataFrame:
     if followed is None:
         y = check_targets(sample.y)

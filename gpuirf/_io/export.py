@@ -1,26 +1,27 @@
-"""Hand a fitted forest to Treelite or to SHAP. Both then take the matrix of `model.encode(X)`."""
+"""Hand a fitted model to Treelite or to SHAP. Both then take the matrix of `model.encode(X)`."""
 
 import importlib
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from gpuirf._estimators.base import BaseForest, check_forest
+from gpuirf._estimators.model import BaseModel
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 from gpuirf._warnings import warn
+
+from .ensemble import Ensemble
 
 # SHAP's rounding errors about double with each further feature on a path. Here they are near 1e-9.
 _MOST_FEATURES_ON_A_PATH = 32
 
 
-def to_treelite(model: BaseForest) -> Any:
-    """Convert a fitted forest to a Treelite model in float64. Needs the extra ``export``.
+def to_treelite(model: BaseModel) -> Any:
+    """Convert a fitted model to a Treelite model in float64. Needs the extra ``export``.
 
     Parameters
     ----------
-    model : one of the six estimators, fitted
+    model : fitted gpuirf estimator
 
     Returns
     -------
@@ -28,70 +29,80 @@ def to_treelite(model: BaseForest) -> Any:
         It takes ``model.encode(X)``. Its output has the shape (n_samples, 1, n_classes) and equals
         `predict_proba`, or (n_samples, 1, 1) and equals a regressor's `predict`.
     """
-    trees = _trees_of(model)
+    ensemble = Ensemble.of(model)
     model_builder = import_extra("treelite", "to_treelite").model_builder
-    n_outputs = model._forest.value.shape[1]
+    trees, n_outputs, width = ensemble.trees(), len(ensemble.base), ensemble.forest.value.shape[1]
     # Treelite's multiclass task needs two classes or more, and one class is one output like a mean.
-    shares = n_outputs > 1
+    several = n_outputs > 1
+    link = "softmax" if ensemble.softmax else "identity_multiclass" if several else "identity"
+    outputs = ensemble.output_of_tree
+    if outputs is None:
+        outputs = np.full(len(trees), -1 if several else 0)
     builder = model_builder.ModelBuilder(
         threshold_type="float64",
         leaf_output_type="float64",
         metadata=model_builder.Metadata(
             num_feature=model.n_features_in_,
-            task_type="kMultiClf" if shares else "kRegressor",
-            average_tree_output=True,
+            task_type="kMultiClf" if several else "kRegressor",
+            average_tree_output=ensemble.averaged,
             num_target=1,
             num_class=[n_outputs],
-            leaf_vector_shape=(1, n_outputs),
+            leaf_vector_shape=(1, width),
         ),
         tree_annotation=model_builder.TreeAnnotation(
             num_tree=len(trees),
             target_id=[0] * len(trees),
-            class_id=[-1 if shares else 0] * len(trees),
+            class_id=outputs.tolist(),
         ),
-        postprocessor=model_builder.PostProcessorFunc(
-            "identity_multiclass" if shares else "identity"
-        ),
-        base_scores=[0.0] * n_outputs,
+        postprocessor=model_builder.PostProcessorFunc(link),
+        base_scores=ensemble.base.tolist(),
     )
     for tree in trees:
-        _build_tree(builder, tree, tree.value if shares else tree.value[:, 0])
+        _build_tree(builder, tree, tree.value if width > 1 else tree.value[:, 0])
     return builder.commit()
 
 
-def to_shap(model: BaseForest) -> dict[str, Any]:
-    """Convert a fitted forest to the dictionary of trees that ``shap.TreeExplainer`` takes.
+def to_shap(model: BaseModel) -> dict[str, Any]:
+    """Convert a fitted model to the dictionary of trees that ``shap.TreeExplainer`` takes.
 
     Parameters
     ----------
-    model : one of the six estimators, fitted
+    model : fitted gpuirf estimator
 
     Returns
     -------
     dict
         Explain ``model.encode(X)`` with it. A row's SHAP values and the expected value add up to
-        `predict_proba`, or to a regressor's `predict`.
+        a regressor's `predict`, a forest's `predict_proba` or a booster's `decision_function`.
 
     Warns
     -----
     GpuirfWarning
         If the trees are so deep that SHAP's rounding errors may spoil its values.
     """
-    trees = _trees_of(model)
-    _warn_if_too_deep_for_shap(model._forest)
+    ensemble = Ensemble.of(model)
+    _warn_if_too_deep_for_shap(ensemble.forest)
+    trees, base = ensemble.trees(), ensemble.base
+    output, objective = (
+        ("probability", None) if model._classifies else ("raw_value", "squared_error")
+    )
+    if ensemble.output_of_tree is None:
+        values = [tree.value / len(trees) for tree in trees]  # SHAP adds the trees up
+    elif len(base) == 2:
+        values, base = [tree.value.copy() for tree in trees], base[1:]
+        output, objective = "log_odds", "binary_crossentropy"
+    else:
+        pairs = zip(trees, ensemble.output_of_tree, strict=True)
+        values = [tree.value * (np.arange(len(base)) == k) for tree, k in pairs]
+        output = "raw_value"
     return {
-        "trees": [_shap_tree(tree, len(trees)) for tree in trees],
-        "base_offset": 0.0,
-        "tree_output": "probability" if model._classifies else "raw_value",
-        "objective": None if model._classifies else "squared_error",
+        "trees": list(map(_shap_tree, trees, values)),
+        "base_offset": base.copy() if len(base) > 1 else float(base[0]),
+        "tree_output": output,
+        "objective": objective,
         "input_dtype": np.float64,
         "internal_dtype": np.float64,
     }
-
-
-def check_fitted_model(model: Any) -> None:
-    check_forest(model)
-    check_is_fitted(model)
 
 
 def import_extra(module: str, user: str) -> Any:
@@ -122,11 +133,6 @@ def _warn_if_too_deep_for_shap(forest: Forest) -> None:
         )
 
 
-def _trees_of(model: BaseForest) -> list[Forest]:
-    check_fitted_model(model)
-    return [model._forest.trees(t, t + 1) for t in range(model._forest.n_trees)]
-
-
 def _build_tree(builder: Any, tree: Forest, outputs: Array) -> None:
     arrays = tree.left, tree.feature, tree.threshold, tree.missing_left, tree.weight, outputs
     nodes = zip(*(array.tolist() for array in arrays), strict=True)
@@ -149,7 +155,7 @@ def _build_tree(builder: Any, tree: Forest, outputs: Array) -> None:
     builder.end_tree()
 
 
-def _shap_tree(tree: Forest, n_trees: int) -> dict[str, Array]:
+def _shap_tree(tree: Forest, values: Array) -> dict[str, Array]:
     """Every array is a copy, because SHAP overwrites some of those that it is given."""
     right = np.where(tree.left < 0, tree.left, tree.left + 1)
     return {
@@ -158,6 +164,6 @@ def _shap_tree(tree: Forest, n_trees: int) -> dict[str, Array]:
         "children_default": np.where(tree.missing_left, tree.left, right),
         "features": np.array(tree.feature),
         "thresholds": np.array(tree.threshold),
-        "values": tree.value / n_trees,  # SHAP adds the trees up
+        "values": values,
         "node_sample_weight": np.array(tree.weight),
     }

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpuirf._input.columns import CATEGORY, DATE, DURATION, NUMBER, Columns
+from gpuirf._model.fitted import Boosting
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 
@@ -38,6 +39,10 @@ def check_columns(columns: Columns) -> None:
     require(
         set(columns.categories) == {j for j, kind in enumerate(kinds) if kind == CATEGORY},
         "the lists of categories do not match the categorical features",
+    )
+    require(
+        isinstance(columns.ordered, tuple) and set(columns.ordered) <= set(columns.categories),
+        "an ordered feature is not categorical",
     )
     for texts in [names or (), *columns.categories.values()]:
         require(all(isinstance(text, str) for text in texts), "a name or a category is not text")
@@ -86,6 +91,19 @@ def check_trees(forest: Forest, n_features: int, n_classes: int) -> None:
     if n_classes:
         require((value >= 0) & (value <= 1), "a class share lies outside 0 to 1")
         require(np.abs(value.sum(axis=1) - 1) <= _ROUNDING, "a node's shares do not add up to 1")
+
+
+def check_boosting(boosting: Boosting, forest: Forest, n_features: int, n_classes: int) -> None:
+    """A booster's trees, and what adds them up."""
+    check_trees(forest, n_features, 0)
+    n_outputs = n_classes if n_classes > 2 else 1
+    _check_array("base_score_", boosting.base_score, np.float64, (n_outputs,))
+    require(np.isfinite(boosting.base_score), "base_score_ is not finite")
+    require(forest.n_trees % n_outputs == 0, "its classes do not have equally many trees")
+    require(
+        list(map(type, boosting[1:])) == [int, float, bool],
+        "n_estimators_, invariance_penalty_ or env_intercepts_ is of the wrong type",
+    )
 
 
 def _check_layout(forest: Forest) -> tuple[Array, Array]:

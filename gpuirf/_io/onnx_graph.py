@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuirf._estimators.base import BaseForest
+from gpuirf._estimators.model import BaseModel
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 from gpuirf._version import __version__
 
-from .export import check_fitted_model, import_extra
+from .ensemble import Ensemble
+from .export import import_extra
 
 _OPSETS = {"": 21, "ai.onnx.ml": 5}
 _IR_VERSION = 10
@@ -17,7 +18,7 @@ _IR_VERSION = 10
 _MAX_NODES = 2**31 // 24
 
 
-def to_onnx(model: BaseForest) -> Any:
+def to_onnx(model: BaseModel) -> Any:
     """Convert a fitted model to ONNX, in float64. Needs the extra ``export``.
 
     Parameters
@@ -30,32 +31,33 @@ def to_onnx(model: BaseForest) -> Any:
         Its input "X" is ``model.encode(X)``. A regressor's output is "prediction". A classifier's
         outputs are "label" and "probabilities"; labels that are not numbers become text.
     """
-    check_fitted_model(model)
+    ensemble = Ensemble.of(model)
     onnx = import_extra("onnx", "to_onnx")
     make, tensor = onnx.helper, onnx.numpy_helper.from_array
-    forest = model._forest
-    n_outputs = forest.value.shape[1]
+    forest, width = ensemble.forest, ensemble.forest.value.shape[1]
     if forest.value.size > _MAX_NODES:
         raise ValueError(
-            f"The model has {len(forest.left):,} nodes with {n_outputs:,} outputs each, and an "
+            f"The model has {len(forest.left):,} nodes with {width:,} values each, and an "
             f"ONNX file holds {_MAX_NODES:,} in all. Use fewer or shallower trees, or to_treelite."
         )
-    # A leaf adds to one output, so each output gets its own copy of the trees.
-    trees = _attributes(
-        Forest.join([forest] * n_outputs),
-        forest.value.T.ravel(),
-        np.repeat(np.arange(n_outputs), forest.n_trees),
-    )
+    # A leaf adds to one output, so each output of a forest gets its own copy of the trees.
+    targets = ensemble.output_of_tree
+    if targets is None:
+        targets = np.repeat(np.arange(width), forest.n_trees)
+    trees = _attributes(Forest.join([forest] * width), forest.value.T.ravel(), targets)
     as_tensors = ("nodes_modes", "nodes_splits", "leaf_weights")
     options = {k: tensor(v) if k in as_tensors else v.tolist() for k, v in trees.items()}
-    constants = {"n_trees": np.array(float(forest.n_trees))}
+    options |= {"domain": "ai.onnx.ml", "n_targets": len(ensemble.base)}
+    nodes = [make.make_node("TreeEnsemble", ["X"], ["sums"], **options)]
     values = "probabilities" if model._classifies else "values"
-    nodes = [
-        make.make_node(
-            "TreeEnsemble", ["X"], ["sums"], domain="ai.onnx.ml", n_targets=n_outputs, **options
-        ),
-        make.make_node("Div", ["sums", "n_trees"], [values]),
-    ]
+    if ensemble.averaged:
+        constants = {"n_trees": np.array(float(forest.n_trees))}
+        nodes.append(make.make_node("Div", ["sums", "n_trees"], [values]))
+    else:
+        constants = {"base": ensemble.base}
+        nodes.append(make.make_node("Add", ["sums", "base"], ["scores"]))
+        link = "Softmax" if ensemble.softmax else "Identity"
+        nodes.append(make.make_node(link, ["scores"], [values]))
 
     def port(name: str, dtype: Any, *width: int) -> Any:
         kind = make.np_dtype_to_tensor_dtype(np.dtype(dtype))

@@ -1,4 +1,4 @@
-"""Save and load fitted forests. `docs/model-file.md` defines the format."""
+"""Save and load fitted models. `docs/model-file.md` defines the format."""
 
 import os
 from collections.abc import Callable, Container
@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpuirf._estimators import forests
-from gpuirf._estimators.base import BaseForest, check_forest
+from gpuirf._estimators import boosters, forests
+from gpuirf._estimators.model import BOOSTING, BaseModel, check_model
 from gpuirf._input.columns import Columns
-from gpuirf._model.fitted import Fitted, OutOfBag, Selection
+from gpuirf._model.fitted import Boosting, Fitted, OutOfBag, Selection
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 from gpuirf._version import __version__
 from gpuirf._warnings import warn
 
 from .archive import PLAIN_KINDS, ArchiveReader, write_archive
-from .integrity import check_attributes, check_columns, check_trees, require
+from .integrity import check_attributes, check_boosting, check_columns, check_trees, require
 from .json_values import from_json, to_json
 
 FORMAT = "gpuirf model"
@@ -37,9 +37,11 @@ def _from_version_1(manifest: Manifest, arrays: Arrays) -> None:
 # and put under the old number here a function that edits its contents into those of the next.
 _MIGRATIONS: dict[int, Callable[[Manifest, Arrays], None]] = {1: _from_version_1}
 
-_ESTIMATORS: dict[str, type[BaseForest]] = {
+_ESTIMATORS: dict[str, type[BaseModel]] = {
     "InvariantRandomForestClassifier": forests.InvariantRandomForestClassifier,
     "InvariantRandomForestRegressor": forests.InvariantRandomForestRegressor,
+    "StableBoostingClassifier": boosters.StableBoostingClassifier,
+    "StableBoostingRegressor": boosters.StableBoostingRegressor,
     "StableForestClassifier": forests.StableForestClassifier,
     "StableForestRegressor": forests.StableForestRegressor,
     "TimeRobustForestClassifier": forests.TimeRobustForestClassifier,
@@ -51,8 +53,8 @@ _SELECTION = {"instability": "feature_instability_", "kept": "features_kept_"}
 _PLAIN_FIELDS = ("names", "kinds", "categories")
 
 
-def save(model: BaseForest, path: str | os.PathLike[str]) -> None:
-    """Write a fitted forest to one file, which every later release can open.
+def save(model: BaseModel, path: str | os.PathLike[str]) -> None:
+    """Write a fitted model to one file, which every later release can open.
 
     The file holds no pickle, so it holds no code. Each of these is therefore replaced or left out,
     with a warning: a generator as `random_state` becomes `seed_`, which grows the same forest; a
@@ -60,12 +62,12 @@ def save(model: BaseForest, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    model : one of the six estimators, fitted
+    model : fitted gpuirf estimator
     path : str or path
         Written as given, with no suffix added. An existing file is replaced in one step, and stays
         as it was if saving fails.
     """
-    check_forest(model)
+    check_model(model)
     if type(model) not in _ESTIMATORS.values():
         raise TypeError(
             f"A model file holds no code, so it cannot hold the subclass {type(model).__name__}. "
@@ -81,7 +83,7 @@ def save(model: BaseForest, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a forest that `save` wrote, on any machine and with either backend.
+    """Read a model that `save` wrote, on any machine and with either backend.
 
     Parameters
     ----------
@@ -128,12 +130,14 @@ def _version_of(manifest: Any) -> int:
     return version
 
 
-def _attribute_names(kind: type[BaseForest], present: Container[str]) -> list[str]:
+def _attribute_names(kind: type[BaseModel], present: Container[str]) -> list[str]:
     """The fitted attributes that a file holds. The others follow from them and the columns."""
     names = ["backend_", "seed_", "envs_"]
     if kind._classifies:
         names.append("classes_")
-    if kind._name == "stable":
+    if issubclass(kind, boosters.BaseBooster):
+        names += BOOSTING.values()
+    if kind._name.startswith("stable"):
         optional = Selection._field_defaults
         names += [n for field, n in _SELECTION.items() if field not in optional or n in present]
     if "oob_score_" in present:
@@ -141,7 +145,7 @@ def _attribute_names(kind: type[BaseForest], present: Container[str]) -> list[st
     return names
 
 
-def _take_apart(model: BaseForest) -> tuple[Manifest, Arrays]:
+def _take_apart(model: BaseModel) -> tuple[Manifest, Arrays]:
     arrays, attributes = model._forest.arrays(), {}
     for name in _attribute_names(type(model), vars(model)):
         value = getattr(model, name)
@@ -174,12 +178,12 @@ def _columns_as_json(columns: Columns) -> dict[str, Any]:
     } | {name: to_json(getattr(columns, name)) for name in others}
 
 
-def _parameters_without_code(model: BaseForest) -> dict[str, Any]:
+def _parameters_without_code(model: BaseModel) -> dict[str, Any]:
     parameters = model.get_params(deep=False)
     if isinstance(model.random_state, np.random.RandomState | np.random.Generator):
         parameters["random_state"] = model.seed_
         _warn(f"random_state is saved as {model.seed_}, the seed that the generator gave")
-    if callable(model.oob_score):
+    if callable(parameters.get("oob_score")):
         parameters["oob_score"] = True
         _warn("the function in oob_score is saved as True, though oob_score_ keeps its value")
     return parameters
@@ -201,13 +205,13 @@ def _spell(name: str, value: Any, mend: str) -> Any:
         ) from error
 
 
-def _assemble(manifest: Manifest, arrays: Arrays) -> BaseForest:
+def _assemble(manifest: Manifest, arrays: Arrays) -> BaseModel:
     """The checked model for contents in the current version."""
     name = manifest["estimator"]
     require(name in _ESTIMATORS, f"it holds an unknown estimator, {name!r}")
     kind = _ESTIMATORS[name]
     model = kind(**{name: from_json(value) for name, value in manifest["parameters"].items()})
-    check_forest(model)
+    check_model(model)
 
     of_trees = [field.name for field in fields(Forest)]
     spelled = manifest["attributes"]
@@ -227,7 +231,12 @@ def _assemble(manifest: Manifest, arrays: Arrays) -> BaseForest:
     n_features = len(columns.kinds)
     check_attributes(attributes, n_features)
     n_classes = len(attributes.get("classes_", ()))
-    check_trees(forest, n_features, n_classes)
+    boosting = None
+    if "base_score_" in attributes:
+        boosting = Boosting(**{field: attributes[name] for field, name in BOOSTING.items()})
+        check_boosting(boosting, forest, n_features, n_classes)
+    else:
+        check_trees(forest, n_features, n_classes)
 
     selection = out_of_bag = None
     if "features_kept_" in attributes:
@@ -241,9 +250,8 @@ def _assemble(manifest: Manifest, arrays: Arrays) -> BaseForest:
     classes = attributes.get("classes_")
     reading = from_json(manifest["reading"])
     require(isinstance(reading, dict | None), "reading is not a dict")
-    return model._adopt(
-        columns, Fitted(forest, backend, seed, envs, classes, selection, out_of_bag, reading)
-    )
+    fitted = Fitted(forest, backend, seed, envs, classes, selection, out_of_bag, reading, boosting)
+    return model._adopt(columns, fitted)
 
 
 def _columns_from(names: Any, kinds: Any, categories: Any, **others: Any) -> Columns:

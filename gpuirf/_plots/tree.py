@@ -92,9 +92,12 @@ def _number(value: float, position: Any = None) -> str:
 
 
 def _leaf(ax: "Axes", centre: float, top: float, row: pd.Series, total: float) -> None:
-    value = _number(row["value"])
+    if "step" in row:
+        value = "+" * (row["step"] > 0) + _number(row["step"])
+    else:
+        value = f"{row['value']:.0%}" if "class" in row else _number(row["value"])
     if "class" in row:
-        value = f"{shorten(row['class'], 11)}: {row['value']:.0%}"
+        value = f"{shorten(row['class'], 11)}: {value}"
     box = {"boxstyle": "round", "facecolor": "0.94", "linewidth": 0}
     text = f"{value}\n{row['weight'] / total:.1%} of weight"
     ax.text(centre, top + 0.02, text, ha="center", va="top", size=8, bbox=box)

@@ -343,6 +343,9 @@ def test_earlier_files_predict_as_they_did(version):
     assert_same_value(regressor.envs_, frame["month"][:2].to_numpy())
     assert regressor.feature_names_in_.tolist() == ["x", "colour", "day", "wait"]
     assert regressor._reading == (None if version == 1 else READING)
+    if version > 1:
+        booster = gpuirf.load(folder / "booster.gpuirf")
+        assert booster.decision_function(frame).tolist() == expected["booster"]
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -512,6 +515,7 @@ def test_arrays_that_are_absent_or_of_the_wrong_form(name, path):
         ("columns", "kinds", ["number", "category", "date", "image"], "unknown kind"),
         ("columns", "names", ["x"], "do not match"),
         ("columns", "names", "abcd", "lists"),
+        ("columns", "ordered", ["tuple", 0], "ordered feature"),
         ("columns", "categories", {}, "categorical features"),
         ("columns", "categories", {"1": [["a"]]}, "not text"),
     ],

@@ -1,0 +1,103 @@
+"""Boosters in the model file, in every export and under inspection."""
+
+import pickle
+
+import numpy as np
+import pytest
+import shap
+import treelite
+from matplotlib.figure import Figure
+from sklearn.base import is_classifier
+
+import gpuirf
+from gpuirf import inspection, plots
+from gpuirf._io import storage
+from tests.helpers import make_table
+
+from .test_export import explained, outputs, run_onnx
+from .test_pickles import modules_named_in
+from .test_storage import assert_refused, assert_same_model, pack, reload
+
+pytestmark = pytest.mark.filterwarnings("ignore::gpuirf.GpuirfWarning")
+
+
+def fit(X, y, env, weight=None, **parameters):
+    kind = (
+        gpuirf.StableBoostingRegressor if y.dtype.kind == "f" else gpuirf.StableBoostingClassifier
+    )
+    defaults = {"n_estimators": 3, "trees_per_round": 2, "max_depth": 3, "random_state": 0}
+    defaults |= {"invariance_penalty": 0.0, "env_intercepts": False, "min_samples_leaf": 5}
+    return kind(**defaults | parameters).fit(X, y, weight, env=env)
+
+
+@pytest.fixture(
+    scope="module", params=[0, 1, 2, 3], ids=["regression", "1 class", "2 classes", "3 classes"]
+)
+def fitted(request):
+    X, y, env = make_table(n_classes=request.param, missing=0.1)
+    return fit(X, y, env), X, y, env
+
+
+def scores(model, X):
+    return (model.decision_function if is_classifier(model) else model.predict)(X).reshape(
+        len(X), -1
+    )
+
+
+def test_it_comes_back_whole(fitted, tmp_path):
+    model, X, _, _ = fitted
+    for loaded in reload(model, tmp_path / "model"), pickle.loads(pickle.dumps(model)):
+        assert_same_model(model, loaded)
+        np.testing.assert_array_equal(outputs(loaded, X), outputs(model, X))
+    assert modules_named_in(model) == {"gpuirf"}
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_whatever_fit_grows_passes_the_checks(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    X, y, env = make_table(seed, n_classes=[0, 2, 4][seed % 3], missing=0.2)
+    weight = [None, rng.random(len(y)), 10 ** rng.uniform(-9, 9, len(y))][seed // 3]
+    model = fit(X, y, env, weight, n_estimators=20, learning_rate=1.0, env_intercepts=seed % 2 == 0)
+    assert_same_model(model, reload(model, tmp_path / "model"))
+
+
+@pytest.mark.parametrize(
+    ("base", "cause"), [(np.zeros(2), "base_score_ has the shape"), (np.full(3, np.nan), "finite")]
+)
+def test_a_bad_base_score_is_refused(base, cause, tmp_path):
+    manifest, arrays = storage._take_apart(fit(*make_table(n_classes=3)))
+    pack(tmp_path / "model", manifest, arrays | {"base_score_": base})
+    assert_refused(tmp_path / "model", cause)
+
+
+def test_the_exports_agree(fitted):
+    model, X, _, _ = fitted
+    X = np.vstack([X, [[np.inf] * 4, [-np.inf] * 4, [np.nan] * 4]])
+    methods = {"label": "predict", "probabilities": "predict_proba", "prediction": "predict"}
+    for name, predicted in run_onnx(model, X).items():
+        np.testing.assert_allclose(predicted, getattr(model, methods[name])(X), rtol=0, atol=1e-12)
+    exported = gpuirf.to_treelite(model)
+    predicted = treelite.gtil.predict(exported, X, nthread=1)
+    # Treelite's softmax is in float32, but the scores under it are not.
+    np.testing.assert_allclose(predicted[:, 0], outputs(model, X), rtol=0, atol=2e-7)
+    margins = treelite.gtil.predict(exported, X, nthread=1, pred_margin=True)[:, 0]
+    expected = scores(model, X)
+    np.testing.assert_allclose(margins[:, -expected.shape[1] :], expected, rtol=0, atol=1e-12)
+    leaves = treelite.gtil.predict_leaf(exported, X, nthread=1)
+    np.testing.assert_array_equal(leaves, model.apply(X))
+    total = explained(shap.TreeExplainer(gpuirf.to_shap(model)), X)
+    np.testing.assert_allclose(total, scores(model, X), rtol=0, atol=1e-12)
+    explanation = inspection.shap_explanation(model, X[:5])
+    total = explanation.values.sum(axis=1) + explanation.base_values
+    np.testing.assert_allclose(total.reshape(5, -1), scores(model, X[:5]), rtol=0, atol=1e-12)
+
+
+def test_the_steps_in_the_tables_add_up_to_the_score(fitted):
+    model, X, y, env = fitted
+    total = np.tile(model.base_score_, (len(X), 1))
+    for tree, leaves in enumerate(model.apply(X).T):
+        table = inspection.tree_table(model, X, y, env=env, tree=tree)
+        output = table["class"][0] if total.shape[1] > 1 else 0
+        total[:, output] += table["step"].to_numpy()[leaves]
+    np.testing.assert_allclose(total, scores(model, X), rtol=0, atol=1e-12)
+    assert "of weight" in plots.tree(table, Figure().subplots()).texts[-1].get_text()
