@@ -1,11 +1,14 @@
 """What can be counted of the CUDA backend with no GPU.
 
-NVRTC reports each kernel's resources, and a fit on the host harness gives the launches and the
-traffic. Needs the nvidia-cuda-nvrtc wheel, and g++ on Linux.
+NVRTC reports each kernel's resources, and a fit on the host harness gives the launches, the bytes
+of device memory that threads read or write, the float64 operations in split scores, and the traffic
+with the host. Needs the nvidia-cuda-nvrtc wheel, and g++ on Linux.
 """
 
 import argparse
+import re
 from collections.abc import Sequence
+from typing import Any
 from unittest import mock
 
 import pandas as pd
@@ -19,19 +22,31 @@ from .workloads import WORKLOADS, synthetic
 
 
 def resources(architecture: str) -> pd.DataFrame:
-    """For each kernel, the most that any of its variants takes of each resource."""
+    """What each kernel takes of each resource, in the variant that the fit uses."""
     rows = [
         {"kernel": kernel, **used._asdict()}
-        for file, variant in nvrtc.programs()
+        for file, variant in dict(reversed(nvrtc.programs())).items()
         for kernel, used in nvrtc.compile_for(source.program(file, variant), architecture).items()
     ]
     return pd.DataFrame(rows).groupby("kernel", sort=False).max()
 
 
+def _counting_operations(text: str) -> str:
+    """`criteria.cuh`, with each formula adding its own + − × ÷ √ to the harness's counter."""
+
+    def counted(formula: re.Match[str]) -> str:
+        n = len(re.findall(r" [-+*/] |sqrt", formula[2]))
+        return f"{formula[1]} float64_operations += {n};{formula[2]}"
+
+    return re.sub(
+        r"^(INLINE [^{]*{)(.*?)(?=^INLINE|^template|\Z)", counted, text, flags=re.M | re.S
+    )
+
+
 def count_fit(
     n_rows: int, n_columns: int, n_trees: int, max_depth: int
-) -> tuple[dict[str, int], dict[str, int]]:
-    """Each kernel's launches in a fit of the invariant forest, and the fit's totals."""
+) -> tuple[pd.DataFrame, dict[str, int]]:
+    """Each kernel's work in a fit of the invariant forest, and the fit's totals."""
     train, _ = synthetic(n_rows, n_columns)
     forest = gpuirf.InvariantRandomForestClassifier(
         n_trees,
@@ -41,10 +56,20 @@ def count_fit(
         backend="cuda",
         random_state=0,
     )
-    device = HostDevice()
+    device, criteria = HostDevice(find_races=True), source.read("criteria.cuh")
+    device.only_count, launch = True, device.launch
+    body = criteria[criteria.index("INLINE") :]
+
+    def launch_counting(program: str, *args: Any) -> None:
+        launch(program.replace(body, _counting_operations(body)), *args)
+
+    device.launch = launch_counting
     with mock.patch.object(runtime, "find_device", lambda: (device, "")):
         forest.fit(train.X, train.y, env=train.env)
-    return device.launches, {
+    work = pd.DataFrame(device.work).T.assign(launches=pd.Series(device.launches))
+    return work, {
+        "bytes read or written": int(work["global_bytes"].sum()),
+        "float64 operations": int(work["float64_operations"].sum()),
         "nodes": int(forest.n_nodes_.sum()),
         "launches": device.launches.total(),
         "uploads": device.traffic["uploads"],
@@ -66,18 +91,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error("NVRTC is missing. Install it with pip install nvidia-cuda-nvrtc.")
 
     table = resources(options.architecture)
-    launches, totals = count_fit(options.rows, options.columns, options.trees, options.depth)
-    table["launches"] = [launches.get(kernel, 0) for kernel in table.index]
-    print(
-        f"The worst variant of each kernel on {options.architecture}, and its launches in the fit"
-    )
+    work, totals = count_fit(options.rows, options.columns, options.trees, options.depth)
+    table = table.join(work, how="inner")
+    print(f"Each kernel on {options.architecture}, and its work in the fit")
     print(table.rename_axis(None).to_string())
     print(
         f"\nThe fit: {options.rows:,} rows, {options.columns} columns, 8 environments, "
         f"{options.trees} trees of depth {options.depth}"
     )
     for name, count in totals.items():
-        print(f"{name:<18}{count:>14,}")
+        print(f"{name:<22}{count:>14,}")
 
 
 if __name__ == "__main__":

@@ -87,7 +87,10 @@ def test_parity_needs_both_the_tests_and_the_large_fit(tests, same, verdict):
 
 
 def test_the_counts_of_a_fit_add_up(harness):
-    launches, totals = kernels.count_fit(400, 4, 2, 3)
+    work, totals = kernels.count_fit(400, 4, 2, 3)
+    launches = dict(work["launches"])
+    assert work["float64_operations"].idxmax() == "score_nodes"
+    assert work["global_bytes"]["transpose_codes"] == 2 * 400 * 4
     assert launches["select_splits"] == 3
     assert totals["launches"] == sum(launches.values())
     assert totals["bytes uploaded"] > totals["bytes of X"] == 400 * 4 * 4

@@ -37,6 +37,13 @@ struct alignas(16) uint4 {
 };
 static Index threadIdx, blockIdx;
 
+// Python sets and reads these.
+extern "C" {
+int lost_barrier;  // the line of a barrier to ignore
+int only_count;    // whether races.h counts bytes without looking for races
+long long global_bytes, float64_operations;
+}
+
 namespace host {
 
 constexpr int MAX_THREADS = 1024;
@@ -77,11 +84,13 @@ static volatile bool atomically;
 }
 
 static void barrier(int line) {
+  if (line == lost_barrier) return;
   fibers[threadIdx.x].barriers++;
   wait(AT_BARRIER, line);
 }
 
 static void warp_barrier(int line) {
+  if (line == lost_barrier) return;
   fibers[threadIdx.x].warp_barriers++;
   wait(AT_WARP_CALL, line);
 }

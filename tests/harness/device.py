@@ -59,6 +59,9 @@ class HostDevice:
         self.find_races = find_races  # slow: it follows every load and store
         self.capacity, self.used, self.peak = capacity, 0, 0
         self.launches, self.traffic = collections.Counter(), collections.Counter()
+        self.lost_barrier = None  # the text of a kernel file, from a barrier's line to its end
+        self.only_count = False  # with `find_races`: follow the loads and stores just to count them
+        self.work = collections.defaultdict(collections.Counter)
         self._seeds = itertools.count(seed)
         self._rng = np.random.default_rng(seed)
 
@@ -112,9 +115,17 @@ class HostDevice:
         assert 0 < blocks < 2**31 and 0 < threads <= 1024 and threads % 32 == 0
         assert all(arg.size == 1 for arg in args)
         self.launches[kernel] += 1
-        run = library(program, self.find_races)[f"launch_{kernel}"]
+        code, lost = library(program, self.find_races), self.lost_barrier
+        line = program.count("\n") - lost.count("\n") + 1 if lost and program.endswith(lost) else -1
+        ctypes.c_int.in_dll(code, "lost_barrier").value = line
+        ctypes.c_int.in_dll(code, "only_count").value = self.only_count
+        run = code[f"launch_{kernel}"]
         run.restype = ctypes.c_char_p
         pointers = (ctypes.c_void_p * len(args))(*[arg.ctypes.data for arg in args])
         sizes = (ctypes.c_int * (len(args) + 1))(*[arg.nbytes for arg in args])
         if problem := run(pointers, sizes, blocks, threads, next(self._seeds)):
             raise RuntimeError(f"{kernel}: {problem.decode()}")
+        for name in ("global_bytes", "float64_operations"):
+            counter = ctypes.c_longlong.in_dll(code, name)
+            self.work[kernel][name] += counter.value
+            counter.value = 0

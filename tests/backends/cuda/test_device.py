@@ -11,6 +11,7 @@ import pytest
 from sklearn.base import clone
 
 import gpuirf
+from gpuirf._backends.choice import choose_backend
 from gpuirf._backends.cuda import runtime
 from gpuirf._backends.cuda.wave import Tuning, WaveGrower
 from gpuirf.model_selection import EnvGridSearchCV
@@ -208,3 +209,21 @@ def test_launches_and_read_backs_do_not_grow_with_the_trees(harness):
         counts.append((harness.launches.total(), harness.traffic["downloads"]))
     assert counts[0] == counts[1]
     assert counts[0][0] <= 13 + 8 * 4
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_binning_in_many_tiles_and_batches_changes_nothing(dtype, weighted, cuda, monkeypatch):
+    monkeypatch.setattr("gpuirf._backends.cuda.binning.LEAST_TILE_ROWS", 7)
+    monkeypatch.setattr("gpuirf._backends.cuda.binning._CELLS_AT_ONCE", 3000)
+    rng = np.random.default_rng(0)
+    X = rng.standard_cauchy((500, 19)).astype(dtype)
+    X[rng.random(X.shape) < np.linspace(0, 1, 19)] = np.nan
+    X[:200, ::3] = rng.choice([-0.0, 0.0, 1e-42, np.inf, -np.inf], (200, 7))
+    order = rng.permutation(500)[:450]
+    weight = rng.integers(1, 2**30, 450) if weighted else None
+    found = []
+    for backend in map(choose_backend, ["cpu", "cuda"], [1, 1]):
+        bins = backend.bin(X, order, weight, 40)
+        found.append([backend.host_codes(bins).tobytes(), *(a.tobytes() for a in bins[1:])])
+    assert found[0] == found[1]

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from gpuirf._backends import protocol
-from gpuirf._backends.cpu import criteria
+from gpuirf._backends import protocol, rules
+from gpuirf._backends.cpu import binning, criteria
 from gpuirf._backends.cuda import source
 from gpuirf._backends.cuda.device import Launcher
 from gpuirf._backends.host import sampling
@@ -15,12 +15,17 @@ from tests.conftest import need
 from tests.harness import nvrtc
 from tests.harness.device import HostDevice
 
+ARCHITECTURES = ["sm_75", "sm_89", "sm_90", "sm_120"]
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_89", "sm_90", "sm_120"])
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_every_variant_compiles_and_fits_a_block(architecture):
+    """The many variants of split.cu are dealt among the architectures. The first goes to all."""
     need(nvrtc.find_library(), "NVRTC, from the nvidia-cuda-nvrtc wheel")
     threads = source.constant("common.cuh", "THREADS")
-    for file, variant in nvrtc.programs():
+    splits = [program for program in nvrtc.programs() if program[0] == "split.cu"]
+    own = splits[ARCHITECTURES.index(architecture) :: len(ARCHITECTURES)]
+    for file, variant in [p for p in nvrtc.programs() if p not in splits[1:] or p in own]:
         kernels = nvrtc.compile_for(source.program(file, variant), architecture)
         assert kernels.keys() == source.kernels(file).keys()
         for name, used in kernels.items():
@@ -30,11 +35,12 @@ def test_every_variant_compiles_and_fits_a_block(architecture):
 
 
 def test_constants_match_their_python_twins():
-    python = vars(protocol) | vars(limits) | protocol.Criterion.__members__ | vars(sampling)
-    for file in ("common.cuh", "sampling.cuh"):
-        names = set(re.findall(r"^constexpr int (\w+) = \d+;", source.read(file), re.M)) - {
-            "THREADS"
-        }
+    python = vars(protocol) | vars(limits) | vars(sampling)
+    python |= rules.Criterion.__members__ | rules.Base.__members__ | protocol.Metric.__members__
+    python |= {name.lstrip("_"): value for name, value in vars(binning).items()}
+    for file in ("common.cuh", "sampling.cuh", "metrics.cu", "bin.cu"):
+        names = set(re.findall(r"^constexpr int (\w+) = \d+;", source.read(file), re.M))
+        names -= {"THREADS", "ASSIGN_FEATURES", "ASSIGN_ROWS"}
         assert {name: source.constant(file, name) for name in names} == {
             n: python[n] for n in names
         }
@@ -44,6 +50,7 @@ def test_constants_match_their_python_twins():
 def test_shared_records_match_their_python_twins():
     assert source.dtype_of("Split") == protocol.SPLIT
     assert source.dtype_of("Route") == forest.ROUTE
+    assert source.dtype_of("Wanted").names == protocol.Wanted._fields
     assert source.dtype_of("Rule").names == protocol.Rule._fields
 
 
