@@ -16,6 +16,7 @@
 #include <cstring>
 #include <numeric>
 #include <random>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -196,7 +197,10 @@ inline unsigned ballot(unsigned mask, bool vote, int line) {
 }
 
 template <class... Args, size_t... I> void call(void (*f)(Args...), void** args, std::index_sequence<I...>) {
-  f(*(Args*)args[I]...);
+  in_kernel = false;  // reading the arguments is no access to device memory
+  const std::tuple<Args...> values(*(Args*)args[I]...);
+  in_kernel = true;
+  f(std::get<I>(values)...);
 }
 
 template <class... Args> void call(void (*f)(Args...), void** args) {
