@@ -43,6 +43,7 @@ class BaseForest(BaseModel):
     max_samples: int | float | None
     oob_score: Any
     warm_start: bool
+    criterion: str
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, env: Any = None) -> Self:
         """Grow the forest.
@@ -65,6 +66,15 @@ class BaseForest(BaseModel):
         """
         check_forest(self)
         return self._fit(self._data_settings(), X, y, sample_weight, env, grow_here)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        only = "gini" if self._classifies else "squared_error"
+        if not (isinstance(self.criterion, str) and self.criterion == only):
+            raise ValueError(
+                f"criterion={self.criterion!r} is not supported, as the split rules are defined on "
+                f'one impurity. Pass "{only}", or leave it out.'
+            )
 
     # What a kind of forest says about itself.
 

@@ -75,6 +75,7 @@ _PARAMETERS = {
         "where it is free: one for each feature, or a dict by column name. A classifier needs two "
         "classes, and constrains the probability of the second.",
     ),
+    "criterion": ("str", "The impurity, by scikit-learn's name. Only the default is supported."),
 }
 
 _ATTRIBUTES = {

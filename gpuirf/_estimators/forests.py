@@ -75,6 +75,7 @@ class InvariantRandomForestClassifier(_Invariant, BaseForestClassifier):
         random_state: Any = None,
         verbose: int = 0,
         monotonic_cst: Any = None,
+        criterion: str = "gini",
     ) -> None:
         self._keep(locals())
 
@@ -111,6 +112,7 @@ class InvariantRandomForestRegressor(_Invariant, BaseForestRegressor):
         random_state: Any = None,
         verbose: int = 0,
         monotonic_cst: Any = None,
+        criterion: str = "squared_error",
     ) -> None:
         self._keep(locals())
 
@@ -146,6 +148,7 @@ class TimeRobustForestClassifier(_TimeRobust, BaseForestClassifier):
         random_state: Any = None,
         verbose: int = 0,
         monotonic_cst: Any = None,
+        criterion: str = "gini",
     ) -> None:
         self._keep(locals())
 
@@ -180,6 +183,7 @@ class TimeRobustForestRegressor(_TimeRobust, BaseForestRegressor):
         random_state: Any = None,
         verbose: int = 0,
         monotonic_cst: Any = None,
+        criterion: str = "squared_error",
     ) -> None:
         self._keep(locals())
 
@@ -217,6 +221,7 @@ class StableForestClassifier(_Stable, BaseForestClassifier):
         random_state: Any = None,
         verbose: int = 0,
         monotonic_cst: Any = None,
+        criterion: str = "gini",
     ) -> None:
         self._keep(locals())
 
@@ -253,5 +258,6 @@ class StableForestRegressor(_Stable, BaseForestRegressor):
         random_state: Any = None,
         verbose: int = 0,
         monotonic_cst: Any = None,
+        criterion: str = "squared_error",
     ) -> None:
         self._keep(locals())

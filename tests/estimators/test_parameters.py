@@ -253,3 +253,15 @@ def test_a_warm_start_refuses_what_its_trees_do_not_fit(n_estimators, table, lab
     forest = small(warm_start=True).fit(X, y, env=env).set_params(n_estimators=n_estimators)
     with pytest.raises(ValueError, match=message):
         forest.fit(table, labels, env=env)
+
+
+@pytest.mark.parametrize("forest_class", FORESTS)
+def test_criterion_is_accepted_if_it_names_the_impurity_in_use(forest_class):
+    X, y, env = table_for(forest_class)
+    classifies = hasattr(forest_class, "predict_proba")
+    own, other = ("gini", "squared_error") if classifies else ("squared_error", "gini")
+    named = small(forest_class, criterion=own).fit(X, y, env=env)
+    assert_same_forest(named, small(forest_class).fit(X, y, env=env))
+    for criterion in (other, "entropy"):
+        with pytest.raises(ValueError, match=f'Pass "{own}"'):
+            small(forest_class, criterion=criterion).fit(X, y, env=env)
