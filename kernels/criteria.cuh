@@ -61,11 +61,11 @@ INLINE Fold effect_add(Fold fold, f64 effect, f64 precision) {
   return {fold.a + precision, fold.b + moment, fold.c + moment * effect, fold.d + counted};
 }
 
-INLINE Fold odds_add(Fold fold, f64 l1, f64 n1, f64 l0, f64 n0, f64 one) {
-  const f64 half = 0.5 * one, r1 = n1 - l1, r0 = n0 - l0, n = n1 + n0;
-  const f64 agree = (l1 + half) * (r0 + half), differ = (l0 + half) * (r1 + half);
-  const f64 precision = (l1 + l0) * (r1 + r0) * (n1 * n0 / (n * n * n));
-  return effect_add(fold, 2.0 * (agree - differ) / (agree + differ), precision);
+INLINE Fold odds_add(Fold fold, f64 l1, f64 n1, f64 l0, f64 n0) {
+  const f64 r1 = n1 - l1, r0 = n0 - l0, n = n1 + n0;
+  const f64 margins = (l1 + l0) * (r1 + r0) * (n1 * n0);
+  const f64 effect = (l1 * r0 - l0 * r1) * (n * n) / larger(margins, 1.0);
+  return effect_add(fold, effect, margins * (1.0 / (n * n * n)));
 }
 
 INLINE Fold contrast_add(Fold fold, f64 sl, f64 wl, f64 sr, f64 wr) {
@@ -73,19 +73,20 @@ INLINE Fold contrast_add(Fold fold, f64 sl, f64 wl, f64 sr, f64 wr) {
   return effect_add(fold, effect, wl * wr / (wl + wr));
 }
 
-INLINE f64 excess_spread(Fold fold, f64 chance) {
-  if (fold.d < 2.0) return 0.0;
+INLINE Fold evidence_add(Fold pairs, Fold fold, f64 chance) {
+  const f64 common = fold.d > 1.0 ? fold.b * fold.b / fold.a : 0.0;
   const f64 degrees = fold.d - 1.0;
-  const f64 spread = fold.c - fold.b * fold.b / fold.a;
-  return larger(spread - chance * (degrees + 2.0 * sqrt(2.0 * degrees)), 0.0);
+  const f64 excess = larger(fold.c - common - chance * degrees, 0.0);
+  const f64 scatter = fold.d > 1.0 ? excess * fold.d / degrees : 0.0;
+  return {pairs.a + common, pairs.b + scatter, pairs.c, pairs.d};
 }
 
-INLINE f64 odds_loss(Fold fold, f64 impurity, f64 w, f64 noise) {
-  return excess_spread(fold, noise) * (impurity / w);
-}
+constexpr f64 AT_RISK = 0.95;
 
-INLINE f64 contrast_loss(Fold fold, f64 impurity, f64 w, f64 noise) {
-  return excess_spread(fold, noise * impurity) / w;
+INLINE f64 lost_gain(Fold pairs, f64 gain, f64 chance) {
+  const f64 doubt = pairs.b + chance;
+  const f64 left = pairs.a > doubt ? 1.0 - sqrt(doubt / pairs.a) : 0.0;
+  return AT_RISK * larger(gain, 0.0) * (1.0 - left * left);
 }
 
 template <int rule, class T> INLINE T without_loss(T nothing) {
@@ -93,16 +94,22 @@ template <int rule, class T> INLINE T without_loss(T nothing) {
   return nothing;
 }
 
-// The grower knows the losses only through these four. A rule that they lack does not compile.
+// The grower knows the losses only through these five. A rule that they lack does not compile.
 template <int rule> INLINE Fold class_add(Fold fold, f64 l1, f64 n1, f64 l0, f64 n0, f64 one) {
   if constexpr (rule == INVARIANT) return ratio_add(fold, l1, n1, l0, n0, one);
-  else if constexpr (rule == STABLE) return odds_add(fold, l1, n1, l0, n0, one);
+  else if constexpr (rule == STABLE) return odds_add(fold, l1, n1, l0, n0);
   else return without_loss<rule>(fold);
 }
 
-template <int rule> INLINE f64 class_loss(Fold fold, f64 impurity, f64 w, f64 gain, f64 noise) {
-  if constexpr (rule == INVARIANT) return ratio_loss(fold);
-  else if constexpr (rule == STABLE) return odds_loss(fold, impurity, w, noise);
+template <int rule> INLINE Fold class_pair(Fold pairs, Fold fold, f64 share, f64 noise) {
+  if constexpr (rule == INVARIANT) return {pairs.a + share * ratio_loss(fold), pairs.b, pairs.c, pairs.d};
+  else if constexpr (rule == STABLE) return evidence_add(pairs, fold, noise);
+  else return without_loss<rule>(pairs);
+}
+
+template <int rule> INLINE f64 class_loss(Fold pairs, f64 gain, f64 noise) {
+  if constexpr (rule == INVARIANT) return pairs.a;
+  else if constexpr (rule == STABLE) return lost_gain(pairs, gain, noise);
   else return without_loss<rule>(0.0);
 }
 
@@ -116,6 +123,8 @@ template <int rule> INLINE Fold target_add(Fold fold, f64 sl, f64 wl, f64 sr, f6
 template <int rule> INLINE f64 target_loss(Fold fold, f64 impurity, f64 w, f64 gain, f64 noise) {
   if constexpr (rule == INVARIANT) return shift_loss(fold);
   else if constexpr (rule == DIRECTIONAL) return vote_loss(fold, impurity);
-  else if constexpr (rule == STABLE) return contrast_loss(fold, impurity, w, noise);
-  else return without_loss<rule>(0.0);
+  else if constexpr (rule == STABLE) {
+    const f64 chance = noise * impurity;
+    return lost_gain(evidence_add(Fold{}, fold, chance), gain, chance);
+  } else return without_loss<rule>(0.0);
 }

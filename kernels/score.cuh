@@ -110,11 +110,16 @@ INLINE Fold add_loss(const Job& job, Fold fold, const Counts& counts, bool missi
   return class_add<CLASS_LOSS>(fold, l1, n1, l0, n0, job.table.one);
 }
 
+INLINE Fold add_pair(const Job& job, Fold pairs, Fold fold, f64 share) {
+  return class_pair<CLASS_LOSS>(pairs, fold, share, job.rule.noise * job.table.one);
+}
+
+// For classes, `fold` has gathered their pairs.
 INLINE f64 finish_loss(const Job& job, Fold fold, f64 pooled) {
   const f64 impurity = job.node.impurity, weight = job.node.weight, gain = impurity - pooled;
   const f64 noise = job.rule.noise * job.table.one;
   return REGRESSION ? target_loss<TARGET_LOSS>(fold, impurity, weight, gain, noise)
-                    : class_loss<CLASS_LOSS>(fold, impurity, weight, gain, noise);
+                    : class_loss<CLASS_LOSS>(fold, gain, noise);
 }
 
 // Calls `visit(env, counts)` for each environment that has rows of the pair in the node. A thread
@@ -182,14 +187,16 @@ template <class Source> INLINE Scored score_across(const Job& job, Source& sourc
         inside.add(job, env, pool(job, source, begin, end, missing_left), 0);
       }
     const int reference = job.node.reference;
+    Fold pairs;
     for (int k = 0; penalised && k < job.table.n_classes; k++) {
       if (k == reference || !job.totals[k]) continue;
       Fold fold;
       for_each_env(job, source, {reference, k}, scoring,
                    [&](int, const Counts& counts) { fold = add_loss(job, fold, counts, missing_left); });
       const f64 share = (f64)job.totals[k] / (job.node.weight - (f64)job.totals[reference]);
-      if (scoring) loss += share * finish_loss(job, fold, pooled);
+      if (scoring) pairs = add_pair(job, pairs, fold, share);
     }
+    if (scoring && penalised) loss = finish_loss(job, pairs, pooled);
   } else {
     Fold fold;
     for_each_env(job, source, {0, 1}, scoring, [&](int env, const Counts& counts) {
@@ -198,7 +205,7 @@ template <class Source> INLINE Scored score_across(const Job& job, Source& sourc
       inside.add(job, env, children, counts.squares);
       if (penalised) fold = add_loss(job, fold, counts, missing_left);
     });
-    if (scoring && penalised) loss = finish_loss(job, fold, pooled);
+    if (scoring && penalised) loss = finish_loss(job, REGRESSION ? fold : add_pair(job, {}, fold, 1.0), pooled);
   }
   if (!scoring || !inside.allowed(job)) return {infinity()};
   return {pooled, POOLED_BASE ? pooled : inside.combined(job, inside.base), loss};

@@ -167,17 +167,16 @@ class Definition:
             return [weight(rows, k) / weight(rows) for k in range(self.n_classes)]
         return [mean(rows)]
 
-    def over_pairs(self, rows, sides, loss):
-        """Average a two-class loss over the classes, each against the commonest."""
+    def pairs(self, rows, sides):
+        """Each class against the commonest: its share, the environments with both, and the two."""
         if self.n_classes == 2:
-            return loss(sides, 1, 0)
+            yield 1, sides, 1, 0
+            return
         commonest = max(range(self.n_classes), key=lambda k: weight(rows, k))
-        others = sorted({row.y for row in rows} - {commonest})
-        total = 0
-        for k in others:
+        for k in sorted({row.y for row in rows} - {commonest}):
             both = [(a, b) for a, b in sides if weight(a + b, k) and weight(a + b, commonest)]
-            total += weight(rows, k) * loss(both, k, commonest) if both else 0
-        return total / sum(weight(rows, k) for k in others)
+            if both:
+                yield weight(rows, k) / (weight(rows) - weight(rows, commonest)), both, k, commonest
 
     def invariant_loss(self, rows, sides):
         def ratio_loss(sides, one, zero):
@@ -188,7 +187,7 @@ class Definition:
             return max(ratios) / min(ratios) - 1
 
         if self.n_classes:
-            return self.over_pairs(rows, sides, ratio_loss)
+            return sum(share * ratio_loss(*pair) for share, *pair in self.pairs(rows, sides))
         shifts = [mean(left) - mean(left + right) if left else 0 for left, right in sides]
         centre = Fraction(sum(shifts)) / len(shifts)
         return sum((shift - centre) ** 2 for shift in shifts) / len(shifts)
@@ -199,29 +198,35 @@ class Definition:
         return self.impurity(rows) * (1 - Fraction(abs(votes), len(sides)))
 
     def stable_loss(self, rows, sides):
-        def excess(effects):
-            effects = [(effect, precision) for effect, precision in effects if precision]
-            if len(effects) < 2:
-                return 0
-            centre = sum(e * p for e, p in effects) / sum(p for _, p in effects)
-            q, k = sum(p * (e - centre) ** 2 for e, p in effects), len(effects) - 1
-            return max(0, q - self.noise * (k + 2 * Fraction(math.sqrt(2 * k))))
-
         def odds_effect(left, right, one, zero):
             a, b, c, d = (weight(side, k) for side in (left, right) for k in (one, zero))
-            odds = (a + HALF) * (d + HALF) / ((b + HALF) * (c + HALF))
-            margins = (a + b) * (c + d) * (a + c) * (b + d)
-            return 2 * (odds - 1) / (odds + 1), margins / (a + b + c + d) ** 3
+            n = a + b + c + d
+            precision = (a + b) * (c + d) * (a + c) * (b + d) / n**3
+            return precision and (a - (a + b) * (a + c) / n) / precision, precision
 
         def mean_effect(left, right):
             precision = weight(left) * weight(right) / weight(left + right) / self.impurity(rows)
             return mean(left) - mean(right), precision
 
         if self.n_classes:
-            q = self.over_pairs(rows, sides, lambda s, *k: excess(odds_effect(*e, *k) for e in s))
+            comparisons = [
+                [odds_effect(*side, one, zero) for side in both]
+                for _, both, one, zero in self.pairs(rows, sides)
+            ]
         else:
-            q = excess(mean_effect(left, right) for left, right in sides if left and right)
-        return self.impurity(rows) * q / weight(rows)
+            comparisons = [[mean_effect(left, right) for left, right in sides if left and right]]
+        common, doubt = 0, self.noise
+        for effects in comparisons:
+            effects = [(effect, precision) for effect, precision in effects if precision]
+            if (m := len(effects)) > 1:
+                total = sum(p for _, p in effects)
+                centre = sum(e * p for e, p in effects) / total
+                q = sum(p * (e - centre) ** 2 for e, p in effects)
+                common += total * centre**2
+                doubt += max(0, q - self.noise * (m - 1)) * Fraction(m, m - 1)
+        kept = max(0, 1 - Fraction(math.sqrt(doubt / common))) ** 2 if common else 0
+        left, right = ([row for side in sides for row in side[i]] for i in (0, 1))
+        return Fraction(95, 100) * (self.impurity(rows) - self.children(left, right)) * (1 - kept)
 
     def score(self, rows, left, right, root):
         """The split's score, or None if it is not allowed."""

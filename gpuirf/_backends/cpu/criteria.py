@@ -4,7 +4,7 @@ Names: w is a weight, s a sum of weight * target, p a sum over pairs of classes 
 their weights; l and r mark the children. In a pair of classes, l1 of n1 and l0 of n0 go left.
 `one` is the weight of one row. Weights are whole numbers, so a side that is not empty weighs 1 or
 more. A `Fold` is the state of a loss while it takes in the environments, one at a time. It
-starts as zeros. The grower knows the losses only through the four functions at the end.
+starts `EMPTY`. The grower knows the losses only through the five functions at the end.
 """
 
 import math
@@ -14,6 +14,10 @@ from gpuirf._backends.host.jit import inline
 from gpuirf._backends.rules import Criterion
 
 Fold: TypeAlias = tuple[float, float, float, float]
+EMPTY = (0.0, 0.0, 0.0, 0.0)
+
+# The share of its gain that a stable split can lose. The rest ranks those that nothing confirms.
+_AT_RISK = 0.95
 
 _INVARIANT, _STABLE = int(Criterion.INVARIANT), int(Criterion.STABLE)
 _DIRECTIONAL = int(Criterion.DIRECTIONAL)
@@ -107,12 +111,12 @@ def effect_add(fold: Fold, effect: float, precision: float) -> Fold:
 
 
 @inline
-def odds_add(fold: Fold, l1: float, n1: float, l0: float, n0: float, one: float) -> Fold:
-    """The effect is twice Yule's Q: the log odds ratio near 0, but rational and bounded."""
-    half, r1, r0, n = 0.5 * one, n1 - l1, n0 - l0, n1 + n0
-    agree, differ = (l1 + half) * (r0 + half), (l0 + half) * (r1 + half)
-    precision = (l1 + l0) * (r1 + r0) * (n1 * n0 / (n * n * n))
-    return effect_add(fold, 2.0 * (agree - differ) / (agree + differ), precision)
+def odds_add(fold: Fold, l1: float, n1: float, l0: float, n0: float) -> Fold:
+    """The effect is Peto's estimate of the log odds ratio, which needs no logarithm."""
+    r1, r0, n = n1 - l1, n0 - l0, n1 + n0
+    margins = (l1 + l0) * (r1 + r0) * (n1 * n0)
+    effect = (l1 * r0 - l0 * r1) * (n * n) / larger(margins, 1.0)
+    return effect_add(fold, effect, margins * (1.0 / (n * n * n)))
 
 
 @inline
@@ -123,23 +127,24 @@ def contrast_add(fold: Fold, sl: float, wl: float, sr: float, wr: float) -> Fold
 
 
 @inline
-def excess_spread(fold: Fold, chance: float) -> float:
-    """Cochran's Q, less its mean and two deviations when each degree adds `chance` by chance."""
-    if fold[3] < 2.0:
-        return 0.0
+def evidence_add(pairs: Fold, fold: Fold, chance: float) -> Fold:
+    """Add a fold's common effect, and its scatter between environments beyond `chance` a degree.
+
+    Both are squared and weighted by the precision. One environment alone is no evidence.
+    """
+    common = fold[1] * fold[1] / fold[0] if fold[3] > 1.0 else 0.0
     degrees = fold[3] - 1.0
-    spread = fold[2] - fold[1] * fold[1] / fold[0]
-    return larger(spread - chance * (degrees + 2.0 * math.sqrt(2.0 * degrees)), 0.0)
+    excess = larger(fold[2] - common - chance * degrees, 0.0)
+    scatter = excess * fold[3] / degrees if fold[3] > 1.0 else 0.0
+    return pairs[0] + common, pairs[1] + scatter, pairs[2], pairs[3]
 
 
 @inline
-def odds_loss(fold: Fold, impurity: float, w: float, noise: float) -> float:
-    return excess_spread(fold, noise) * (impurity / w)
-
-
-@inline
-def contrast_loss(fold: Fold, impurity: float, w: float, noise: float) -> float:
-    return excess_spread(fold, noise * impurity) / w
+def lost_gain(pairs: Fold, gain: float, chance: float) -> float:
+    """The gain that is gone where the effect is one standard deviation weaker than usual."""
+    doubt = pairs[1] + chance
+    left = 1.0 - math.sqrt(doubt / pairs[0]) if pairs[0] > doubt else 0.0
+    return _AT_RISK * larger(gain, 0.0) * (1.0 - left * left)
 
 
 @inline
@@ -150,22 +155,30 @@ def class_add(
     if rule == _INVARIANT:
         return ratio_add(fold, l1, n1, l0, n0, one)
     if rule == _STABLE:
-        return odds_add(fold, l1, n1, l0, n0, one)
+        return odds_add(fold, l1, n1, l0, n0)
     raise NotImplementedError("This split rule has no loss for classes.")
 
 
 @inline
-def class_loss(
-    rule: int, fold: Fold, impurity: float, w: float, gain: float, noise: float
-) -> float:
-    """`impurity` and `w` are the node's, and `gain` is that impurity less the split's pooled G.
+def class_pair(rule: int, pairs: Fold, fold: Fold, share: float, noise: float) -> Fold:
+    """Take in the finished fold of one class against the reference.
 
-    `noise` is `Rule.noise` times `one`.
+    `share` is that class's among all but the reference. `noise` is `Rule.noise` times `one`.
     """
     if rule == _INVARIANT:
-        return ratio_loss(fold)
+        return pairs[0] + share * ratio_loss(fold), pairs[1], pairs[2], pairs[3]
     if rule == _STABLE:
-        return odds_loss(fold, impurity, w, noise)
+        return evidence_add(pairs, fold, noise)
+    raise NotImplementedError("This split rule has no loss for classes.")
+
+
+@inline
+def class_loss(rule: int, pairs: Fold, gain: float, noise: float) -> float:
+    """`gain` is the node's impurity less the split's pooled G."""
+    if rule == _INVARIANT:
+        return pairs[0]
+    if rule == _STABLE:
+        return lost_gain(pairs, gain, noise)
     raise NotImplementedError("This split rule has no loss for classes.")
 
 
@@ -185,11 +198,12 @@ def target_add(rule: int, fold: Fold, sl: float, wl: float, sr: float, wr: float
 def target_loss(
     rule: int, fold: Fold, impurity: float, w: float, gain: float, noise: float
 ) -> float:
-    """The arguments are those of `class_loss`."""
+    """`impurity` and `w` are the node's. `gain` and `noise` are as for classes."""
     if rule == _INVARIANT:
         return shift_loss(fold)
     if rule == _DIRECTIONAL:
         return vote_loss(fold, impurity)
     if rule == _STABLE:
-        return contrast_loss(fold, impurity, w, noise)
+        chance = noise * impurity
+        return lost_gain(evidence_add(EMPTY, fold, chance), gain, chance)
     raise NotImplementedError("This split rule has no loss for regression.")

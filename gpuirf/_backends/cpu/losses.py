@@ -2,7 +2,7 @@
 
 `folds` holds a `Fold` for each class and lane, as four rows of `ROW` floats for each class. A class
 is folded against a reference: class 0 if there are two, and otherwise the node's commonest.
-Regression has the one fold.
+The commonest's own place then gathers the pairs. Regression has the one fold.
 """
 
 from collections.abc import Callable
@@ -13,11 +13,9 @@ from gpuirf._backends.host.sampling import u64
 from gpuirf._backends.rules import RULES
 from gpuirf._types import Array, Record
 
-from .criteria import Fold, class_add, class_loss, target_add, target_loss
+from .criteria import EMPTY, Fold, class_add, class_loss, class_pair, target_add, target_loss
 from .lanes import class_weight, target_sums
 from .workspace import ROW
-
-EMPTY = (0.0, 0.0, 0.0, 0.0)
 
 
 def _for_each_rule(loop: Callable[..., None]) -> Callable[..., None]:
@@ -88,14 +86,20 @@ def _add(rule: int, left: Array, folds: Array, n: int, s: Record) -> None:
 @_for_each_rule
 def _finish(rule: int, folds: Array, k: int, share: float, n: int, out: Array, s: Record) -> None:
     impurity, w, noise = s.node.impurity, s.node.weight, s.fit.noise * s.fit.one
-    if s.fit.n_classes:
+    if s.fit.n_classes > 2:
         for lane in range(n):
-            gain = impurity - s.lanes.pooled[lane]
-            out[lane] += share * class_loss(rule, load(folds, k, lane), impurity, w, gain, noise)
+            pairs = load(folds, s.node.commonest, lane)
+            pairs = class_pair(rule, pairs, load(folds, k, lane), share, noise)
+            store(folds, s.node.commonest, lane, pairs)
+            out[lane] = class_loss(rule, pairs, impurity - s.lanes.pooled[lane], noise)
+    elif s.fit.n_classes:
+        for lane in range(n):
+            pairs = class_pair(rule, EMPTY, load(folds, k, lane), share, noise)
+            out[lane] = class_loss(rule, pairs, impurity - s.lanes.pooled[lane], noise)
     else:
         for lane in range(n):
             gain = impurity - s.lanes.pooled[lane]
-            out[lane] += target_loss(rule, load(folds, k, lane), impurity, w, gain, noise)
+            out[lane] = target_loss(rule, load(folds, k, lane), impurity, w, gain, noise)
 
 
 @compiled
@@ -105,7 +109,7 @@ def add_environment(left: Array, folds: Array, n: int, s: Record) -> None:
 
 @compiled
 def add_loss(folds: Array, k: int, share: float, n: int, out: Array, s: Record) -> None:
-    """Add to `out` a share of class k's loss, over the environments folded in so far."""
+    """Take in class k's fold as it stands, and write to `out` the loss of the classes so far."""
     _finish(s.fit.criterion, (folds, k, share, n, out, s))
 
 
@@ -122,3 +126,5 @@ def finish_losses(folds: Array, totals: Array, n: int, s: Record) -> None:
         add_loss(folds, k, share, n, s.lanes.loss, s)
         for lane in range(n):
             store(folds, k, lane, EMPTY)
+    for lane in range(n if n_classes > 2 else 0):
+        store(folds, node.commonest, lane, EMPTY)
