@@ -35,10 +35,11 @@ def legend(ax: "Axes", **options: Any) -> None:
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, **options)
 
 
-def label_environments(ax: "Axes", envs: Array) -> None:
+def label_environments(ax: "Axes", envs: Array, room: int = 64) -> None:
+    """They slant if they need more characters than there is `room` for."""
     places = np.arange(0, len(envs), -(-len(envs) // _MOST_ENV_TICKS))
     labels = [literal(label) for label in pd.Index(envs[places]).astype(str)]
-    crowded = len(labels) * (max(map(len, labels)) + 1) > 64
+    crowded = len(labels) * (max(map(len, labels)) + 1) > room
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(places, labels, **slant if crowded else {})
     ax.set(xlabel="environment", xlim=(-0.5, len(envs) - 0.5))

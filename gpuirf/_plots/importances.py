@@ -31,6 +31,6 @@ def draw_importances(table: pd.DataFrame, n_features: int, ax: "Axes | None") ->
             text = f"{value:z.{decimals}f}" if 1e-4 < reach < 1e6 else f"{value:.1e}"
             ax.text(j, i, text, ha="center", va="center", size=8, color=colour)
     ax.set_yticks(range(len(shown)), [shorten(name, 30) for name in shown.index])
-    label_environments(ax, shown.columns.to_numpy())
+    label_environments(ax, shown.columns.to_numpy(), room=40)
     ax.grid(visible=False)
     return ax

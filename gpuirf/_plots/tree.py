@@ -87,6 +87,11 @@ def _rule(ax: "Axes", centre: float, top: float, row: pd.Series) -> None:
     ax.text(centre, top + 0.125, literal(text), ha="center", va="top", size=8.5)
 
 
+def _class_of(row: pd.Series) -> str:
+    label = row["class"]
+    return shorten(label if isinstance(label, str) else f"class {label}", 11)
+
+
 def _number(value: float, position: Any = None) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.3g}"
 
@@ -97,7 +102,7 @@ def _leaf(ax: "Axes", centre: float, top: float, row: pd.Series, total: float) -
     else:
         value = f"{row['value']:.0%}" if "class" in row else _number(row["value"])
     if "class" in row:
-        value = f"{shorten(row['class'], 11)}: {value}"
+        value = f"{_class_of(row)}: {value}"
     box = {"boxstyle": "round", "facecolor": "0.94", "linewidth": 0}
     text = f"{value}\n{row['weight'] / total:.1%} of weight"
     ax.text(centre, top + 0.02, text, ha="center", va="top", size=8, bbox=box)
@@ -118,7 +123,7 @@ def _bars(ax: "Axes", row: pd.Series, envs: list[str], reach: float) -> None:
         for label, side in zip(ax.get_xticklabels(), ("left", "right"), strict=True):
             label.set_horizontalalignment(side)  # type: ignore[arg-type]
     if "class" in row:
-        ax.set_ylabel(shorten(row["class"], 11), size=7, labelpad=1)
+        ax.set_ylabel(_class_of(row), size=7, labelpad=1)
     ax.set(xlim=(-0.6, len(envs) - 0.4), ylim=(-reach, reach))
     ax.locator_params(axis="y", nbins=4, symmetric=True)
     ax.yaxis.set_major_formatter(_number)
