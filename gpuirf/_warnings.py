@@ -1,6 +1,7 @@
 """The package's warnings."""
 
 import sys
+import traceback
 import warnings
 from types import FrameType
 
@@ -19,3 +20,9 @@ def warn(message: str) -> None:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USER:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, GpuirfWarning, stacklevel=level)
+
+
+def called_from(package: str) -> bool:
+    """Whether code of `package` led here."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return any(frame.f_globals.get("__name__", "").startswith(package) for frame in frames)

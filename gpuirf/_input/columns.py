@@ -2,26 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
-from scipy import sparse
 
 from gpuirf._types import Array, Matrix, on_device
 
-from .text import CATEGORY, DATE, DURATION, LOOKS_LIKE_A_NUMBER, NUMBER, kind_of_text
+from .doubts import check_numbers, check_text, warn_of_identifier, warn_of_order, warn_of_unseen
+from .text import CATEGORY, DATE, DURATION, NUMBER
+from .values import factorize, is_ordered, kind_of, spellings, to_numbers, without_backing
+
+__all__ = ["CATEGORY", "DATE", "DURATION", "NUMBER", "Columns", "column_names", "read_columns"]
 
 MAX_CATEGORIES = 1_000_000
-
-_KIND_OF_DTYPE = {**dict.fromkeys("biuf", NUMBER), "M": DATE, "m": DURATION}
-_KIND_OF_OBJECTS = {
-    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "boolean"], NUMBER),
-    **dict.fromkeys(["datetime", "datetime64", "date", "period"], DATE),
-    **dict.fromkeys(["timedelta", "timedelta64", "time"], DURATION),
-}
 
 
 @dataclass(frozen=True)
@@ -35,7 +30,7 @@ class Columns:
     # The features whose categories are in an order that the user declared.
     ordered: tuple[int, ...] = ()
 
-    def encode(self, X: Matrix | pd.DataFrame) -> Matrix:
+    def encode(self, X: Matrix | pd.DataFrame, *, quiet: bool = False) -> Matrix:
         """The float matrix for a table with the fit's columns, in the fit's order."""
         if self._all_numbers and not isinstance(X, pd.DataFrame):
             return X
@@ -44,14 +39,34 @@ class Columns:
         if self._all_numbers and all(isinstance(d, np.dtype) and d.kind in "biuf" for d in dtypes):
             return frame.to_numpy(np.float32 if dtypes == {np.dtype("f4")} else np.float64)
         matrix = np.empty(frame.shape, order="F")
-        for j, (name, column) in enumerate(frame.items()):
+        for j, (name, given) in enumerate(frame.items()):
+            name, column = self.names[j] if self.names else name, without_backing(given)
             if self.kinds[j] == CATEGORY:
-                codes, labels = _factorize(name, column)
-                numbers = [self._numbers[j].get(label, np.nan) for label in labels]
-                matrix[:, j] = np.array([*numbers, np.nan])[codes]
+                matrix[:, j] = self._encode_categories(j, name, column, quiet)
             else:
-                matrix[:, j] = _to_numbers(name, column, self.kinds[j])
+                matrix[:, j] = to_numbers(name, column, self.kinds[j])
         return matrix
+
+    def _encode_categories(self, j: int, name: Any, column: pd.Series, quiet: bool) -> Array:
+        if j in self.ordered and is_ordered(column):
+            codes, values = column.cat.codes.to_numpy(), column.cat.categories.tolist()
+            found = pd.Series(self._look_up(j, values))
+            if not found.dropna().is_monotonic_increasing and not quiet:
+                warn_of_order(name, values, self.categories[j])
+            numbers = found.ffill().bfill().to_numpy()  # a new grade acts as its neighbour
+        else:
+            codes, values = factorize(name, column)
+            numbers = self._look_up(j, values)
+        if self.categories[j] and np.isnan(numbers).any() and not quiet:
+            counts = np.bincount(codes[codes >= 0], minlength=len(values))
+            warn_of_unseen(name, values, counts, np.isnan(numbers), self.categories[j])
+        return np.append(numbers, np.nan)[codes]
+
+    def _look_up(self, j: int, values: list[Any]) -> Array:
+        known = self._numbers[j]
+        return np.array(
+            [next((known[s] for s in spellings(v) if s in known), np.nan) for v in values], float
+        )
 
     @cached_property
     def _all_numbers(self) -> bool:
@@ -62,19 +77,21 @@ class Columns:
         return {j: {v: i for i, v in enumerate(labels)} for j, labels in self.categories.items()}
 
 
-def read_columns(
-    X: Matrix | pd.DataFrame, rows: Array | slice, y: Array, n_classes: int, weight: Array | None
-) -> Columns:
-    """Learn the columns from `X[rows]`, whose class indices or targets are `y`."""
+def read_columns(X: Matrix | pd.DataFrame, rows: Array | slice) -> Columns:
+    """Learn the columns from `X[rows]`. Categories with no declared order are sorted as text."""
     if not isinstance(X, pd.DataFrame):
         return Columns(None, (NUMBER,) * X.shape[1], {})
-    kinds, categories = [], {}
+    names, kinds, categories, ordered = column_names(X), [], {}, []
     for j, (name, whole) in enumerate(X.items()):
-        column = whole.iloc[rows]
-        kinds.append(_kind_of(name, column))
+        column = without_backing(whole.iloc[rows])
+        kinds.append(kind_of(name, column))
         if kinds[j] == CATEGORY:
-            categories[j] = _order_categories(name, column, y, n_classes, weight)
-    return Columns(column_names(X), tuple(kinds), categories)
+            categories[j] = _read_categories(name, column)
+            if is_ordered(column):
+                ordered.append(j)
+        elif kinds[j] == NUMBER and names:
+            check_numbers(name, column)
+    return Columns(names, tuple(kinds), categories, tuple(ordered))
 
 
 def column_names(X: pd.DataFrame) -> tuple[str, ...] | None:
@@ -84,106 +101,21 @@ def column_names(X: pd.DataFrame) -> tuple[str, ...] | None:
     return tuple(map(str, X.columns))
 
 
-def _kind_of(name: Any, column: pd.Series) -> str:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return CATEGORY
-    if column.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported, as in column {name!r}. Take its real part.")
-    if column.dtype.kind in _KIND_OF_DTYPE:
-        return _KIND_OF_DTYPE[column.dtype.kind]
-    return _KIND_OF_OBJECTS.get(infer_dtype(column.dropna().to_numpy(object)), CATEGORY)
-
-
-def _to_numbers(name: Any, column: pd.Series, kind: str) -> Array:
-    """Numbers as they are, dates as seconds since 1970 in UTC, and durations as seconds."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.astype(object)
-    present = column.dropna()
-    if present.empty:
-        return np.full(len(column), np.nan)
-    if _kind_of(name, column) != kind:
-        text = (v for v in present if isinstance(v, str) and not LOOKS_LIKE_A_NUMBER.fullmatch(v))
-        convert = {NUMBER: "to_numeric", DATE: "to_datetime", DURATION: "to_timedelta"}[kind]
+def _read_categories(name: Any, column: pd.Series) -> tuple[str, ...]:
+    codes, values = factorize(name, column)
+    if is_ordered(column):
+        values = column.cat.categories.tolist()  # with those that no row has yet
+    if len(values) > MAX_CATEGORIES:
         raise ValueError(
-            f"Column {name!r} held a {kind} at fit, but now holds {next(text, present.iloc[0])!r}. "
-            f"Convert it with pandas.{convert}."
-        )
-    if kind == DATE:
-        if isinstance(present.iloc[0], pd.Period):
-            column = pd.Series(pd.PeriodIndex(column).to_timestamp())
-        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
-    elif kind == DURATION and column.dtype.kind != "m":
-        column = column.astype(object).map(str, na_action="ignore")  # times of day too
-    if kind != NUMBER:
-        column = pd.to_timedelta(column).dt.total_seconds()
-    return column.to_numpy(np.float64, na_value=np.nan)
-
-
-def _factorize(name: Any, column: pd.Series) -> tuple[Array, list[str]]:
-    """Each row's index (-1 if missing) among the column's labels, and those labels as text."""
-    try:
-        codes, values = pd.factorize(column)
-    except TypeError as error:
-        raise TypeError(
-            f"The X argument must be made of strings, numbers or dates, but column {name!r} holds "
-            f"an {error}. Drop that column, or spread it over several."
-        ) from error
-    return codes, [_as_text(value) for value in values]
-
-
-def _as_text(value: Any) -> str:
-    """One spelling for 1, 1.0 and "1", since a missing value can change a column's dtype."""
-    whole = isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer())
-    return str(int(value)) if whole and not isinstance(value, bool) else str(value)
-
-
-def _order_categories(
-    name: Any, column: pd.Series, y: Array, n_classes: int, weight: Array | None
-) -> tuple[str, ...]:
-    """Order the categories by their mean target, so that thresholds can part them."""
-    codes, found = _factorize(name, column)
-    if len(found) > MAX_CATEGORIES:
-        raise ValueError(
-            f"Column {name!r} has {len(found):,} categories; the limit is {MAX_CATEGORIES:,}. "
+            f"Column {name!r} has {len(values):,} categories; the limit is {MAX_CATEGORIES:,}. "
             "Drop it if it is an identifier, or merge the rare ones."
         )
-    if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
-        return tuple(map(_as_text, column.cat.remove_unused_categories().cat.categories))
-    if not found:
-        return ()
-    labels, renumber = np.unique(np.array(found, object), return_inverse=True)
-    present = codes >= 0
-    codes, y = renumber[codes[present]], y[present]
-    if not isinstance(column.dtype, pd.CategoricalDtype):
-        _refuse_numbers_as_text(name, labels, np.bincount(codes))
-    weight = np.ones(len(y)) if weight is None else weight[present]
-    size = np.bincount(codes, weight)
-    if n_classes > 2:
-        shares = sparse.csr_array((weight / size[codes], (codes, y)), (len(size), n_classes))
-        statistic = shares @ _first_component(shares, size / size.sum())
+    labels = [spellings(value)[0] for value in values]
+    if is_ordered(column):
+        return tuple(dict.fromkeys(labels))
+    counts = np.bincount(codes[codes >= 0])
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        warn_of_identifier(name, counts)
     else:
-        statistic = np.bincount(codes, weight * (y - y.min())) / size
-    # Rounding lets equal means tie, whatever the order in which they were summed.
-    statistic = np.round(statistic / (np.abs(statistic).max() or 1.0), 12)
-    return tuple(labels[np.argsort(statistic, kind="stable")])
-
-
-def _first_component(shares: Any, weight: Array) -> Array:
-    """The direction in which the categories' class shares vary most."""
-    mean = shares.T @ weight
-    covariance = (shares.T @ shares.multiply(weight[:, None])).toarray() - np.outer(mean, mean)
-    direction = np.linalg.eigh(covariance)[1][:, -1]
-    return direction * np.sign(direction[np.argmax(np.abs(direction).round(9))])
-
-
-def _refuse_numbers_as_text(name: Any, labels: Array, counts: Array) -> None:
-    if kind_of_text(labels, counts) != NUMBER:
-        return
-    numeric = np.array([bool(LOOKS_LIKE_A_NUMBER.fullmatch(label)) for label in labels])
-    unreadable = np.isnan(pd.to_numeric(labels, errors="coerce").astype(float))
-    example = labels[np.argmax(unreadable.astype(int) + ~numeric)]
-    raise ValueError(
-        f"Column {name!r} is text but holds mostly numbers; one value is {example!r}. If it is "
-        "numeric, read it with the right decimal, thousands or na_values option, or convert it "
-        'with pandas.to_numeric. If the values are labels, say so with .astype("category").'
-    )
+        check_text(name, labels, counts)
+    return tuple(sorted(set(labels)))

@@ -11,9 +11,12 @@ from sklearn.utils import check_array
 
 from gpuirf._model.limits import MAX_ROWS
 from gpuirf._types import Array, Matrix, on_device
+from gpuirf._warnings import called_from, warn
 
 MAX_COLUMNS = 2**20
 MAX_SPARSE_CELLS = 2**29
+
+_KEEP_ENV_OUT = "drop that column from X, unset env_column, and call selector.fit(X, y, env=...)"
 
 
 def as_table(X: Any) -> Matrix | pd.DataFrame:
@@ -63,6 +66,8 @@ def unmask(array: np.ma.MaskedArray) -> Array:
     """A plain array with NaN where `array` is masked."""
     if not np.ma.is_masked(array):
         return array.data
+    if array.dtype.kind in "Mm":
+        return array.filled(np.array("NaT", array.dtype))
     numeric = array.dtype.kind in "biuf"
     return np.where(array.mask, np.nan, array.data if numeric else array.data.astype(object))
 
@@ -75,7 +80,8 @@ def split_env_column(X: Any, env: Any, env_column: Any) -> tuple[Any, Any]:
         raise ValueError(f"Both env and env_column={env_column!r} are given. Pass only one.")
     if not isinstance(X, pd.DataFrame):
         raise ValueError(
-            f"env_column={env_column!r} needs X to be a data frame. Pass one, or use env= instead."
+            f"env_column={env_column!r} needs X to be a data frame. Pass one, or use env= instead. "
+            f"Feature selectors such as RFE turn X into an array, so with them {_KEEP_ENV_OUT}."
         )
     if env_column not in X.columns:
         raise ValueError(
@@ -83,6 +89,11 @@ def split_env_column(X: Any, env: Any, env_column: Any) -> tuple[Any, Any]:
         )
     if X.shape[1] == 1:
         raise ValueError(f"X has no column but env_column={env_column!r}. Add a feature.")
+    if called_from("sklearn.feature_selection"):
+        warn(
+            f"env_column={env_column!r} is no feature, so the model has one importance fewer than X "
+            f"has columns, and a feature selector cannot transform X. To mend it, {_KEEP_ENV_OUT}."
+        )
     return X.drop(columns=env_column), X[env_column]
 
 

@@ -45,6 +45,8 @@ def test_an_open_task_is_never_settled_silently():
     ("text", "kind"),
     [
         *[(text, NUMBER) for text in ("12", "1,5", "$1,251.46", "4.86%", "(12)", "1.234.567")],
+        *[(text, NUMBER) for text in ("12.5-", "₹12,34,567", "1’234")],
+        *[(text, DATE) for text in ("31/Jan/2020", "Jan-31-2020", "31JAN2020", "March 3rd, 2020")],
         *[
             (text, DATE)
             for text in ("2020-01-31T10:00Z", "31.1.2020", "1/31/20", "31-JAN-20", "May 3, 2020")

@@ -1,0 +1,127 @@
+"""Tell the user of a column that is not what they take it for."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuirf._types import Array
+from gpuirf._warnings import warn
+
+from .text import (
+    DATE,
+    LOOKS_LIKE_A_MONTH_OR_TIME,
+    LOOKS_LIKE_A_NUMBER,
+    NUMBER,
+    kind_of_text,
+    mostly,
+)
+
+# A few new categories are ordinary. More rows than both of these are not.
+_UNSEEN_ROWS, _UNSEEN_SHARE = 4, 0.1
+# Whole numbers that never repeat are a key if measurements would have repeated this often.
+_EXPECTED_REPEATS = 10
+_FIRST_ROWS = 1024
+
+
+def check_text(name: Any, labels: list[str], counts: Array) -> None:
+    """Refuse numbers left as text, and warn of dates left as text and of identifiers."""
+    kind = kind_of_text(labels, counts)
+    if kind == NUMBER:
+        numeric = np.array([bool(LOOKS_LIKE_A_NUMBER.fullmatch(label)) for label in labels])
+        unreadable = np.isnan(pd.to_numeric(labels, errors="coerce").astype(float))
+        example = labels[np.argmax(unreadable.astype(int) + ~numeric)]
+        raise ValueError(
+            f"Column {name!r} is text but holds mostly numbers; one value is {example!r}. If it is "
+            "numeric, read it with the right decimal, thousands or na_values option, or convert it "
+            'with pandas.to_numeric. If the values are labels, say so with .astype("category").'
+        )
+    if kind == DATE or mostly(LOOKS_LIKE_A_MONTH_OR_TIME, labels, counts):
+        warn(
+            f"Column {name!r} holds dates or times as text, such as {labels[0]!r}. They count as "
+            "unordered categories, and every later one will be unseen. Convert it with "
+            'pandas.to_datetime. If the values are labels, say so with .astype("category").'
+        )
+    else:
+        warn_of_identifier(name, counts)
+
+
+def warn_of_identifier(name: Any, counts: Array) -> None:
+    if len(counts) > max(20, counts.sum() / 2):
+        warn(
+            f"Column {name!r} has {len(counts):,} different labels in {counts.sum():,} rows, like "
+            "an identifier. A label that is seen once says nothing of new rows. Drop the column, "
+            "or group its labels."
+        )
+
+
+def check_numbers(name: Any, column: pd.Series) -> None:
+    """Warn of a serial number, and of whole numbers that a float64 cannot tell apart."""
+    first = column.iloc[:_FIRST_ROWS].to_numpy(np.float64, na_value=np.nan)
+    first = first[np.isfinite(first)]
+    if not len(first) or (first != np.floor(first)).any():
+        return
+    huge = column.dtype.kind != "f" and np.abs(first).max() >= 2**53
+    if not huge and len(np.unique(first)) < len(first):
+        return
+    values = np.sort(column.dropna().to_numpy(np.float64))
+    n_values, n_distinct = len(values), 1 + np.count_nonzero(values[1:] != values[:-1])
+    if huge and n_distinct < column.nunique():
+        warn(
+            f"Column {name!r} holds whole numbers above 2**53, and some of them become equal as "
+            "floats. Drop it if it is an identifier, or subtract its minimum."
+        )
+    elif (
+        n_distinct == n_values
+        and (values == np.floor(values)).all()
+        and n_values**2 / 2 > _EXPECTED_REPEATS * (float(values[-1]) - float(values[0]) + 1)
+    ):
+        warn(
+            f"Column {name!r} has a different whole number in each of {n_values:,} rows, like an "
+            "identifier or a row number. The trees will learn the order of the rows from it. Drop "
+            "the column, unless that order is a feature."
+        )
+
+
+def warn_of_unseen(
+    name: Any, values: list[Any], counts: Array, unseen: Array, known: Sequence[str]
+) -> None:
+    """Warn if many rows are `unseen` among `values`, or if those are `known` ones in disguise."""
+    new = [values[i] for i in np.flatnonzero(unseen)[np.argsort(-counts[unseen], kind="stable")]]
+    n_unseen, n_rows = counts[unseen].sum(), counts.sum()
+    folded = {_fold(label): label for label in known}
+    respelled = next((v for v in new if isinstance(v, str) and _fold(v) in folded), None)
+    if respelled is not None:
+        mend = f"At fit, {respelled!r} was {folded[_fold(respelled)]!r}. Spell the labels alike."
+    elif _is_number(new[0]) and not any(map(_is_number, known)):
+        mend = f"At fit it held labels such as {known[0]!r}. Pass those, not their codes."
+    elif n_unseen and (
+        (n_unseen > _UNSEEN_ROWS and n_unseen > _UNSEEN_SHARE * n_rows) or n_unseen == n_rows > 1
+    ):
+        mend = (
+            f"At fit it held labels such as {known[0]!r}. Check that it is the same column, "
+            "written the same way, or fit again with the new labels."
+        )
+    else:
+        return
+    warn(
+        f"Column {name!r} has labels that the model never saw in {n_unseen:,} of {n_rows:,} rows, "
+        f"such as {', '.join(map(repr, new[:3]))}. Unseen categories count as missing. {mend}"
+    )
+
+
+def warn_of_order(name: Any, given: list[Any], known: Sequence[str]) -> None:
+    warn(
+        f"Column {name!r} now declares the order {given[:10]}, but the model keeps the order of "
+        f"the fit, {list(known[:10])}. Declare that one, or fit again."
+    )
+
+
+def _is_number(value: Any) -> bool:
+    return LOOKS_LIKE_A_NUMBER.fullmatch(str(value)) is not None
+
+
+def _fold(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())

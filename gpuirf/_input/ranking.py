@@ -1,0 +1,182 @@
+"""Rank categories by their target, without showing any training row its own.
+
+A threshold can part categories once they are ranked by mean target. But the mean of a rare one is
+largely the targets of its own few rows, and trees that saw that rank would learn them by heart. So
+the rows are dealt into folds, and a rare category's row is binned at the rank that the category
+would have had without that row's fold. Predictions use the ranks from all the rows.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.util import hash_array
+from scipy import sparse
+
+from gpuirf._types import Array, Matrix
+
+from .columns import Columns, read_columns
+
+# So few categories, or one of so many observations, have too little freedom to memorise with. They
+# keep their one rank, which lets the trees tell apart those whose means are alike.
+FEW_CATEGORIES, MANY_OBSERVATIONS = 12, 100
+N_FOLDS = 5
+# The most observations that the overall mean may count for, in a category's mean.
+_MAX_PRIOR = 100.0
+# With fewer combinations of the other columns, equal rows are a matter of course, and not copies.
+_FEW_CONTEXTS = 32
+
+
+class Encoded(NamedTuple):
+    columns: Columns
+    X: Matrix  # as `columns.encode` gives it
+    to_bin: Matrix  # the same object, unless some category is rare
+
+
+class _Rows(NamedTuple):
+    """The training rows that have a value in one column."""
+
+    category: Array
+    y: Array
+    weight: Array
+    key: Array  # uint64: a hash that picks the fold. Rows that share one are one observation.
+
+
+def encode_for_fit(
+    X: Matrix | pd.DataFrame,
+    rows: Array,
+    y: Array,
+    n_classes: int,
+    weight: Array | None,
+    kept: Columns | None = None,
+) -> Encoded:
+    """Learn from `X[rows]`, whose class indices or targets are `y`, unless columns are `kept`."""
+    columns = kept or read_columns(X, rows if len(rows) < X.shape[0] else slice(None))
+    matrix = columns.encode(X, quiet=kept is None)
+    to_rank = [j for j, labels in columns.categories.items() if labels and j not in columns.ordered]
+    if not to_rank:
+        return Encoded(columns, matrix, matrix)
+    weight = np.ones(len(rows)) if weight is None else weight / weight.max()
+    categories, stand_ins = dict(columns.categories), {}
+    many = [j for j in to_rank if len(categories[j]) > FEW_CATEGORIES]
+    whole = np.zeros(len(rows), np.uint64)
+    for j in range(matrix.shape[1]) if many else ():
+        whole += _hash_column(matrix[rows, j], j, columns)
+    for j in to_rank:
+        numbers = matrix[rows, j]
+        present = np.flatnonzero(~np.isnan(numbers))
+        if not len(present):
+            continue
+        own = _Rows(numbers[present].astype(np.intp), y[present], weight[present], whole[present])
+        n = len(categories[j])
+        observations = np.full(n, np.inf)
+        if j in many:
+            context = own.key - _hash_column(numbers[present], j, columns)
+            own, observations = _observe(own, context, n)
+        statistic, held_out = _statistics(own, observations, n_classes)
+        if kept is None:
+            order = np.argsort(statistic, kind="stable")
+            rank = np.argsort(order)
+            categories[j] = tuple(categories[j][i] for i in order)
+            matrix[:, j] = np.append(rank, np.nan)[np.nan_to_num(matrix[:, j], nan=n).astype(int)]
+        else:
+            rank = np.arange(n)
+            if statistic @ (rank - rank.mean()) < 0:
+                statistic, held_out = -statistic, -held_out
+        rare = (observations > 0) & (observations < MANY_OBSERVATIONS)
+        if len(moved := np.flatnonzero(rare[own.category])):
+            place = _nearest(np.sort(statistic[rare]), held_out[moved], own.key[moved])
+            # A category that no other fold holds is missing, as an unseen one is at prediction.
+            ranks = np.where(np.isnan(held_out[moved]), np.nan, np.sort(rank[rare])[place])
+            stand_ins[j] = rows[present[moved]], ranks
+    to_bin = matrix.copy(order="F") if stand_ins else matrix
+    for j, (where, ranks) in stand_ins.items():
+        to_bin[where, j] = ranks
+    return Encoded(kept or replace(columns, categories=categories), matrix, to_bin)
+
+
+def _hash_column(numbers: Array, j: int, columns: Columns) -> Array:
+    """Of the values alone, so that no fold depends on a dtype or on the order of the rows."""
+    if j in columns.categories:
+        labels = hash_array(np.array([*columns.categories[j], ""], object), categorize=False)
+        bits = labels[np.nan_to_num(numbers, nan=-1).astype(int)]
+    else:
+        bits = np.where(np.isnan(numbers), np.nan, numbers + 0.0).view(np.uint64)
+    return hash_array(bits + np.uint64(j))
+
+
+def _observe(rows: _Rows, context: Array, n: int) -> tuple[_Rows, Array]:
+    """The rows with their final keys, and how many observations each category is worth.
+
+    Equal rows are one observation, so copies count as a weight does. That fails where `context`,
+    the hash of the other columns, cannot tell a category's rows apart. Then each row counts.
+    """
+    cell, keys = pd.factorize(rows.key)
+    one_row = np.empty(len(keys), np.intp)
+    one_row[cell] = np.arange(len(cell))
+    category, weight = rows.category[one_row], np.bincount(cell, rows.weight)
+    implied = len(keys) <= n and (rows.y != rows.y[one_row[cell]]).any()
+    if implied or len(pd.unique(context)) < _FEW_CONTEXTS:
+        key = hash_array(rows.key + hash_array(rows.y + 0.0)) + hash_array(rows.weight)
+        repeat = pd.Series(key).groupby(key, sort=False).cumcount().to_numpy(np.uint64)
+        if not repeat.any() and np.ptp(rows.weight):
+            return rows, np.full(n, np.inf)  # a table of counts, whose rows cannot be dealt out
+        rows = rows._replace(key=hash_array(key + repeat))
+        category, weight = rows.category, rows.weight
+    size = np.bincount(category, weight, n)
+    return rows, _ratio(1.0, np.bincount(category, (weight / size[category]) ** 2, n)).round(9)
+
+
+def _statistics(rows: _Rows, observations: Array, n_classes: int) -> tuple[Array, Array]:
+    """Each category's shrunken mean target, and each row's category's from the other folds."""
+    n = len(observations)
+    size = np.bincount(rows.category, rows.weight, n)
+    share = size / size.sum()
+    # The share of the target's variance that chance alone would put between the categories.
+    chance = float(_ratio(share, observations).sum())
+    if n_classes > 2:
+        z = _first_component(rows, size, n_classes, chance)[rows.y]
+    else:
+        z = (rows.y - rows.y.min()) / (np.ptp(rows.y) or 1.0)
+    z = z - np.average(z, weights=rows.weight)
+    total = np.bincount(rows.category, rows.weight * z, n)
+    variance = np.average(z * z, weights=rows.weight)
+    # A mean is shrunk as if by `prior` average observations: the ratio of the variance within
+    # categories to the real variance between them.
+    between = share @ _ratio(total, size) ** 2
+    real = between - chance * variance
+    prior = min(max(variance - between, 0) / real, _MAX_PRIOR) if real > 1e-12 else _MAX_PRIOR
+    padded = size + prior * _ratio(size, observations)
+
+    slot = rows.category * N_FOLDS + (rows.key % N_FOLDS).astype(np.intp)
+    other_total = total[rows.category] - np.bincount(slot, rows.weight * z)[slot]
+    other_size = padded[rows.category] - np.bincount(slot, rows.weight)[slot]
+    alone = np.bincount(rows.category)[rows.category] == np.bincount(slot)[slot]
+    held_out = np.where(alone, np.nan, _ratio(other_total, other_size))
+    # Rounding lets equal means tie, whatever the order in which they were summed.
+    return _ratio(total, padded).round(12), held_out.round(12)
+
+
+def _first_component(rows: _Rows, size: Array, n_classes: int, chance: float) -> Array:
+    """The direction in which the categories' class shares vary most, beyond chance."""
+    cells = (rows.weight / size[rows.category], (rows.category, rows.y))
+    shares, weight = sparse.csr_array(cells, (len(size), n_classes)), size / size.sum()
+    mean = shares.T @ weight
+    covariance = (shares.T @ shares.multiply(weight[:, None])).toarray() - np.outer(mean, mean)
+    if chance < 1 - 1e-9:
+        covariance -= chance * (np.diag(mean) - np.outer(mean, mean))
+    direction = np.linalg.eigh(covariance - 1.0)[1][:, -1]  # less 1, to rule out the constant one
+    return direction * np.sign(direction[np.argmax(np.abs(direction).round(9))])
+
+
+def _nearest(levels: Array, values: Array, key: Array) -> Array:
+    """The index of the sorted level that is nearest to each value. The key picks among equals."""
+    distinct, first, width = np.unique(levels, return_index=True, return_counts=True)
+    # Just off the middle, where values would fall either way with the last bit of a sum.
+    which = np.searchsorted(distinct[:-1] + 0.4999 * np.diff(distinct), values)
+    return first[which] + (key >> np.uint64(32)).astype(np.intp) % width[which]
+
+
+def _ratio(above: Array | float, below: Array) -> Array:
+    return np.divide(above, below, out=np.zeros(len(below)), where=below > 0)
