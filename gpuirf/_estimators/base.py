@@ -10,8 +10,9 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from gpuirf._backends.protocol import Criterion, Plan
 from gpuirf._fit.out_of_bag import score_out_of_bag
-from gpuirf._fit.planning import make_plan, warn_if_stunted
+from gpuirf._fit.planning import make_plan
 from gpuirf._fit.settings import DataSettings, TreeSettings
+from gpuirf._fit.stunting import warn_if_stunted
 from gpuirf._fit.together import Grower, grow_here, grow_together
 from gpuirf._fit.training import Training, prepare
 from gpuirf._input.frames import as_table

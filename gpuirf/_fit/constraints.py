@@ -29,10 +29,11 @@ def monotonic_directions(constraints: Any, columns: Columns, n_classes: int) -> 
             "Leave it out, or fit one class against the rest."
         )
     for j in np.flatnonzero(directions).tolist():
-        if j in columns.categories:
+        if j in columns.categories and j not in columns.ordered:
             raise ValueError(
                 f"monotonic_cst constrains {columns.names[j] if columns.names else j!r}, whose "
-                "categories have no order of their own. Map them to numbers, or leave it free."
+                "categories have no order of their own. Make it an ordered categorical, or leave "
+                "it free."
             )
     return directions
 

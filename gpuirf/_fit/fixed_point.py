@@ -6,12 +6,16 @@ import numpy as np
 
 from gpuirf._backends.protocol import LEVEL, MAX_DRAWS, SQUARE, TARGET, WEIGHT, Units
 from gpuirf._types import Array
+from gpuirf._warnings import warn
 
 # Any tree's total weight stays under 2**52, so it is exact as a float64 too.
 _WEIGHT_BITS = 51
 # Any tree's total of weight * target stays under 2**62, at 32 draws of each row.
 _TARGET_BITS = 56
 _COARSEST_TARGET, _FINEST_TARGET = 30, 44
+# Typical weights and targets should span this many steps, or the user is told.
+_FEWEST_STEPS = 16
+_GLANCE = 10_007
 
 
 def to_sums(n_rows: int, weight: Array | None, y: Array | None) -> tuple[Array, Units]:
@@ -26,6 +30,7 @@ def to_sums(n_rows: int, weight: Array | None, y: Array | None) -> tuple[Array, 
         largest_total = max((MAX_DRAWS + 1) * weight.sum(), n_rows * weight.max())
         one = math.ldexp(1.0, _WEIGHT_BITS - _bits(largest_total))
         sums[:, WEIGHT] = np.maximum(np.rint(weight * one), 1)
+        _warn_of_huge_weight(weight, 1 / one)
     elif y is not None:
         sums[:, WEIGHT] = 1
     if y is None:
@@ -41,6 +46,9 @@ def to_sums(n_rows: int, weight: Array | None, y: Array | None) -> tuple[Array, 
     sums[:, LEVEL] = level
     sums[:, TARGET] = np.rint(weight * level * scale)
     sums[:, SQUARE] = np.rint(weight * np.rint(np.ldexp(level * level, -level_bits)) * scale)
+    # A square is rounded as finely as a level, so a spread shows in it only from the root of that.
+    bits = min(level_bits, spare_bits + _bits(_typical(weight)))
+    _warn_of_huge_target(y, math.ldexp(math.sqrt(math.ldexp(1.0, -bits)), span_bits))
     per_level = one / scale
     return sums, Units(
         one,
@@ -48,6 +56,38 @@ def to_sums(n_rows: int, weight: Array | None, y: Array | None) -> tuple[Array, 
         target=math.ldexp(per_level, span_bits - level_bits),
         square=math.ldexp(1.0 / per_level, level_bits),
     )
+
+
+def _typical(values: Array) -> float:
+    return float(np.median(values[:: 1 + len(values) // _GLANCE]))
+
+
+def _warn_of_huge_weight(weight: Array, step: float) -> None:
+    if (typical := _typical(weight)) < _FEWEST_STEPS * step:
+        warn(
+            f"The largest weight is {weight.max() / typical:.3g} times a typical one, so most rows "
+            "count for nothing and their weights are lost to rounding. Check sample_weight and "
+            "class_weight for a fill value, or clip the weights."
+        )
+
+
+def _warn_of_huge_target(y: Array, least_spread: float) -> None:
+    """Judge by distinct values, since a fill value, or zero, may be in most of the rows."""
+    values = np.unique(y[:: 1 + len(y) // _GLANCE])
+    if len(values) < 3:
+        values = np.unique(y)
+    half = len(values) // 2
+    if len(values) < 3:
+        return
+    widths = values[half:] - values[:-half]
+    low, high = values[widths.argmin()], values[widths.argmin() + half]
+    if np.spacing(abs(high)) * _FEWEST_STEPS < high - low < least_spread:
+        far = max(y.min(), y.max(), key=lambda value: abs(value - low))
+        warn(
+            f"y reaches {far:g}, while half of its values lie between {low:g} and {high:g}. "
+            "Differences among those are lost to rounding, which can ruin every prediction. If "
+            f"{far:g} marks a missing value, drop its rows; otherwise clip y or fit its logarithm."
+        )
 
 
 def _bits(value: float) -> int:

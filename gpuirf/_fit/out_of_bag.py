@@ -21,7 +21,12 @@ def score_out_of_bag(
     forest: Forest, training: Training, plan: Plan, metric: Callable[[Array, Array], float] | None
 ) -> OutOfBag:
     """By `metric(y_true, y_pred)` or, with none, by accuracy or R²."""
-    values = _predict(forest, training, plan)
+    values = predict_out_of_bag(forest, training, plan)
+    if n_unknown := np.count_nonzero(np.isnan(values[:, 0])):
+        warn(
+            f"{n_unknown} rows were drawn by every tree, so they have no "
+            "out-of-bag prediction and oob_score_ leaves them out. Raise n_estimators."
+        )
     known = ~np.isnan(values[training.order, 0])
     y, predicted = training.y[known], values[training.order[known]]
     if training.classes is None:
@@ -32,14 +37,14 @@ def score_out_of_bag(
     return OutOfBag(float(metric(y, predicted)) if known.any() else np.nan, values)
 
 
-def _predict(forest: Forest, training: Training, plan: Plan) -> Array:
+def predict_out_of_bag(forest: Forest, training: Training, plan: Plan) -> Array:
     """Mean leaf values for the caller's rows; NaN for a row that every tree drew."""
-    n_rows = training.X.shape[0]
+    n_rows = training.X_binned.shape[0]
     total, votes = np.zeros((n_rows, forest.value.shape[1])), np.zeros((n_rows, 1))
     step = max(1, _LEAVES_AT_ONCE // n_rows)
     for first in range(0, forest.n_trees, step):
         some = forest.trees(first, min(first + step, forest.n_trees))
-        for t, leaves in enumerate(training.backend.apply(some, training.X).T):
+        for t, leaves in enumerate(training.backend.apply(some, training.X_binned).T):
             out = np.ones(n_rows, bool)
             out[training.order] = (
                 times_drawn(training.table, plan, first + t)[training.table.place] == 0
@@ -47,9 +52,4 @@ def _predict(forest: Forest, training: Training, plan: Plan) -> Array:
             rows = np.flatnonzero(out)
             total[rows] += some.value[some.start[t] + leaves[rows]]
             votes[rows] += 1
-    if not votes.all():
-        warn(
-            f"{np.count_nonzero(votes == 0)} rows were drawn by every tree, so they have no "
-            "out-of-bag prediction and oob_score_ leaves them out. Raise n_estimators."
-        )
     return np.divide(total, votes, out=np.full_like(total, np.nan), where=votes > 0)

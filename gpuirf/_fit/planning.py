@@ -8,7 +8,6 @@ import numpy as np
 
 from gpuirf._backends.protocol import WEIGHT, Criterion, Plan, Rule
 from gpuirf._types import Array
-from gpuirf._warnings import warn
 
 from .constraints import monotonic_directions
 from .settings import TreeSettings
@@ -38,34 +37,6 @@ def make_plan(settings: TreeSettings, training: Training, seed: int, features: A
     )
     monotonic = monotonic_directions(settings.monotonic_cst, training.columns, table.n_classes)
     return Plan(rule, seed, features.astype(np.int32), draw_start, bootstrap, balanced, monotonic)
-
-
-def warn_if_stunted(n_nodes: Array, training: Training, plan: Plan) -> None:
-    """Say why, if most trees could not split even once."""
-    stumps = np.count_nonzero(n_nodes == 1)
-    if 2 * stumps <= len(n_nodes) or (training.y == training.y[0]).all():
-        return
-    rule = plan.rule
-    sizes = np.diff(plan.draw_start)
-    small = np.flatnonzero(sizes < 2 * rule.min_samples_env)
-    if np.count_nonzero(training.table.bins.weight[plan.features], axis=1).max() < 2:
-        cause = "Every feature is constant. Pass features that vary."
-    elif len(small):
-        named = ", ".join(f"{training.envs[e]} ({sizes[e]} rows)" for e in small[:5])
-        cause = (
-            f"min_samples_env={rule.min_samples_env} needs {2 * rule.min_samples_env} rows of "
-            f"every environment, and {len(small)} have fewer: {named}. Merge or drop those "
-            "environments, or lower min_samples_env (0 turns it off)."
-        )
-    elif rule.min_samples_env:
-        cause = (
-            f"No split left min_samples_env={rule.min_samples_env} rows of every environment on "
-            f"both sides; the smallest is {training.envs[sizes.argmin()]} ({sizes.min()} rows). "
-            "Lower min_samples_env (0 turns it off), min_samples_leaf or min_impurity_decrease."
-        )
-    else:
-        cause = "Lower min_samples_leaf, min_samples_split or min_impurity_decrease."
-    warn(f"{stumps} of {len(n_nodes)} trees have no split and predict a constant. {cause}")
 
 
 def _row_count(minimum: Any, n_rows: int) -> int:

@@ -13,8 +13,8 @@ from gpuirf._backends.protocol import Branches, Plan, Sample, Wanted
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 
-from .planning import warn_if_stunted
 from .settings import TreeSettings
+from .stunting import warn_if_stunted
 from .training import Training
 
 # Penalties are grown in groups whose trees would fit in this, were no node shared.

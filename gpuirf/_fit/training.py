@@ -9,8 +9,9 @@ import pandas as pd
 from gpuirf._backends.choice import choose_backend
 from gpuirf._backends.host.ordering import sort_rows
 from gpuirf._backends.protocol import WEIGHT, Backend, Table
-from gpuirf._input.columns import Columns, read_columns
+from gpuirf._input.columns import Columns
 from gpuirf._input.frames import as_table, split_env_column
+from gpuirf._input.ranking import encode_for_fit
 from gpuirf._input.vectors import (
     as_vector,
     check_environment_count,
@@ -38,6 +39,9 @@ class Training:
     class_weight: Array  # what each class's weights were multiplied by
     envs: Array
     settings: DataSettings
+    # X with each rare category ranked from other rows, as the trees saw it. Whatever is estimated
+    # from the training rows reads this. Most often it is X itself.
+    X_binned: Matrix
 
 
 def prepare(
@@ -77,9 +81,8 @@ def prepare(
     envs, env = encode_environments(env[rows])
     check_environment_count(len(envs), len(y))
     n_classes = len(class_weight)
-    if columns is None:
-        columns = read_columns(X, rows, y, n_classes, weight)
-    sending = sending or backend.send(columns.encode(X))
+    columns, encoded, to_bin = encode_for_fit(X, rows, y, n_classes, weight, columns)
+    sending = sending or backend.send(to_bin)
 
     if weight is not None and not (weight == 1).all():
         # Light weights are scaled up, or the half row that smooths the losses would swamp them.
@@ -95,10 +98,15 @@ def prepare(
     weight = None if weight is None else weight[by_group]
     del rows, env, by_group  # binning is where memory peaks
     sums, units = to_sums(len(order), weight, None if n_classes else y)
-    X = sending()
-    bins = backend.bin(X, order, None if weight is None else sums[:, WEIGHT], settings.max_bins)
+    binned = sending()
+    X = binned if to_bin is encoded else backend.send(encoded)()
+    bins = backend.bin(
+        binned, order, None if weight is None else sums[:, WEIGHT], settings.max_bins
+    )
     table = Table(bins, entries, place, env_start, sums, n_classes, weight is not None, units)
-    return Training(backend, table, columns, X, order, y, classes, class_weight, envs, settings)
+    return Training(
+        backend, table, columns, X, order, y, classes, class_weight, envs, settings, binned
+    )
 
 
 def _positive(

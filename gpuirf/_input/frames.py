@@ -67,7 +67,7 @@ def unmask(array: np.ma.MaskedArray) -> Array:
     if not np.ma.is_masked(array):
         return array.data
     if array.dtype.kind in "Mm":
-        return array.filled(np.array("NaT", array.dtype))
+        return np.where(array.mask, np.array("NaT", array.dtype), array.data)
     numeric = array.dtype.kind in "biuf"
     return np.where(array.mask, np.nan, array.data if numeric else array.data.astype(object))
 
@@ -91,8 +91,8 @@ def split_env_column(X: Any, env: Any, env_column: Any) -> tuple[Any, Any]:
         raise ValueError(f"X has no column but env_column={env_column!r}. Add a feature.")
     if called_from("sklearn.feature_selection"):
         warn(
-            f"env_column={env_column!r} is no feature, so the model has one importance fewer than X "
-            f"has columns, and a feature selector cannot transform X. To mend it, {_KEEP_ENV_OUT}."
+            f"env_column={env_column!r} is no feature, so the model has one importance fewer than "
+            f"X has columns, and a selector cannot transform X. To mend it, {_KEEP_ENV_OUT}."
         )
     return X.drop(columns=env_column), X[env_column]
 

@@ -45,18 +45,19 @@ class _Rows(NamedTuple):
 
 def encode_for_fit(
     X: Matrix | pd.DataFrame,
-    rows: Array,
+    rows: Array | slice,
     y: Array,
     n_classes: int,
     weight: Array | None,
     kept: Columns | None = None,
 ) -> Encoded:
     """Learn from `X[rows]`, whose class indices or targets are `y`, unless columns are `kept`."""
-    columns = kept or read_columns(X, rows if len(rows) < X.shape[0] else slice(None))
+    columns = kept or read_columns(X, rows)
     matrix = columns.encode(X, quiet=kept is None)
     to_rank = [j for j, labels in columns.categories.items() if labels and j not in columns.ordered]
     if not to_rank:
         return Encoded(columns, matrix, matrix)
+    rows = np.arange(len(matrix))[rows]
     weight = np.ones(len(rows)) if weight is None else weight / weight.max()
     categories, stand_ins = dict(columns.categories), {}
     many = [j for j in to_rank if len(categories[j]) > FEW_CATEGORIES]
@@ -147,7 +148,7 @@ def _statistics(rows: _Rows, observations: Array, n_classes: int) -> tuple[Array
     between = share @ _ratio(total, size) ** 2
     real = between - chance * variance
     prior = min(max(variance - between, 0) / real, _MAX_PRIOR) if real > 1e-12 else _MAX_PRIOR
-    padded = size + prior * _ratio(size, observations)
+    padded = size + prior * (share @ _ratio(size, observations))
 
     slot = rows.category * N_FOLDS + (rows.key % N_FOLDS).astype(np.intp)
     other_total = total[rows.category] - np.bincount(slot, rows.weight * z)[slot]

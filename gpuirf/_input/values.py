@@ -15,8 +15,9 @@ from .frames import to_pandas
 from .text import CATEGORY, DATE, DURATION, LOOKS_LIKE_A_NUMBER, NUMBER
 
 _KIND_OF_DTYPE = {**dict.fromkeys("biuf", NUMBER), "M": DATE, "m": DURATION}
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # Durations come first, as NumPy's count as integers.
-_TYPES_OF_KIND = {
+_TYPES_OF_KIND: dict[str, Any] = {
     DURATION: (dt.timedelta, dt.time, np.timedelta64),
     DATE: (dt.date, np.datetime64, pd.Period),
     NUMBER: (Real, Decimal, np.bool_),
@@ -84,7 +85,7 @@ def _as_time(value: Any) -> Any:
 
 def _seconds(times: Array) -> Array:
     """Nanoseconds are divided in two steps, so that a time rounds alike in every unit."""
-    per_second = np.timedelta64(1, "s") // np.timedelta64(1, np.datetime_data(times.dtype)[0])
+    per_second = _PER_SECOND[np.datetime_data(times.dtype)[0]]
     coarse, fine = np.divmod(times.view(np.int64), max(1, per_second // 10**6))
     return np.where(np.isnat(times), np.nan, coarse / min(per_second, 10**6) + fine / per_second)
 
@@ -117,7 +118,7 @@ def spellings(value: Any) -> list[str]:
         return [str(stamp.tz_convert(None) if stamp.tz else stamp), str(value)]
     if isinstance(value, dt.timedelta | np.timedelta64):
         return [str(pd.Timedelta(value)), str(value)]
-    if isinstance(value, Real | Decimal):
+    if isinstance(value, _TYPES_OF_KIND[NUMBER]):
         whole = isinstance(value, Integral) or float(value).is_integer()
         label = str(int(value)) if whole else str(float(value))
         return [label, str(value), *([str(bool(value))] if value in (0, 1) else [])]
