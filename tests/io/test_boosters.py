@@ -14,9 +14,9 @@ from gpuirf import inspection, plots
 from gpuirf._io import storage
 from tests.helpers import make_table
 
+from .files import assert_refused, assert_same_model, pack, reload
 from .test_export import explained, outputs, run_onnx
 from .test_pickles import modules_named_in
-from .test_storage import assert_refused, assert_same_model, pack, reload
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuirf.GpuirfWarning")
 

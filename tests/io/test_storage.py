@@ -1,17 +1,12 @@
-"""Model files: what comes back, what is refused, and what earlier releases wrote."""
+"""Model files: what comes back, what cannot be saved, and what earlier releases wrote."""
 
-import copy
-import dataclasses
 import enum
-import io
 import json
 import os
 import pickle
 import stat
 import subprocess
 import sys
-import tracemalloc
-import zipfile
 from fractions import Fraction
 
 import joblib
@@ -28,53 +23,22 @@ from gpuirf._io.json_values import from_json, to_json
 from tests.fixtures.contents import CONTAINERS, FOLDER, LABELS, READING, table
 from tests.helpers import CLASSIFIERS, FORESTS, assert_same_forest, make_table, table_for
 
+from .files import (
+    ENV,
+    SAMPLE,
+    X,
+    Y,
+    assert_same_model,
+    assert_same_value,
+    fit,
+    pack,
+    reload,
+    unpack,
+)
+
 pytestmark = pytest.mark.filterwarnings("ignore:.*drawn by every tree")
 
-X, Y, ENV = make_table(missing=0.1)
-SAMPLE = FOLDER / "v1" / "classifier.gpuirf"
 VERSIONS = range(1, _storage.VERSION + 1)
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model"
-
-
-def fit(X=X, y=Y, env=ENV, **parameters):
-    defaults = {"n_estimators": 3, "max_depth": 3, "random_state": 0}
-    return gpuirf.StableForestClassifier(**defaults | parameters).fit(X, y, env=env)
-
-
-def reload(model, path):
-    gpuirf.save(model, path)
-    return gpuirf.load(path)
-
-
-def assert_same_value(a, b):
-    """Equal, and of the same types all the way down."""
-    assert type(a) is type(b)
-    if isinstance(a, np.ndarray):
-        assert (a.dtype, a.shape) == (b.dtype, b.shape)
-        if a.dtype != object:
-            assert a.tobytes() == b.tobytes()
-            return
-    if isinstance(a, dict):
-        a, b = list(a.items()), list(b.items())
-    if isinstance(a, tuple | list | np.ndarray):
-        for pair in zip(a, b, strict=True):
-            assert_same_value(*pair)
-    else:
-        assert repr(a) == repr(b)
-        assert getattr(a, "unit", None) == getattr(b, "unit", None)
-
-
-def assert_same_model(a, b):
-    assert type(a) is type(b)
-    assert vars(a).keys() == vars(b).keys()
-    assert_same_forest(a, b)
-    assert a._columns == b._columns
-    for name in vars(a).keys() - {"_forest", "_columns"}:
-        assert_same_value(getattr(a, name), getattr(b, name))
 
 
 # What comes back.
@@ -382,193 +346,3 @@ def test_a_newer_file_asks_for_an_upgrade(path):
     pack(path, manifest, {"anything": b"at all"})
     with pytest.raises(ValueError, match=r"from gpuirf 99\.0.*Upgrade gpuirf"):
         gpuirf.load(path)
-
-
-# Bad files. `pack` writes valid checksums, so that the checks behind them are reached.
-
-
-def unpack():
-    with np.load(SAMPLE, allow_pickle=False) as archive:
-        members = dict(archive)
-    return json.loads(members.pop("model.json")), members
-
-
-def npy(array):
-    np.save(stream := io.BytesIO(), array)
-    return stream.getvalue()
-
-
-def pack(path, manifest, arrays, compression=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(path, "w", compression) as archive:
-        archive.writestr("model.json", json.dumps(manifest))
-        for name, array in arrays.items():
-            archive.writestr(f"{name}.npy", array if isinstance(array, bytes) else npy(array))
-
-
-def assert_refused(path, cause=""):
-    with pytest.raises(ValueError, match=f"(?s)not a gpuirf model file.*{cause}"):
-        gpuirf.load(path)
-
-
-def load_or_none(path):
-    try:
-        return gpuirf.load(path)
-    except ValueError as error:
-        assert str(error).startswith(str(path))
-        return None
-
-
-def test_truncated_files(path):
-    data = SAMPLE.read_bytes()
-    for size in [*range(0, len(data), 37), len(data) - 1]:
-        path.write_bytes(data[:size])
-        assert_refused(path)
-
-
-def test_a_flipped_bit_is_refused_or_harmless(path):
-    data, original, rng = SAMPLE.read_bytes(), gpuirf.load(SAMPLE), np.random.default_rng(0)
-    refused = 0
-    for at in range(0, len(data), 11):
-        path.write_bytes(data[:at] + bytes([data[at] ^ 1 << rng.integers(8)]) + data[at + 1 :])
-        if (loaded := load_or_none(path)) is None:
-            refused += 1
-        else:
-            assert_same_model(original, loaded)
-    assert refused > 0.8 * len(data) / 11
-
-
-def test_foreign_files(path):
-    np.savez(stream := io.BytesIO(), x=X)
-    for data in [b"x,y\n1,2\n", pickle.dumps(fit()), npy(X), stream.getvalue()]:
-        path.write_bytes(data)
-        assert_refused(path)
-    for manifest in [[], {"version": 1}, {"format": "gpuirf model", "version": "1"}]:
-        pack(path, manifest, {})
-        assert_refused(path)
-
-
-@pytest.mark.parametrize(
-    ("name", "index", "value", "cause"),
-    [
-        ("start", 0, 1, "start does not rise"),
-        ("start", 1, 0, "start does not rise"),
-        ("start", 1, 1, "size does not match"),
-        ("start", -1, 2**62, "shape"),
-        ("left", 0, 0, "breadth-first"),
-        ("left", 0, 2**31 - 1, "breadth-first"),
-        ("left", 0, -2, "breadth-first"),
-        ("left", 0, -1, "size does not match"),
-        ("feature", 0, 4, "does not exist"),
-        ("feature", 0, -1, "does not exist"),
-        ("feature", -1, 0, "leaf holds a split"),
-        ("threshold", 0, np.nan, "NaN"),
-        ("weight", 0, 0, "not positive"),
-        ("weight", -1, 1e6, "sum of its children"),
-        ("value", 0, np.inf, "not finite"),
-        ("value", 0, [2, -1, 0], "outside 0 to 1"),
-        ("value", 0, 0.5, "add up to 1"),
-    ],
-)
-def test_bad_nodes(name, index, value, cause, path):
-    manifest, arrays = unpack()
-    arrays[name][index] = value
-    pack(path, manifest, arrays)
-    assert_refused(path, cause)
-
-
-def test_a_node_that_is_its_own_child(path):
-    model = fit(n_estimators=1, max_depth=1)
-    left = np.array([-1, 1, -1], np.int32)
-    model._forest = dataclasses.replace(model._forest, left=left)
-    pack(path, *_storage._take_apart(model))
-    assert_refused(path, "before its children")
-    with pytest.raises(ValueError, match="before its children"):
-        gpuirf.save(model, path)
-
-
-@pytest.mark.parametrize("name", unpack()[1])
-def test_arrays_that_are_absent_or_of_the_wrong_form(name, path):
-    manifest, arrays = unpack()
-    array = arrays.pop(name)
-    pack(path, manifest, arrays)
-    assert_refused(path, f"lacks.*{name}")
-    forms = [array[..., :-1], array[None], array.astype(object), npy(array)[:-1], npy(array) + b"x"]
-    forms.append(np.full(3, 2**31, "u4").view("U1") if name == "classes_" else array.astype("c8"))
-    for form in forms:
-        pack(path, manifest, arrays | {name: form})
-        assert_refused(path)
-
-
-@pytest.mark.parametrize(
-    ("section", "key", "value", "cause"),
-    [
-        (None, "estimator", "SweepResult", "unknown estimator"),
-        (None, "estimator", "TimeRobustForestClassifier", "unexpected keyword"),
-        ("parameters", "n_jobs", 0, "n_jobs=0"),
-        ("parameters", "class_weight", ["eval", "1"], "not a known kind"),
-        ("attributes", "predict", 1, "should not hold.*predict"),
-        ("attributes", "left", 1, "should not hold.*left"),
-        ("attributes", "seed_", -1, "seed_"),
-        ("attributes", "backend_", "tpu", "backend_"),
-        ("attributes", "envs_", ["objects"], "envs_"),
-        ("columns", "kinds", [], "no features"),
-        ("columns", "kinds", ["number", "category", "date", "image"], "unknown kind"),
-        ("columns", "names", ["x"], "do not match"),
-        ("columns", "names", "abcd", "lists"),
-        ("columns", "ordered", ["tuple", 0], "ordered feature"),
-        ("columns", "categories", {}, "categorical features"),
-        ("columns", "categories", {"1": [["a"]]}, "not text"),
-    ],
-)
-def test_bad_manifests(section, key, value, cause, path):
-    manifest, arrays = unpack()
-    (manifest[section] if section else manifest)[key] = value
-    pack(path, manifest, arrays)
-    assert_refused(path, cause)
-
-
-def test_a_small_file_cannot_ask_for_much_memory(path):
-    manifest, arrays = unpack()
-    header = {"descr": "<f8", "fortran_order": False, "shape": (10**8,)}
-    np.lib.format.write_array_header_1_0(stream := io.BytesIO(), header)
-    files = []
-    pack(path, manifest, arrays | {"score": stream.getvalue()})
-    files.append(path.read_bytes())
-    pack(path, manifest, arrays | {"score": np.zeros(10**6)}, zipfile.ZIP_DEFLATED)
-    files.append(path.read_bytes())
-    scalars = [["scalar", "V1", 10**8], ["scalar", "S1", 10**8], ["scalar", "99999999f8", 0]]
-    for spelled in [*scalars, ["numbers", "U99999999", ["list", 1]]]:
-        pack(path, manifest | {"attributes": manifest["attributes"] | {"envs_": spelled}}, arrays)
-        files.append(path.read_bytes())
-    data = bytearray(SAMPLE.read_bytes())
-    sizes = data.index(b"PK\x01\x02") + 20  # of the first member, in the zip's directory
-    data[sizes : sizes + 8] = 2 * (10**9).to_bytes(4, "little")
-    for file in [*files, data]:
-        path.write_bytes(file)
-        tracemalloc.start()
-        try:
-            assert_refused(path)
-            assert tracemalloc.get_traced_memory()[1] < 10**6
-        finally:
-            tracemalloc.stop()
-
-
-def test_an_edited_file_is_refused_or_walks_to_its_own_leaves(path):
-    frame, rng, original = table()[0], np.random.default_rng(0), unpack()
-    accepted = 0
-    for _ in range(300):
-        manifest, arrays = copy.deepcopy(original)
-        for name in rng.choice(["start", "left", "feature", "threshold"], rng.integers(1, 3)):
-            array = arrays[name]
-            i, j = rng.integers(len(array), size=2)
-            if rng.random() < 0.5:
-                array[[i, j]] = array[[j, i]]
-            else:
-                array[i] += rng.integers(-2, 3)
-        pack(path, manifest, arrays)
-        if (model := load_or_none(path)) is not None:
-            accepted += 1
-            leaves = model.apply(frame)
-            assert ((leaves >= 0) & (leaves < model.n_nodes_)).all()
-            assert (model._forest.left[model._forest.start[:-1] + leaves] == -1).all()
-    assert 20 < accepted < 280
