@@ -87,7 +87,7 @@ def respelled(column: pd.Series, known: Iterable[str] = ()) -> pd.Series:
 def _warn_of_a_footer(table: pd.DataFrame, file: TableFile) -> None:
     """A total or a note under the table reads like one more row."""
     last, filled = table.index[-1], file.values.tail(_FEW_ROWS).notna().sum(axis=1)
-    sums = [name for name, column in table.select_dtypes("number").items() if _ends_in_sum(column)]
+    sums = [name for name, column in table.items() if _ends_in_sum(column)]
     if sums:
         warn(
             f"Data row {last}, the last, holds the sums of {some(sums, 3)}. If a total, remove it."
@@ -97,6 +97,8 @@ def _warn_of_a_footer(table: pd.DataFrame, file: TableFile) -> None:
 
 
 def _ends_in_sum(column: pd.Series) -> bool:
+    if column.dtype.kind not in "iuf":
+        return False
     values = column.to_numpy(float, na_value=0)
     rest, last = values[:-1], values[-1]
     stands_out = np.count_nonzero(rest) >= _FEW_ROWS and np.abs(rest).max() < abs(last) < np.inf

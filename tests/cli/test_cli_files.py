@@ -151,6 +151,16 @@ def test_long_identifiers_survive_a_gap_in_parquet(cli, table, kind):
     assert list(read(cli("predict model t.parquet --keep id")).id) == ["", *map(str, ids[1:])]
 
 
+def test_gaps_in_parquets_whole_numbers_and_durations_are_missing_values(cli, table):
+    table = table.assign(size=table["size"].round(), wait=table.day.diff())
+    gaps = table.astype(dict.fromkeys(["size", "site", "y"], "Int64"))
+    gaps.loc[0, "y"], gaps.loc[1, "site"] = None, None
+    pq.write_table(pa.table(gaps).replace_schema_metadata(), "t.parquet")
+    cli(f"fit t.parquet {FIT}")
+    assert_same_forest(gpuirf.load("model"), fitted(table[2:]))
+    cli(f"fit t.parquet {FIT} --target size --task regression")
+
+
 @pytest.mark.parametrize(
     ("written", "envs"),
     [
