@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from gpuirf._input.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
-from gpuirf._input.text import CATEGORY, DATE
+from gpuirf._input.text import CATEGORY, DATE, LOOKS_LIKE_A_MONTH_OR_TIME, mostly
 from gpuirf._warnings import warn
 
 from .cells import read_cells, respelled
@@ -92,6 +92,7 @@ def read_training_rows(args: Namespace) -> TrainingRows:
     for name in table.select_dtypes("category"):
         table[name] = respelled(table[name])
     _warn_of_spellings(table.drop(columns=args.categories, errors="ignore"))
+    _warn_of_times(table[features].drop(columns=args.categories, errors="ignore"))
     task = _task(table[args.target], args.task)
     y = plain_values(table[args.target]) if task == CLASSIFICATION else table[args.target]
     env = read_environments(table[args.env], args.env_period, args.env in args.categories)
@@ -135,6 +136,17 @@ def _refuse_doubtful_labels(column: pd.Series, inferred: pd.Series) -> None:
             f"{cell(doubtful)}. If that is a missing value, pass --na-values {mark!r}; if a "
             f"label, --categories {column.name!r}."
         )
+
+
+def _warn_of_times(X: pd.DataFrame) -> None:
+    for name, column in X.select_dtypes("category").items():
+        counts = column.value_counts()
+        if mostly(LOOKS_LIKE_A_MONTH_OR_TIME, counts.index.astype(str), counts):
+            warn(
+                f"{cell(column.dropna())}. Such periods or times count as labels with no order, "
+                "and new ones as missing. Name it in --dates, with --date-format if need be, or "
+                "in --categories."
+            )
 
 
 def _warn_of_spellings(table: pd.DataFrame) -> None:

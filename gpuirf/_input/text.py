@@ -11,17 +11,17 @@ NUMBER, DATE, DURATION, CATEGORY = "number", "date", "duration", "category"
 CURRENCIES = "$€£¥₹₩₽"
 # 12, -1.5e3, 1,5, 1 234,5, $1,234.50, 12,34,567, (12), 12.5-, 12 %
 LOOKS_LIKE_A_NUMBER = re.compile(
-    r"\s*\(?[-+−]?[$€£¥₹₩₽]?\s?[-+−]?(?=[.,]?\d)"
+    rf"\s*\(?[-+−]?[{CURRENCIES}]?\s?[-+−]?(?=[.,]?\d)"
     r"(\d{1,3}(,\d\d)*([.,'’\s]\d{3})+|\d*)([.,]\d*)?"
-    r"([eE][-+]?\d+)?-?\s?[%$€£¥₹₩₽]?\)?\s*"
+    rf"([eE][-+]?\d+)?-?\s?[%{CURRENCIES}]?\)?\s*"
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _WEEKDAY = r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _DAY = r"\d\d?(st|nd|rd|th)?"
 # 2020-01-31, 31.1.2020, 1/31/20, 31JAN2020, Friday, March 3rd, 2020; each with any time of day
 LOOKS_LIKE_A_DATE = re.compile(
-    rf"\s*{_WEEKDAY}((\d{{4}}|\d\d?)(?P<mark>[-/.])\d\d?(?P=mark)|{_DAY}[-/ ]?{_MONTH}[-/ ]?"
-    rf"|{_MONTH}[-/ ]{_DAY},?[-/ ])(\d{{4}}|\d\d?)([T,\s].*)?",
+    rf"\s*{_WEEKDAY}((\d{{4}}|\d\d?)(?P<mark>[-/.])(\d\d?|{_MONTH})(?P=mark)"
+    rf"|{_DAY}\.?[-/ ]?{_MONTH},?[-/ ]?|{_MONTH}[-/ ]{_DAY},?[-/ ])(\d{{4}}|\d\d?)([T,\s].*)?",
     re.IGNORECASE,
 )
 # 2020-01, 1/2020, 2020Q1, 2020-W05, Jan 2020, Dec-11, 12:30, 9:30:15 PM

@@ -127,8 +127,8 @@ def test_labels_read_the_same_at_fit_and_predict(cli):
         Path("one.csv").write_text(f"code\n{code}\n")
         output = cli("predict model one.csv")
         assert (list(read(output).prediction), output.err) == ([code], "")
-    Path("one.csv").write_text("code\n07\n")
-    assert "never saw, in 1 row: '07'" in cli("predict model one.csv").err
+    Path("one.csv").write_text("code\n07\n07\n")
+    assert "never saw in 2 of 2 rows, such as '07'" in cli("predict model one.csv").err
 
 
 def test_what_is_left_out_is_said(cli, table):
@@ -241,7 +241,16 @@ def test_broken_files_are_refused(cli, name, text, message):
 
 def test_an_identifier_among_the_features_is_pointed_out(cli, table):
     save(table.assign(name=[f"firm {i}" for i in table.index]))
-    assert "If it is an identifier, --drop it" in cli(f"fit t.csv {FIT}").err
+    assert "like an identifier" in cli(f"fit t.csv {FIT}").err
+
+
+@pytest.mark.parametrize("form", ["%Y-%m", "%m/%Y", "%b %Y"])
+def test_months_among_the_features_are_pointed_out(cli, table, form):
+    save(table, date_format=form)
+    assert "Name it in --dates" in cli(f"fit t.csv {FIT}").err
+    assert cli(f"fit t.csv {FIT} --dates day").err == ""
+    months = table.day.dt.to_period("M").dt.to_timestamp()
+    assert_same_forest(gpuirf.load("model"), fitted(table.assign(day=months)))
 
 
 def test_two_spellings_of_a_label_are_pointed_out(cli, table):
