@@ -139,7 +139,7 @@ def _refuse_doubtful_labels(column: pd.Series, inferred: pd.Series) -> None:
 
 
 def _warn_of_times(X: pd.DataFrame) -> None:
-    for name, column in X.select_dtypes("category").items():
+    for _, column in X.select_dtypes("category").items():
         counts = column.value_counts()
         if mostly(LOOKS_LIKE_A_MONTH_OR_TIME, counts.index.astype(str), counts):
             warn(
