@@ -97,8 +97,7 @@ def _in_groups(
     for same_data in _agreeing(params, params, _DATA_PARAMETERS):
         settings = candidates[same_data[0]].estimator._data_settings()
         training = train.prepare(settings if grow is grow_here else for_the_client(settings))
-        # The fit may encode a category otherwise than a prediction does.
-        sent: dict[int, Matrix] = {} if training.columns.categories else {id(train.X): training.X}
+        sent: dict[int, Matrix] = {id(train.X): training.X}
         unshared = [name for name in params[same_data[0]] if name not in SHARED_AXES]
         for group in _agreeing(params, same_data, unshared):
             forests = [candidates[i].estimator for i in group]

@@ -24,8 +24,8 @@ class SweepResult:
         The score's name. Higher is better.
     block_scores : pandas.DataFrame or None
         What `beats_plain` rests on: the holdout scores of random blocks of rows, averaged over
-        folds and repeats, by `model`, `penalty`, `env` and `block`. With None, each environment is
-        one block.
+        folds and repeats, by `model`, `penalty`, `env` and `block`. With None, or a scorer that
+        takes no block, each environment counts as one.
     """
 
     scores: pd.DataFrame
@@ -50,7 +50,7 @@ class SweepResult:
 
     def _beats(self, rival: str) -> bool:
         blocks = self.block_scores
-        if blocks is None:
+        if blocks is None or blocks["score"].isna().all():
             blocks = self.scores[self.scores["split"] == "holdout"].assign(block=0)
         if rival == PLAIN:
             table = self.summary()

@@ -1,6 +1,7 @@
 """Scores from the shared trees, against those of separate fits: equal to the bit."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
@@ -66,6 +67,36 @@ def test_shared_scores_equal_separate_fits_in_any_pieces(seed, monkeypatch):
     ]
     forest = forest_for(n_classes, backend="cpu", n_jobs=1 + seed % 3)
     assert_search_equals_fits(forest, grid, scoring, X, y, env, None, 250)
+
+
+def test_trees_from_elsewhere_are_scored_alike_in_any_parts(backend, monkeypatch):
+    """As a cluster's come: a GPU's hold several trees, and may hold only some penalties."""
+
+    def grow(training, plan, trees, penalties):
+        for some in (range(0, 1), range(1, len(penalties)))[: len(penalties)]:
+            for part in together.grow_here(training, plan, trees, penalties[some]):
+                yield part._replace(penalties=some)
+
+    X, y, env = make_table(n_classes=3, missing=0.1)
+    forest = forest_for(3, max_depth=4, backend=backend)
+    options = {"env": env, "penalties": [0, 0.3, 3, 50], "holdout": (X[::2], y[::2], env[::2])}
+    expected = gpuirf.penalty_sweep(forest, X, y, **options)
+    monkeypatch.setattr("gpuirf._evaluation.sweep.grow_here", grow)
+    monkeypatch.setattr(score, "HELD_CELLS", 600)
+    found = gpuirf.penalty_sweep(forest, X, y, **options)
+    assert found.scores.equals(expected.scores)
+    assert found.block_scores.equals(expected.block_scores)
+
+
+def test_a_frames_training_scores_are_those_of_its_predictions():
+    X, y, env = make_table()
+    frame = pd.DataFrame(X).add_prefix("x").assign(rare=[f"w{i % 37}" for i in range(200)])
+    forest, shuffled = forest_for(2), frame.iloc[:, ::-1]
+    result = gpuirf.penalty_sweep(
+        forest, frame, y, env=env, penalties=[1], holdout=(shuffled, y, env)
+    )
+    expected = score_by_env(forest.fit(frame, y, env=env), frame, y, env=env).tolist()
+    assert result.scores.query("model != 'plain'")["score"].tolist() == 2 * expected
 
 
 def test_a_sweep_extracts_no_forest_and_still_warns_of_stunted_ones(backend, monkeypatch):

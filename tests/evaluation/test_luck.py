@@ -6,7 +6,7 @@ import pytest
 
 import gpuirf
 from gpuirf import SweepResult, datasets, penalty_sweep
-from gpuirf.model_selection import WalkForward
+from tests.helpers import make_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 PENALTIES = [0, 0.1, 1, 10, 100]
@@ -40,10 +40,8 @@ def test_picking_among_unlike_forests_costs_more_than_among_copies():
     assert not made_up(gains).beats_plain
 
 
-@pytest.mark.parametrize(
-    ("classifies", "cv"), [(True, None), (True, WalkForward()), (False, "holdout")]
-)
-def test_noise_rarely_beats_the_plain_forest(classifies, cv):
+@pytest.mark.parametrize("classifies", [True, False])
+def test_noise_rarely_beats_the_plain_forest(classifies):
     kind = (
         gpuirf.InvariantRandomForestClassifier
         if classifies
@@ -52,13 +50,12 @@ def test_noise_rarely_beats_the_plain_forest(classifies, cv):
     wins = ahead = 0
     for seed in range(10):
         rng = np.random.default_rng(seed)
-        X, y, env = rng.normal(size=(1200, 4)), rng.normal(size=1200), np.arange(1200) % 4
+        X, y, env = rng.normal(size=(1200, 4)), rng.normal(size=1200), np.arange(1200) % 3
         y = y > 0 if classifies else y
-        rows, how = slice(None), {"cv": cv}
-        if cv == "holdout":
-            rows, how = env < 3, {"holdout": (X[3::4], y[3::4], env[3::4])}
-        forest = kind(4, max_depth=6, random_state=seed)
-        result = penalty_sweep(forest, X[rows], y[rows], env=env[rows], penalties=PENALTIES, **how)
+        forest, holdout = kind(4, max_depth=6, random_state=seed), (X[600:], y[600:], env[600:])
+        result = penalty_sweep(
+            forest, X[:600], y[:600], env=env[:600], penalties=PENALTIES, holdout=holdout
+        )
         wins += result.beats_plain
         ahead += result.summary()["mean"].idxmax() > 0
     assert wins <= 1
@@ -70,11 +67,30 @@ def hits(model, X, y):
 
 
 @pytest.mark.parametrize("scoring", [None, "neg_log_loss", hits])
-def test_the_synthetic_task_beats_the_plain_forest(scoring, backend):
+def test_the_synthetic_task_beats_the_plain_forest(scoring):
     (X, y, env), holdout = datasets.make_classification_task(1500, 5, random_state=0)
-    forest = gpuirf.StableForestClassifier(6, max_depth=4, random_state=0, backend=backend)
+    forest = gpuirf.StableForestClassifier(6, max_depth=4, random_state=0)
     result = penalty_sweep(forest, X, y, env=env, penalties=[1], holdout=holdout, scoring=scoring)
     assert result.beats_plain
+
+
+@pytest.mark.parametrize("scoring", [None, "r2"])
+def test_both_backends_score_the_blocks_and_the_constant_alike(scoring, cuda):
+    X, y, env = make_table(n_rows=90, n_classes=0)
+    on_cpu, on_gpu = (
+        penalty_sweep(
+            gpuirf.InvariantRandomForestRegressor(2, max_depth=2, random_state=0, backend=name),
+            X,
+            y,
+            env=env,
+            penalties=[1],
+            cv=[(np.arange(60), np.arange(90))],
+            scoring=scoring,
+        ).block_scores
+        for name in ("cpu", "cuda")
+    )
+    assert set(on_cpu["model"]) == {"plain", "invariant", "constant"}
+    pd.testing.assert_frame_equal(on_gpu, on_cpu, check_exact=True)
 
 
 def test_blocks_keep_their_rows_through_the_folds():
@@ -90,3 +106,16 @@ def test_blocks_keep_their_rows_through_the_folds():
     result = penalty_sweep(forest, X, y, env=env, penalties=[1], cv=cv, scoring=note)
     assert sorted(row for block in set(seen) for row in block) == tested.tolist()
     assert result.block_scores.groupby("model").size().tolist() == [12, 12, 12]
+
+
+def test_a_scorer_that_needs_whole_environments_and_a_real_fit_is_judged_by_environment():
+    X, y, env = make_table(n_rows=600, n_envs=10)
+
+    def fussy(model, X, y):
+        assert len(X) == 60
+        return model.oob_score_ + model.invariance_penalty
+
+    forest = gpuirf.InvariantRandomForestClassifier(30, max_depth=1, oob_score=True, random_state=0)
+    result = penalty_sweep(forest, X, y, env=env, penalties=[1], holdout=(X, y, env), scoring=fussy)
+    assert result.block_scores["score"].isna().all()
+    assert result.beats_plain

@@ -21,7 +21,7 @@ from .sampling import u64
 
 # The most float64 in a thread's block of rows, and held for all the rows of a sample.
 BLOCK_CELLS, HELD_CELLS = 1 << 20, 1 << 23
-_BLOCK_ROWS = 3200
+_BLOCK_ROWS = 5000
 
 # A split of `node`, for the penalties `begin:until`. `depth` is its children's, and `n_inner` of
 # those split again. Fork f has the nodes 2f and 2f + 1 as children.
@@ -187,10 +187,14 @@ def _judge(
 
 @inline
 def _mark(rows: Array, column: Array, fork: Record, marked: Array) -> None:
-    threshold, missing_right = fork.threshold, not fork.missing_left
-    for i in range(len(rows)):
-        x = column[rows[i]]
-        marked[i] = 2 * rows[i] + np.uint32((x > threshold) | ((x != x) & missing_right))
+    # One comparison to a loop: joined with a test for NaN, it compiles to a branch on the data.
+    threshold = fork.threshold
+    if fork.missing_left:
+        for i in range(len(rows)):
+            marked[i] = 2 * rows[i] + np.uint32(column[rows[i]] > threshold)
+    else:
+        for i in range(len(rows)):
+            marked[i] = 2 * rows[i] + 1 - np.uint32(column[rows[i]] <= threshold)
 
 
 @inline
