@@ -19,6 +19,7 @@ _REAL, _WHOLE = (float, np.floating), (int, np.integer)
 class Memory(NamedTuple):
     owner: Any  # keeps it allocated
     address: int
+    pool: Any = None  # CuPy's arrays refer to their pool only weakly, and it owns their memory
 
 
 class Device(Protocol):

@@ -70,7 +70,7 @@ class CupyDevice:
         pointer = self._malloc(n_bytes)
         if zeroed:
             pointer.memset_async(0, n_bytes)
-        return Memory(self._cupy.ndarray(n_bytes, "uint8", pointer), pointer.ptr)
+        return Memory(self._cupy.ndarray(n_bytes, "uint8", pointer), pointer.ptr, self._pool)
 
     def upload(self, memory: Memory, data: Array) -> Callable[[], None]:
         cuda = self._cupy.cuda
@@ -108,7 +108,9 @@ class CupyDevice:
         return finish
 
     def as_matrix(self, memory: Memory, like: Array) -> Matrix:
-        return self._cupy.ndarray(like.shape, like.dtype, memory.owner.data, like.strides)
+        cuda = self._cupy.cuda
+        held = cuda.UnownedMemory(memory.address, like.nbytes, memory, self._id)
+        return self._cupy.ndarray(like.shape, like.dtype, cuda.MemoryPointer(held, 0), like.strides)
 
     def download(self, memory: Memory, n_bytes: int) -> Array:
         return memory.owner[:n_bytes].get()
@@ -118,7 +120,7 @@ class CupyDevice:
         if array.dtype not in ("float32", "float64"):
             with self._cupy.cuda.using_allocator(self._malloc):
                 array = array.astype("float64")
-        return Memory(array, array.data.ptr), array.strides, array.itemsize
+        return Memory(array, array.data.ptr, self._pool), array.strides, array.itemsize
 
     def sort(self, keys: Memory, shape: tuple[int, ...], rank: Memory | None) -> None:
         rows = keys.owner.view("uint64").reshape(shape)

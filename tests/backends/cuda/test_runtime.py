@@ -110,6 +110,8 @@ def cupy(harness, monkeypatch):
         get_default_memory_pool=lambda: pool,
         cuda=SimpleNamespace(
             MemoryPool=Pool,
+            UnownedMemory=lambda ptr, size, owner, device: owner.owner,
+            MemoryPointer=lambda held, offset: held.data + offset,
             Stream=Stream,
             Device=nullcontext,
             using_allocator=nullcontext,
