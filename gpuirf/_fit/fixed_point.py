@@ -13,7 +13,7 @@ _WEIGHT_BITS = 51
 # Any tree's total of weight * target stays under 2**62, at 32 draws of each row.
 _TARGET_BITS = 56
 _COARSEST_TARGET, _FINEST_TARGET = 30, 44
-# Typical weights and targets should span this many steps, or the user is told.
+# A typical weight should span this many steps, or the user is told.
 _FEWEST_STEPS = 16
 _GLANCE = 10_007
 
@@ -76,16 +76,16 @@ def _warn_of_huge_target(y: Array, least_spread: float) -> None:
     values = np.unique(y[:: 1 + len(y) // _GLANCE])
     if len(values) < 3:
         values = np.unique(y)
-    half = len(values) // 2
     if len(values) < 3:
         return
+    half = len(values) // 2
     widths = values[half:] - values[:-half]
     low, high = values[widths.argmin()], values[widths.argmin() + half]
-    if np.spacing(abs(high)) * _FEWEST_STEPS < high - low < least_spread:
+    if 4 * np.spacing(abs(high)) < high - low < least_spread:  # less is the fuzz of arithmetic
         far = max(y.min(), y.max(), key=lambda value: abs(value - low))
         warn(
             f"y reaches {far:g}, while half of its values lie between {low:g} and {high:g}. "
-            "Differences among those are lost to rounding, which can ruin every prediction. If "
+            "Beside it their differences may be lost to rounding, and ruin every prediction. If "
             f"{far:g} marks a missing value, drop its rows; otherwise clip y or fit its logarithm."
         )
 

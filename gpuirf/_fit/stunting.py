@@ -68,7 +68,7 @@ def _why_no_split(training: Training, plan: Plan) -> str:
     least, sizes = plan.rule.min_samples_env, np.diff(plan.draw_start)
     small = np.flatnonzero(sizes < 2 * least)
     if np.count_nonzero(training.table.bins.weight[plan.features], axis=1).max() < 2:
-        return "Every feature is constant. Pass features that vary."
+        return "Every feature is constant, or has a new label in each row. Pass features that vary."
     if len(small):
         return (
             f"min_samples_env={least} needs {2 * least} rows of every environment, and "

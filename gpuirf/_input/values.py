@@ -99,7 +99,7 @@ def factorize(name: Any, column: pd.Series) -> tuple[Array, list[Any]]:
             f"The X argument must be made of strings, numbers or dates, but column {name!r} holds "
             f"an {error}. Drop that column, or spread it over several."
         ) from error
-    return codes, values.tolist()
+    return codes, list(values)
 
 
 def spellings(value: Any) -> list[str]:
