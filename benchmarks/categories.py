@@ -44,12 +44,14 @@ def variants(
     for kind, parts in ("real", [train.X, X]), ("shuffled", shuffled):
         as_given = [part.astype(dict.fromkeys(names, "category")) for part in parts]
         yield kind, as_given[0], as_given[1]
-        means = {name: pd.Series(train.y).groupby(parts[0][name].to_numpy()).mean() for name in names}
+        means = {
+            name: pd.Series(train.y).groupby(parts[0][name].to_numpy()).mean() for name in names
+        }
         naive = [
             part.assign(**{name: part[name].astype(object).map(means[name]) for name in names})
             for part in parts
         ]
-        yield f"{kind}, as own mean target", naive[0], naive[1]
+        yield f"{kind}, own mean", naive[0], naive[1]
 
 
 def measure(folder: Path, n_rows: int, n_seeds: int) -> Iterator[dict[str, Any]]:

@@ -20,12 +20,13 @@ def test_a_small_environment_that_stunts_the_trees_is_named(forest_class, size):
     assert forest_class(2, min_samples_env=0).fit(X, y, env=env).n_nodes_.min() > 50
 
 
-def test_periods_whose_features_barely_overlap_are_blamed_too():
+@pytest.mark.parametrize(("drift", "cost"), [(0.4, "leaves"), (0.25, "variation in y")])
+def test_periods_whose_features_barely_overlap_are_blamed_too(drift, cost):
     rng = np.random.default_rng(0)
     month = np.arange(3000) // 250
-    X = rng.normal(size=(3000, 3)) + np.outer(month, [0.4, 0.4, 0])
+    X = rng.normal(size=(3000, 3)) + np.outer(month, [drift, drift, 0])
     y = np.sin(2 * X[:, 0]) + 0.5 * X[:, 2] > 0
-    with pytest.warns(UserWarning, match="min_samples_env=1 stunts.*variation in y.*overlap"):
+    with pytest.warns(UserWarning, match=f"min_samples_env=1 stunts.*{cost}.*overlap"):
         gpuirf.InvariantRandomForestClassifier(10, random_state=0).fit(X, y, env=month)
 
 
