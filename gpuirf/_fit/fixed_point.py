@@ -48,7 +48,7 @@ def to_sums(n_rows: int, weight: Array | None, y: Array | None) -> tuple[Array, 
     sums[:, SQUARE] = np.rint(weight * np.rint(np.ldexp(level * level, -level_bits)) * scale)
     # A square is rounded as finely as a level, so a spread shows in it only from the root of that.
     bits = min(level_bits, spare_bits + _bits(_typical(weight)))
-    _warn_of_huge_target(y, math.ldexp(math.sqrt(math.ldexp(1.0, -bits)), span_bits))
+    warn_of_huge_target(y, math.ldexp(math.sqrt(math.ldexp(1.0, -bits)), span_bits))
     per_level = one / scale
     return sums, Units(
         one,
@@ -71,8 +71,11 @@ def _warn_of_huge_weight(weight: Array, step: float) -> None:
         )
 
 
-def _warn_of_huge_target(y: Array, least_spread: float) -> None:
-    """Judge by distinct values, since a fill value, or zero, may be in most of the rows."""
+def warn_of_huge_target(y: Array, least_spread: float) -> None:
+    """Warn if half of y's values lie within `least_spread`, which is small beside its range.
+
+    Distinct values count, since a fill value, or zero, may be in most of the rows.
+    """
     values = np.unique(y[:: 1 + len(y) // _GLANCE])
     if len(values) < 3:
         values = np.unique(y)
@@ -85,7 +88,7 @@ def _warn_of_huge_target(y: Array, least_spread: float) -> None:
         far = max(y.min(), y.max(), key=lambda value: abs(value - low))
         warn(
             f"y reaches {far:g}, while half of its values lie between {low:g} and {high:g}. "
-            "Beside it their differences may be lost to rounding, and ruin every prediction. If "
+            "Their differences are lost beside it, which can ruin every prediction. If "
             f"{far:g} marks a missing value, drop its rows; otherwise clip y or fit its logarithm."
         )
 

@@ -19,7 +19,7 @@ from .text import (
     mostly,
 )
 
-# A few new categories are ordinary. More rows than both of these are not.
+# A few new categories are ordinary. Every row, or more rows than both of these, is not.
 _UNSEEN_ROWS, _UNSEEN_SHARE = 4, 0.1
 # Whole numbers that never repeat are a key if measurements would have repeated this often.
 _EXPECTED_REPEATS = 10
@@ -98,7 +98,7 @@ def warn_of_unseen(
     elif _is_number(new[0]) and not any(map(_is_number, known)):
         mend = f"At fit it held labels such as {known[0]!r}. Pass those, not their codes."
     elif n_unseen and (
-        (n_unseen > _UNSEEN_ROWS and n_unseen > _UNSEEN_SHARE * n_rows) or n_unseen == n_rows > 1
+        (n_unseen > _UNSEEN_ROWS and n_unseen > _UNSEEN_SHARE * n_rows) or n_unseen == n_rows
     ):
         mend = (
             f"At fit it held labels such as {known[0]!r}. Check that it is the same column, "

@@ -159,6 +159,7 @@ WORDS = pd.Series(["red", "green", "blue", "dark red"] * (N // 4))
     ("later", "message"),
     [
         (pd.factorize(WORDS)[0], "not their codes"),
+        (["pink"], "in 1 of 1 rows"),
         ([2.0], "not their codes"),
         (WORDS.str.upper(), "'RED' was 'red'"),
         (["Red ", *WORDS], "in 1 of 201 rows.*Spell the labels alike"),
@@ -173,7 +174,7 @@ def test_labels_that_changed_are_pointed_out(later, message):
 
 def test_a_few_new_labels_are_ordinary():
     model = plain().fit(one(WORDS), Y)
-    for later in ["pink"], ["pink"] * 10 + WORDS.tolist(), [None] * 20:
+    for later in ["pink", "red"], ["pink"] * 10 + WORDS.tolist(), [None] * 20:
         assert np.isnan(model.encode(one(later))[0, 0])
 
 
