@@ -1,6 +1,7 @@
 """Grow several forests on one training set, sharing all the growth that they have in common."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -44,18 +45,22 @@ def grow_together(
     trees = range(first_tree, max(own.n_estimators for own in forests))
     asked, groups = _group_penalties(forests, training, plan, len(trees))
     with tqdm(total=len(trees) * len(set(asked)), unit="tree", disable=not progress) as bar:
-        for group in groups:
-            parts = []
-            for part in grow(training, plan, trees, group):
-                parts.append(part)
+
+        def counted(parts: Iterable[Branches]) -> Generator[Branches, None, None]:
+            for part in parts:
                 bar.update(len(part.trees) * len(part.penalties))
-            for index, penalty in enumerate(group):
-                forest = extract(parts, group, index, training.table)
-                for i in np.flatnonzero(np.equal(asked, penalty)).tolist():
-                    own = forest.trees(0, forests[i].n_estimators - first_tree)
-                    if forests[i].max_depth < plan.rule.max_depth:
-                        own = own.cut(forests[i].max_depth)
-                    yield i, own
+                yield part
+
+        for group in groups:
+            with closing(counted(grow(training, plan, trees, group))) as grown:
+                parts = list(grown) if len(group) > 1 else grown  # one takes them as they come
+                for index, penalty in enumerate(group):
+                    forest = extract(parts, group, index, training.table)
+                    for i in np.flatnonzero(np.equal(asked, penalty)).tolist():
+                        own = forest.trees(0, forests[i].n_estimators - first_tree)
+                        if forests[i].max_depth < plan.rule.max_depth:
+                            own = own.cut(forests[i].max_depth)
+                        yield i, own
 
 
 def score_together(

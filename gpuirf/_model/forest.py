@@ -1,6 +1,6 @@
 """A fitted forest: flat, fixed-width host arrays, the same whichever backend grew it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -113,13 +113,22 @@ class Forest:
         return total / (total.sum() or 1.0)
 
     @staticmethod
-    def join(forests: Sequence["Forest"]) -> "Forest":
-        sizes = np.concatenate([[0], *(forest.n_nodes for forest in forests)])
-        parts = {
-            name: np.concatenate([getattr(forest, name) for forest in forests])
-            for name in forests[0]._node_arrays()
-        }
-        return Forest(np.cumsum(sizes, dtype=np.int64), **parts)
+    def join(forests: Iterable["Forest"]) -> "Forest":
+        """One or more forests as one. Its arrays grow in place, so none need be held twice."""
+        sizes, n_nodes = [np.zeros(1, np.int64)], 0
+        parts: dict[str, Array] = {}
+        for forest in forests:
+            sizes.append(forest.n_nodes)
+            stop = n_nodes + int(forest.start[-1])
+            for name, array in forest._node_arrays().items():
+                part = parts.setdefault(name, np.empty((0, *array.shape[1:]), array.dtype))
+                if stop > len(part):
+                    part.resize((stop + n_nodes // 8, *array.shape[1:]), refcheck=False)
+                part[n_nodes:stop] = array
+            n_nodes = stop
+        for part in parts.values():
+            part.resize((n_nodes, *part.shape[1:]), refcheck=False)
+        return Forest(np.concatenate(sizes).cumsum(), **parts)
 
     def _node_arrays(self) -> dict[str, Array]:
         return {name: array for name, array in self.arrays().items() if name != "start"}

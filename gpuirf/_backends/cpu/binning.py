@@ -10,6 +10,7 @@ of the bins are set aside first, to give such gaps an edge.
 
 import math
 from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 
@@ -35,12 +36,14 @@ _TILE = 64  # rows that stay in the cache while each feature's edges pass throug
 @inline
 def _is_wide(values: Array, i: int, window: int, bar: float) -> bool:
     """Whether the gap after value i is over `bar` times the span of a window beside it."""
-    gap, span = values[u64(i + 1)] - values[u64(i)], math.inf
+    below: Any = np.float64(values[u64(i)])
+    above: Any = np.float64(values[u64(i + 1)])
+    span = math.inf
     if i + 1 >= window:
-        span = values[u64(i)] - values[u64(i + 1 - window)]
+        span = below - values[u64(i + 1 - window)]
     if i + window < len(values):
-        span = smaller(span, values[u64(i + window)] - values[u64(i + 1)])
-    return (gap > bar * span) & (gap < math.inf)
+        span = smaller(span, values[u64(i + window)] - above)
+    return (above - below > bar * span) & (above - below < math.inf)
 
 
 @compiled
@@ -52,8 +55,6 @@ def _bar_for_gaps(values: Array, window: int, most: int) -> tuple[float, int]:
         bar, n_wide = 2.0 * bar, 0
         for i in range(len(values) - 1):
             n_wide += _is_wide(values, i, window, bar)
-            if n_wide > most:
-                break
     return bar, n_wide
 
 
@@ -62,18 +63,17 @@ def _find_bins(
     values: Array, weights: Array, max_bins: int, low: Array, high: Array, held: Array
 ) -> None:
     """Fill one feature's rows of `Bins` from its sorted values. Overwrites its first inputs."""
-    n = total = 0
-    for i in range(len(values)):
-        value, weight = values[i], weights[i]
+    n = total = run = 0
+    previous = math.nan
+    for i in range(len(values)):  # each distinct value once, with all its weight
+        value, weight = values[i] + 0.0, weights[i]
         if value != value:
             held[MISSING_CODE] += weight
             continue
+        run = weight + (run if value == previous else 0)
+        n += value != previous
+        values[u64(n - 1)], weights[u64(n - 1)], previous = value, run, value
         total += weight
-        if n and value == values[u64(n - 1)]:
-            weights[u64(n - 1)] += weight
-        else:
-            values[u64(n)], weights[u64(n)] = value + 0.0, weight
-            n += 1
 
     if n <= max_bins:
         for i in range(n):
@@ -93,20 +93,30 @@ def _find_bins(
             found += heavy
             light += 0 if heavy else weights[i]
 
-    light = n_heavy = 0
+    light = n_heavy = i = 0
     code = quantile = -1
-    for i in range(n):
-        heavy, before = weights[i] > share, quantile
-        middle = light + (0.0 if heavy else 0.5 * weights[i])
+    while i < n:
+        weight, before = weights[u64(i)], quantile
+        heavy = weight > share
+        middle = light + (0.0 if heavy else 0.5 * weight)
         quantile = int(middle / share + (n_heavy + (0.5 if heavy else 0.0)))
         quantile = quantile if quantile < n_quantiles else n_quantiles - 1
         if quantile != before or (n_wide and _is_wide(values, i - 1, window, bar)):
             code += 1
-            low[u64(code)] = values[i]
-        high[u64(code)] = values[i]
-        held[u64(code)] += weights[i]
+            low[u64(code)] = values[u64(i)]
         n_heavy += heavy
-        light += 0 if heavy else weights[i]
+        light += 0 if heavy else weight
+        i += 1
+        # Values that end well inside this quantile are light and in its bin, with no division.
+        same_below = int(share * (quantile + 1 - n_heavy) * (1 - 1e-9))
+        while i < n and light + weights[u64(i)] < same_below and weights[u64(i)] <= share:
+            if n_wide and _is_wide(values, i - 1, window, bar):
+                break
+            light += weights[u64(i)]
+            weight += weights[u64(i)]
+            i += 1
+        high[u64(code)] = values[u64(i - 1)]
+        held[u64(code)] += weight
 
 
 @entry_point
@@ -136,11 +146,10 @@ def _find_all_bins(
         by_row[order] = weight
         weight = by_row[rows]
 
-    # All threads together copy out about an eighth of the columns at a time. Their room is one
+    # All threads together copy out half as many bytes as the codes will take. Their room is one
     # allocation, which when large goes back to the system; the threads' own would be held on to.
-    threads = min(threads, n_features)
-    group = min(max(1, n_features // (8 * threads)), 16)
-    for_sorting = (2 if weight is None else 4) * len(order)
+    threads, for_sorting = min(threads, n_features), (3 if weight is None else 4) * len(order)
+    group = min(max(1, n_features // (2 * X.itemsize * threads)), 16)
     rooms: SimpleQueue[Array] = SimpleQueue()
     for room in np.empty((threads, for_sorting + group * len(X) * X.itemsize // 8 + 1), np.int64):
         rooms.put(room)
@@ -167,11 +176,11 @@ def bin_matrix(X: Array, order: Array, weight: Array | None, max_bins: int, thre
     low, high, held = _find_all_bins(X, order, weight, max_bins, threads)
     codes = np.empty((n_rows, n_features), np.uint8)
     searched = np.pad(high, [(0, 0), (0, 1)], constant_values=np.inf)
-    searched = np.ascontiguousarray(np.hstack([searched, searched[:, 15::16]]))
+    searched = np.ascontiguousarray(np.hstack([searched, searched[:, 15::16]]), X.dtype)
     step = max(_TILE, _BLOCK_CELLS // n_features)
 
     def assign(first: int) -> None:
-        block = frozen(X[order[first : first + step]], np.float64)
+        block = frozen(X[order[first : first + step]])
         _assign_codes(block, searched, codes[first : first + step])
 
     list(in_threads(assign, range(0, n_rows, step), threads))

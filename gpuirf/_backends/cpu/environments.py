@@ -4,14 +4,15 @@ import math
 
 from gpuirf._backends.host.jit import compiled, inline
 from gpuirf._backends.host.sampling import class_of, draws_of, env_of, row_of, u64
-from gpuirf._backends.protocol import MAX_DRAWS, N_CODES, SQUARE, TARGET, WEIGHT
+from gpuirf._backends.protocol import N_CODES, SQUARE, TARGET, WEIGHT
 from gpuirf._backends.rules import Base
 from gpuirf._types import Array, Record
 
 from .criteria import larger, smaller, variance
-from .lanes import class_impurities, smaller_children, target_impurities
+from .intrinsics import add_pair
+from .lanes import class_impurities, padded, smaller_children, target_impurities
 from .losses import EMPTY, add_environment, add_loss, finish_losses, load, store
-from .workspace import ROW, Workspace
+from .workspace import COPIES, ROW, Workspace
 
 _POOLED, _WORST, _MEAN = int(Base.POOLED), int(Base.WORST), int(Base.MEAN)
 
@@ -30,22 +31,33 @@ def _sum_left(
     rows: Array, codes: Array, begin: int, end: int, n: int, w: Workspace, s: Record
 ) -> None:
     """Fill `w.left` from the rows `begin:end`."""
-    fit, lane_of = s.fit, s.lanes.of_code
-    cells, amount, target, pack = w.cells, w.amount, w.target, fit.pack
-    for i in range(u64(begin), u64(end)):
-        cells[u64((class_of(rows[i]) >> pack) * ROW + lane_of[codes[i]])] += amount[i]
-    if fit.n_classes == 0:
-        for i in range(u64(begin), u64(end)):
-            cells[u64(TARGET * ROW + lane_of[codes[i]])] += target[i]
-    if fit.count_channel >= 0:
-        for i in range(u64(begin), u64(end)):
-            cells[u64(fit.count_channel * ROW + lane_of[codes[i]])] += rows[i] & MAX_DRAWS
+    fit, lane_of, cells, amount = s.fit, s.lanes.of_code, w.cells, w.amount
+    pack, pitch, per_copy = fit.pack, fit.pitch, fit.n_channels * ROW
+    last_copy = COPIES - 1 if end - begin > 8 * n + 32 else 0
+    if fit.n_classes:
+        for i in range(begin, end):
+            at = (i & last_copy) * per_copy + (class_of(rows[u64(i)]) >> pack) * ROW
+            cells[u64(at + lane_of[codes[u64(i * pitch)]])] += amount[u64(i)]
+    else:
+        for i in range(begin, end):
+            at = (i & last_copy) * per_copy + 2 * lane_of[codes[u64(i * pitch)]]
+            add_pair(cells, at, amount[u64(2 * i)], amount[u64(2 * i + 1)])
+    for i in range(begin, end if fit.count_channel >= 0 else begin):
+        at = fit.count_channel * ROW + lane_of[codes[u64(i * pitch)]]
+        cells[u64(at)] += draws_of(rows[u64(i)])
     for channel in range(fit.n_channels):
-        running = 0
+        paired = fit.n_classes == 0 and channel <= TARGET
+        first, step = (channel, 2) if paired else (channel * ROW, 1)
+        for copy in range(1, last_copy + 1):
+            for at in range(first, first + step * (n + 1), step):
+                cells[u64(at)] += cells[u64(copy * per_copy + at)]
+                cells[u64(copy * per_copy + at)] = 0
+        running, at = 0, first
         for lane in range(n + 1):
-            running += cells[u64(channel * ROW + lane)]
-            cells[u64(channel * ROW + lane)] = 0
+            running += cells[u64(at)]
+            cells[u64(at)] = 0
             w.left[u64(channel * ROW + lane)] = running
+            at += step
 
 
 @compiled
@@ -109,13 +121,15 @@ def _drop_beaten(folds: Array, penalties: Array, best: Array, n: int, s: Record)
             lanes.base[at] = lanes.base[lane]
             store(folds, 1, kept, fold)
             kept += 1
+    for lane in range(n, padded(n)):
+        store(folds, 1, lane, EMPTY)
     scratch.new_lane[u64(n)] = kept
     for code in range(N_CODES):
         lanes.of_code[code] = scratch.new_lane[lanes.of_code[code]]
     return kept
 
 
-@compiled
+@inline
 def score_across(
     rows: Array,
     codes: Array,

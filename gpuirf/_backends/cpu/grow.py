@@ -6,7 +6,8 @@ from gpuirf._backends.host.jit import compiled, entry_point, inline
 from gpuirf._backends.host.sampling import ROOT, child_key, env_of, tree_key, u64
 from gpuirf._types import Array, Record
 
-from .rows import gather_feature, has_rows, part, weigh_classes, weigh_targets, weight_of
+from .counting import NONE_GATHERED, count_slot, gather, subtract_slot
+from .rows import has_rows, part, weigh, weight_of
 from .search import search_node
 from .workspace import Output, Workspace
 
@@ -79,20 +80,47 @@ def _push_children(tasks: Array, at: int, n_left: int) -> None:
     size = right.end - right.begin
     if right.to != right.begin:
         right.top += size
+        right.slot, right.counted = right.slot + 1, False  # its other splits need the parent's
     right.node, right.split = 2 * right.split + 1, -1
     right.begin, right.end = right.to + n_left, right.to + size
     right.depth += 1
     tasks[u64(at + 1)] = right
     left = tasks[u64(at + 1)]
     left.node, left.begin, left.end = right.node - 1, right.to, right.begin
+    left.slot += right.counted
 
 
 @inline
-def _place_in_block(feature: int, block: Record) -> int:
-    for j in range(block.width):
-        if block.feature[j] == feature:
-            return j
-    return -1
+def _part_rows(
+    task: Record, split: Record, searched: bool, codes: Array, w: Workspace, s: Record
+) -> int:
+    """Part a split's rows, and count the left. The node that was last `searched` has its block."""
+    block, rows = s.block, w.sample[task.begin : task.end]
+    j = 0
+    while j < block.width and block.feature[j] != split.feature:
+        j += 1
+    if not searched or j == block.width or block.gathered >= 0:
+        j, block.width, block.feature[0], block.gathered = 0, 1, split.feature, NONE_GATHERED
+    gather(rows, codes, j, w.gathered, s)
+    return part(rows, w.gathered[j:], s.fit.pitch, split, w.sample[task.to :], w.gone_right)
+
+
+@inline
+def _hand_down_slot(
+    left: Record, right: Record, codes: Array, sums: Array, totals: Array, w: Workspace, s: Record
+) -> None:
+    """Give two children their histograms, from the parent's in the right one's slot, if it pays."""
+    fit = s.fit
+    right_is_smaller = right.end - right.begin < left.end - left.begin
+    small, large = (right, left) if right_is_smaller else (left, right)
+    searched = left.depth < fit.max_depth
+    if searched and left.slot < fit.n_slots and large.end - large.begin >= fit.least_for_slot:
+        rows = w.sample[small.begin : small.end]
+        weigh(rows, sums, totals[u64(small.node)], w, s)
+        count_slot(rows, codes, left.slot, w, s)
+        subtract_slot(right.slot, right_is_smaller, w.histogram, s)
+    else:
+        left.counted = right.counted = False
 
 
 @entry_point
@@ -116,32 +144,25 @@ def grow_tree(
         out.bounds[0, 0], out.bounds[0, 1] = -math.inf, math.inf
     task = tasks[0]
     task.node, task.split, task.depth, task.key = 0, -1, 0, tree_key(seed, tree, ROOT)
-    task.begin, task.end, task.top = 0, size, size
+    task.begin, task.end, task.top, task.slot, task.counted = 0, size, size, 0, False
     task.first_penalty, task.stop_penalty = 0, len(penalties)
     n_tasks = n_splits = 1
-    searched = -1  # the node whose codes are in `w.gathered`
+    searched = -1  # the node that `s.block` describes
 
     while n_tasks and not cancelled[0]:
         n_tasks -= 1
         task = tasks[u64(n_tasks)]
-        rows = w.sample[task.begin : task.end]
         if task.split >= 0:
             split = out.splits[u64(task.split)]
-            j = _place_in_block(split.feature, s.block) if searched == task.node else -1
-            if j < 0:
-                j, searched = 0, -1
-                gather_feature(rows, codes, split.feature, w.gathered)
-            gathered = w.gathered[j * fit.stride :]
-            n_left = part(rows, gathered, split, w.sample[task.to :], w.gone_right)
+            n_left, searched = _part_rows(task, split, searched == task.node, codes, w, s), -1
             _push_children(tasks, n_tasks, n_left)
+            if task.counted:
+                _hand_down_slot(tasks[u64(n_tasks + 1)], task, codes, sums, out.totals, w, s)
             n_tasks += 2
             continue
 
-        totals = out.totals[u64(task.node)]
-        if fit.n_classes:
-            mixed = weigh_classes(rows, sums, w.class_scale, w.amount, totals, s)
-        else:
-            mixed = weigh_targets(rows, sums, w.amount, w.target, totals, s)
+        rows, totals = w.sample[task.begin : task.end], out.totals[u64(task.node)]
+        mixed = weigh(rows, sums, totals, w, s)
         out.first[u64(task.node)] = -1
         if not mixed or task.depth >= fit.max_depth or not has_rows(rows, fit.min_samples_split):
             continue
@@ -151,6 +172,10 @@ def grow_tree(
         if task.depth:
             task.key = child_key(task.key, task.weight, node.weight, task.node & 1)
         searched, task.weight = task.node, node.weight
+        if not task.counted and task.slot + 1 < fit.n_slots and len(rows) >= 2 * fit.least_for_slot:
+            count_slot(rows, codes, task.slot, w, s)
+            task.counted = True
+        node.slot = task.slot if task.counted else -1
         if not search_node(rows, codes, sums, totals, task.key, penalties, w, s):
             continue
         if n_splits + node.stop_penalty - node.first_penalty > len(out.splits):

@@ -21,28 +21,77 @@ def _call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
+def _repeated(builder: Any, value: Any, count: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, count)(None))
+
+
 @intrinsic
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    """Start loading `array.flat[index]` into the cache."""
+    """Start loading `array.flat[index]` into the level-2 cache.
+
+    That cache can wait for twice as many lines of memory at once as the first.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        at = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), at, _I32(0), _I32(1), _I32(1))
 
     return types.void(array, types.int64), generate
 
 
 @intrinsic
-def _nonzero_bits(typing_context: Any, array: Any, index: Any) -> Any:
-    """A word whose bit i says whether the int64 `array.flat[index + i]` is not 0."""
+def _peek(typing_context: Any, array: Any, index: Any) -> Any:
+    """`array.flat[index]`, which may lie past the end of a view, inside the array that it views."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(_I64, 64)
-        address = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
-        cells = builder.load(address, align=8)
-        return builder.bitcast(builder.icmp_unsigned("!=", cells, vector(None)), _I64)
+        return builder.load(_address(context, builder, signature, args))
 
-    return types.int64(array, types.int64), generate
+    return array.dtype(array, types.int64), generate
+
+
+@intrinsic
+def _private_copy(typing_context: Any, field: Any) -> Any:
+    """A record's short array, copied to where no store can reach it. It then stays in registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        copy = cgutils.alloca_once(builder, ir.ArrayType(_I64, field.nitems))
+        for i in range(field.nitems):
+            item = builder.load(_address(context, builder, signature, [args[0], _I64(i)]))
+            builder.store(item, cgutils.gep_inbounds(builder, copy, 0, i))
+        return builder.bitcast(copy, _I64.as_pointer())
+
+    return types.CPointer(types.int64)(field), generate
+
+
+def _nonzero_finder(step: int) -> Any:
+    @intrinsic
+    def nonzero_bits(typing_context: Any, array: Any, index: Any) -> Any:
+        """A word whose bit i says whether the int64 `array.flat[index + step * i]` is not 0."""
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            vector = ir.VectorType(_I64, 64 * step)
+            at = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
+            cells = builder.load(at, align=8)
+            wanted = ir.VectorType(_I32, 64)(list(range(0, 64 * step, step)))
+            cells = builder.shuffle_vector(cells, cells, wanted)
+            return builder.bitcast(builder.icmp_unsigned("!=", cells, cells.type(None)), _I64)
+
+        return types.int64(array, types.int64), generate
+
+    return nonzero_bits
+
+
+@intrinsic
+def _add_pair(typing_context: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    """Add to the int64 `array.flat[index]` and to the one after it, in one operation."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pair = builder.insert_element(_repeated(builder, args[2], 2), args[3], _I32(1))
+        at = builder.bitcast(_address(context, builder, signature, args), pair.type.as_pointer())
+        builder.store(builder.add(builder.load(at, align=8), pair), at, align=8)
+
+    return types.void(array, types.int64, types.int64, types.int64), generate
 
 
 @intrinsic
@@ -50,14 +99,12 @@ def _count_below(typing_context: Any, array: Any, index: Any, value: Any) -> Any
     """How many of the 16 floats from `array.flat[index]` on are below `value`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(_F64, 16)
-        address = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
-        first = builder.insert_element(vector(None), args[2], _I32(0))
-        repeated = builder.shuffle_vector(first, first, ir.VectorType(_I32, 16)(None))
-        below = builder.fcmp_ordered("<", builder.load(address, align=8), repeated)
+        limit = _repeated(builder, args[2], 16)
+        at = builder.bitcast(_address(context, builder, signature, args), limit.type.as_pointer())
+        below = builder.fcmp_ordered("<", builder.load(at, align=4), limit)
         return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(16)), _I64))
 
-    return types.int64(array, types.int64, types.float64), generate
+    return types.int64(array, types.int64, array.dtype), generate
 
 
 @intrinsic
@@ -96,7 +143,10 @@ def _exact_float(typing_context: Any, value: Any) -> Any:
 
 # Callers omit the typing context, which a type checker cannot know.
 prefetch: Any = _prefetch
-nonzero_bits: Any = _nonzero_bits
+peek: Any = _peek
+private_copy: Any = _private_copy
+nonzero_bits, nonzero_pair_bits = _nonzero_finder(step=1), _nonzero_finder(step=2)
+add_pair: Any = _add_pair
 count_below: Any = _count_below
 lowest_bit: Any = _lowest_bit
 lower: Any = _lower

@@ -8,9 +8,17 @@ from gpuirf._backends.host.sampling import u64
 from gpuirf._backends.protocol import TARGET, WEIGHT
 from gpuirf._types import Array, Record
 
-from .criteria import gini, variance_gain
+from .criteria import gini, smaller, variance_gain
 from .intrinsics import exact_float
 from .workspace import ROW
+
+VECTOR = 8  # lanes
+
+
+@inline
+def padded(n: int) -> int:
+    """n lanes in whole vectors. Nonsense in a few more costs less than a scalar end to a loop."""
+    return n if n <= 2 else (n + VECTOR - 1) & -VECTOR
 
 
 @inline
@@ -29,30 +37,24 @@ def target_sums(left: Array, lane: int, n: int) -> tuple[float, float, float, fl
 
 @compiled
 def smaller_children(left: Array, n: int, count_channel: int, s: Record) -> None:
-    """Write to `s.scratch.smaller_child` the size of each lane's smaller child.
+    """Write to `scratch.smaller_child` the size of each lane's smaller child.
 
     With no count channel (-1) that is its weight, which also serves for a minimum of 1 row.
     """
-    fit, scratch = s.fit, s.scratch
-    pack = fit.pack
-    if count_channel >= 0 or fit.n_classes == 0:
+    n_classes, pack, size = s.fit.n_classes, s.fit.pack, s.scratch.smaller_child
+    if count_channel >= 0 or n_classes == 0:
         channel = count_channel if count_channel >= 0 else WEIGHT
         for lane in range(n + 1):
-            scratch.smaller_child[lane] = exact_float(left[u64(channel * ROW + lane)])
+            size[lane] = exact_float(left[u64(channel * ROW + lane)])
     else:
         for lane in range(n + 1):
-            scratch.smaller_child[lane] = class_weight(left, 0, lane, pack) + class_weight(
-                left, 1, lane, pack
-            )
-        for k in range(2, fit.n_classes):
+            size[lane] = class_weight(left, 0, lane, pack) + class_weight(left, 1, lane, pack)
+        for k in range(2, n_classes):
             for lane in range(n + 1):
-                scratch.smaller_child[lane] += class_weight(left, k, lane, pack)
-    total = scratch.smaller_child[u64(n)]
+                size[lane] += class_weight(left, k, lane, pack)
+    total = size[u64(n)]
     for lane in range(n):
-        rest = total - scratch.smaller_child[lane]
-        scratch.smaller_child[lane] = (
-            rest if rest < scratch.smaller_child[lane] else scratch.smaller_child[lane]
-        )
+        size[lane] = smaller(total - size[lane], size[lane])
 
 
 @compiled
@@ -62,7 +64,7 @@ def class_impurities(left: Array, n: int, out: Array, s: Record) -> tuple[float,
     pack = fit.pack
     if fit.n_classes == 2:
         n0, n1 = class_weight(left, 0, n, pack), class_weight(left, 1, n, pack)
-        for lane in range(n):
+        for lane in range(padded(n)):
             l0, l1 = class_weight(left, 0, lane, pack), class_weight(left, 1, lane, pack)
             r0, r1 = n0 - l0, n1 - l1
             out[lane] = gini(l0 * l1, l0 + l1, r0 * r1, r0 + r1)
@@ -90,6 +92,6 @@ def class_impurities(left: Array, n: int, out: Array, s: Record) -> tuple[float,
 @compiled
 def target_impurities(left: Array, n: int, impurity: float, out: Array) -> None:
     """Write each lane's G to `out`, given the impurity of all the rows."""
-    for lane in range(n):
+    for lane in range(padded(n)):
         sl, wl, sr, wr = target_sums(left, lane, n)
         out[lane] = impurity - variance_gain(sl, wl, sr, wr)

@@ -5,43 +5,17 @@ is folded against a reference: class 0 if there are two, and otherwise the node'
 The commonest's own place then gathers the pairs. Regression has the one fold.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-from gpuirf._backends.host.jit import compiled, inline
+from gpuirf._backends.host.jit import compiled, inline, specialised
 from gpuirf._backends.host.sampling import u64
 from gpuirf._backends.rules import RULES
 from gpuirf._types import Array, Record
 
 from .criteria import EMPTY, Fold, class_add, class_loss, class_pair, target_add, target_loss
-from .lanes import class_weight, target_sums
+from .lanes import class_weight, padded, target_sums
 from .workspace import ROW
 
-
-def _for_each_rule(loop: Callable[..., None]) -> Callable[..., None]:
-    """Compile `loop(rule, ...)` once for each rule, so that no lane branches on the rule.
-
-    The result takes the rule, and a tuple of the other arguments.
-    """
-    loop = inline(loop)
-
-    def either(number: int, otherwise: Callable[..., None]) -> Callable[..., None]:
-        def call(rule: int, arguments: Any) -> None:
-            if rule == number:
-                loop(number, *arguments)
-            else:
-                otherwise(rule, arguments)
-
-        return inline(call)
-
-    @inline
-    def refuse(rule: int, arguments: Any) -> None:
-        raise NotImplementedError("This split rule has no loss.")
-
-    chain = refuse
-    for number, rule in RULES.items():
-        chain = either(int(number), chain) if rule.has_loss else chain
-    return chain
+# A copy of a loop for each rule, so that no lane branches on it.
+_for_each_rule = specialised([number for number, rule in RULES.items() if rule.has_loss])
 
 
 @inline
@@ -68,7 +42,7 @@ def store(folds: Array, k: int, lane: int, fold: Fold) -> None:
 def _add(rule: int, left: Array, folds: Array, n: int, s: Record) -> None:
     n_classes, pack, one = s.fit.n_classes, s.fit.pack, s.fit.one
     if n_classes == 0:
-        for lane in range(n):
+        for lane in range(padded(n)):
             sl, wl, sr, wr = target_sums(left, lane, n)
             store(folds, 0, lane, target_add(rule, load(folds, 0, lane), sl, wl, sr, wr))
         return
@@ -78,7 +52,7 @@ def _add(rule: int, left: Array, folds: Array, n: int, s: Record) -> None:
         n1 = class_weight(left, k, n, pack)
         if k == reference or (n_classes > 2 and n0 * n1 == 0.0):
             continue
-        for lane in range(n):
+        for lane in range(padded(n)):
             l1, l0 = class_weight(left, k, lane, pack), class_weight(left, reference, lane, pack)
             store(folds, k, lane, class_add(rule, load(folds, k, lane), l1, n1, l0, n0, one))
 
@@ -102,15 +76,15 @@ def _finish(rule: int, folds: Array, k: int, share: float, n: int, out: Array, s
             out[lane] = target_loss(rule, load(folds, k, lane), impurity, w, gain, noise)
 
 
-@compiled
+@inline
 def add_environment(left: Array, folds: Array, n: int, s: Record) -> None:
-    _add(s.fit.criterion, (left, folds, n, s))
+    _add(s.fit.criterion, left, folds, n, s)
 
 
 @compiled
 def add_loss(folds: Array, k: int, share: float, n: int, out: Array, s: Record) -> None:
     """Take in class k's fold as it stands, and write to `out` the loss of the classes so far."""
-    _finish(s.fit.criterion, (folds, k, share, n, out, s))
+    _finish(s.fit.criterion, folds, k, share, n, out, s)
 
 
 @inline
@@ -124,7 +98,7 @@ def finish_losses(folds: Array, totals: Array, n: int, s: Record) -> None:
                 continue
             share = totals[k] / (node.weight - totals[u64(node.commonest)])
         add_loss(folds, k, share, n, s.lanes.loss, s)
-        for lane in range(n):
+        for lane in range(padded(n)):
             store(folds, k, lane, EMPTY)
     for lane in range(n if n_classes > 2 else 0):
         store(folds, node.commonest, lane, EMPTY)

@@ -4,27 +4,65 @@ import math
 
 from gpuirf._backends.host.jit import compiled, inline
 from gpuirf._backends.host.sampling import u64
-from gpuirf._backends.protocol import MISSING_CODE, MISSING_LEFT, MISSING_RIGHT, N_CODES
+from gpuirf._backends.protocol import MISSING_CODE, MISSING_LEFT, MISSING_RIGHT, N_CODES, TARGET
 from gpuirf._types import Array, Record
 
+from .counting import first_cell
 from .criteria import in_order
-from .intrinsics import lower, lowest_bit, nonzero_bits
-from .lanes import class_impurities, class_weight, smaller_children, target_impurities, target_sums
-from .workspace import BLOCK, ROW
+from .intrinsics import lower, lowest_bit, nonzero_bits, nonzero_pair_bits
+from .lanes import (
+    VECTOR,
+    class_impurities,
+    class_weight,
+    padded,
+    smaller_children,
+    target_impurities,
+    target_sums,
+)
+from .workspace import ROW
 
 
 @inline
-def _list_bins(histogram: Array, j: int, s: Record) -> int:
-    """List the codes that hold a row. Small nodes pay for these alone, not for all 256."""
-    n = 0
+def _sum_bins(histogram: Array, place: int, left: Array, j: int, s: Record) -> int:
+    """List the codes that hold a row, and fill `left` with the running sums over those.
+
+    Small nodes pay for their own codes alone, not for all 256. The block's histograms are cleared
+    on the way, and a slot's are kept.
+    """
+    fit, bins = s.fit, s.block.bin[u64(j)]
+    kept = -1 if s.node.slot >= 0 else 0
+    cells, n, running, target = histogram[first_cell(place, s) :], 0, 0, 0
     for first in range(0, N_CODES, 64):
-        occupied = 0
-        for channel in range(s.fit.n_channels if s.fit.n_classes else 1):
-            occupied |= nonzero_bits(histogram, (channel * BLOCK + j) * N_CODES + first)
-        while occupied:
-            s.block.bin[u64(j), u64(n)] = u64(first) + lowest_bit(occupied)
-            occupied &= occupied - 1
-            n += 1
+        if fit.n_classes:
+            occupied = nonzero_bits(cells, first)
+            for channel in range(1, fit.n_channels):
+                occupied |= nonzero_bits(histogram, channel * fit.plane + place * N_CODES + first)
+            while occupied:
+                code = u64(first) + lowest_bit(occupied)
+                running += cells[code]
+                cells[code] &= kept
+                bins[u64(n)], left[u64(n)] = code, running
+                occupied &= occupied - 1
+                n += 1
+        else:
+            occupied = nonzero_pair_bits(cells, 2 * first)
+            while occupied:
+                code = u64(first) + lowest_bit(occupied)
+                weight_at, target_at = code + code, code + code + u64(1)
+                running += cells[weight_at]
+                target += cells[target_at]
+                if not kept:
+                    cells[weight_at] = cells[target_at] = 0
+                bins[u64(n)], left[u64(n)], left[u64(TARGET * ROW + n)] = code, running, target
+                occupied &= occupied - 1
+                n += 1
+    for channel in range(1 if fit.n_classes else 2, fit.n_channels):
+        running = 0
+        for c in range(n):
+            cell = u64(channel * fit.plane + place * N_CODES + bins[c])
+            running += histogram[cell]
+            histogram[cell] &= kept
+            left[u64(channel * ROW + c)] = running
     return n
 
 
@@ -53,25 +91,18 @@ def _strike_unordered(left: Array, n: int, j: int, side: int, s: Record) -> None
             block.pooled[u64(j), u64(side), c] = math.inf
 
 
-@compiled
-def score_pooled(histogram: Array, left: Array, j: int, s: Record) -> bool:
-    """Fill the block's fields for its feature j, and clear its histogram. Return if it varies.
+@inline
+def score_pooled(histogram: Array, place: int, left: Array, j: int, s: Record) -> bool:
+    """Fill the block's fields for its feature j, whose histogram is at `place`.
 
-    Candidate c sends the first c + 1 occupied bins left. Missing values come last in that list,
-    so where there are any, the last candidate parts them from the rest.
+    Return if it varies. Missing values come last among the occupied bins, so where there are any,
+    the last candidate parts them from the rest.
     """
     fit, block = s.fit, s.block
-    n_codes = _list_bins(histogram, j, s)
+    n_codes = _sum_bins(histogram, place, left, j, s)
     n = n_codes - 1
     has_missing = block.bin[u64(j), u64(n)] == MISSING_CODE
     block.n_bins[u64(j)], block.has_missing[u64(j)] = n_codes - has_missing, has_missing
-    for channel in range(fit.n_channels):
-        cells, running = (channel * BLOCK + j) * N_CODES, 0
-        for c in range(n_codes):
-            cell = u64(cells + block.bin[u64(j), c])
-            running += histogram[cell]
-            histogram[cell] = 0
-            left[u64(channel * ROW + c)] = running
 
     block.lowest[u64(j), MISSING_LEFT] = math.inf
     for side in range(MISSING_RIGHT, MISSING_LEFT - has_missing, -1):
@@ -95,8 +126,10 @@ def score_pooled(histogram: Array, left: Array, j: int, s: Record) -> bool:
             _strike_unordered(left, n, j, side, s)
         # The last bin leaves no right child, unless missing values go there.
         pooled[u64(n - (side == MISSING_LEFT))] = math.inf
+        for spare in range(VECTOR):
+            pooled[u64(n + spare)] = math.inf
         lowest = math.inf
-        for c in range(n):
+        for c in range(padded(n)):
             lowest = lower(lowest, pooled[c])
         block.lowest[u64(j), u64(side)] = lowest
     return n > 0

@@ -1,26 +1,17 @@
-"""The passes over a node's rows: weigh, count and part them."""
+"""The passes over a node's rows: weigh and part them."""
+
+from typing import Any
 
 import numpy as np
 
 from gpuirf._backends.host.jit import compiled, inline
 from gpuirf._backends.host.sampling import class_of, draws_of, env_of, row_of, u64
-from gpuirf._backends.protocol import (
-    LEVEL,
-    MISSING_CODE,
-    MISSING_LEFT,
-    N_CODES,
-    SQUARE,
-    TARGET,
-    WEIGHT,
-)
+from gpuirf._backends.protocol import LEVEL, MISSING_LEFT, SQUARE, TARGET, WEIGHT
 from gpuirf._types import Array, Record
 
 from .criteria import gini, variance
-from .intrinsics import prefetch
-from .workspace import BLOCK
-
-# Rows between asking for a row's codes and reading them: about one trip to memory.
-_AHEAD = 16
+from .intrinsics import peek, prefetch
+from .workspace import AHEAD, Workspace
 
 
 @inline
@@ -32,7 +23,7 @@ def weight_of(entry: int, sums: Array, class_scale: Array, s: Record) -> int:
 
 
 @compiled
-def weigh_classes(
+def _weigh_classes(
     rows: Array, sums: Array, class_scale: Array, amount: Array, totals: Array, s: Record
 ) -> bool:
     """Fill `amount`, `totals` and the node's fields. Return whether it holds several classes."""
@@ -64,16 +55,15 @@ def weigh_classes(
 
 
 @compiled
-def weigh_targets(
-    rows: Array, sums: Array, amount: Array, target: Array, totals: Array, s: Record
-) -> bool:
-    """Fill `amount`, `target`, `totals` and the node's fields. Return whether y varies there."""
+def _weigh_targets(rows: Array, sums: Array, amount: Array, totals: Array, s: Record) -> bool:
+    """Fill `amount`, `totals` and the node's fields. Return whether y varies there."""
     weight = total = squares = differs = 0
-    level = sums[row_of(rows[0]), LEVEL]
+    level, n_sums = sums[row_of(rows[0]), LEVEL], sums.shape[1]
     for i in range(len(rows)):
+        prefetch(sums, row_of(peek(rows, i + AHEAD)) * n_sums)
         row, draws = row_of(rows[i]), draws_of(rows[i])
         w, wy = draws * sums[row, WEIGHT], draws * sums[row, TARGET]
-        amount[i], target[i] = w, wy
+        amount[u64(2 * i)], amount[u64(2 * i + 1)] = w, wy
         weight += w
         total += wy
         squares += draws * sums[row, SQUARE]
@@ -82,6 +72,14 @@ def weigh_targets(
     s.node.weight = weight
     s.node.impurity = variance(float(weight), float(total), float(squares), s.fit.square_unit)
     return differs != 0
+
+
+@inline
+def weigh(rows: Array, sums: Array, totals: Array, w: Workspace, s: Record) -> bool:
+    """Make these rows the node's. Return whether y varies among them."""
+    if s.fit.n_classes:
+        return _weigh_classes(rows, sums, w.class_scale, w.amount, totals, s)
+    return _weigh_targets(rows, sums, w.amount, totals, s)
 
 
 @inline
@@ -107,59 +105,18 @@ def list_environments(rows: Array, env_end: Array) -> int:
 
 
 @compiled
-def count_block(
-    rows: Array, codes: Array, amount: Array, gathered: Array, histogram: Array, s: Record
-) -> None:
-    """Gather the block's codes, and add each row's amount to its channel's histograms."""
-    width, stride, pack, n_features = s.block.width, s.fit.stride, s.fit.pack, codes.shape[1]
-    last = len(rows) - 1
-    for i in range(len(rows)):
-        ahead = row_of(rows[u64(i + _AHEAD if i + _AHEAD < last else last)]) * n_features
-        prefetch(codes, ahead)
-        prefetch(codes, ahead + n_features // 2)
-        prefetch(codes, ahead + n_features - 1)
-        row, add = row_of(rows[i]), amount[i]
-        channel = (class_of(rows[i]) >> pack) * (BLOCK * N_CODES)
-        for j in range(BLOCK):
-            if j >= width:
-                break
-            code = codes[row, u64(s.block.feature[j])]
-            gathered[u64(j * stride + i)] = code
-            histogram[u64(channel + j * N_CODES + code)] += add
-
-
-@compiled
-def count_channel(
-    values: Array, mask: int, channel: int, gathered: Array, histogram: Array, s: Record
-) -> None:
-    """Add `values & mask` to one more channel, from the gathered codes."""
-    for j in range(s.block.width):
-        codes, cells = j * s.fit.stride, (channel * BLOCK + j) * N_CODES
-        for i in range(len(values)):
-            histogram[u64(cells + gathered[u64(codes + i)])] += values[i] & mask
-
-
-@compiled
-def gather_feature(rows: Array, codes: Array, feature: int, gathered: Array) -> None:
-    last = len(rows) - 1
-    for i in range(len(rows)):
-        ahead = row_of(rows[u64(i + 4 * _AHEAD if i + 4 * _AHEAD < last else last)])
-        prefetch(codes, ahead * codes.shape[1] + feature)
-        gathered[i] = codes[row_of(rows[i]), u64(feature)]
-
-
-@compiled
-def part(rows: Array, gathered: Array, split: Record, to: Array, gone_right: Array) -> int:
+def part(
+    rows: Array, gathered: Array, pitch: int, split: Record, to: Array, gone_right: Array
+) -> int:
     """Write the left rows and then the right ones to `to`, which may be `rows`; count the left."""
     # Adding 1 wraps the missing code round to 0, below every threshold.
     turn = 1 if split.missing == MISSING_LEFT else 0
-    limit = split.bin + turn
-    n_left = 0
+    limit = np.uint8(split.bin + turn)
+    n_left = n_right = 0
     for i in range(len(rows)):
-        entry = rows[i]
-        to[u64(n_left)] = entry
-        gone_right[u64(i - n_left)] = entry
-        n_left += ((gathered[i] + turn) & MISSING_CODE) <= limit
-    for i in range(len(rows) - n_left):
+        to[u64(n_left)] = gone_right[u64(n_right)] = rows[i]
+        goes_right: Any = np.uint8(gathered[u64(i * pitch)] + turn) > limit
+        n_left, n_right = n_left + (not goes_right), n_right + goes_right
+    for i in range(n_right):
         to[u64(n_left + i)] = gone_right[i]
     return n_left

@@ -10,18 +10,17 @@ from gpuirf._backends.host.jit import compiled, inline
 from gpuirf._backends.host.sampling import FIRST_FEATURE, below, derive, u64
 from gpuirf._backends.protocol import (
     ALL_VALUES,
-    MAX_DRAWS,
     MISSING_CODE,
     MISSING_LEFT,
     MISSING_UNSEEN,
-    TARGET,
 )
 from gpuirf._types import Array, Record
 
+from .counting import NONE_GATHERED, count_block, even_width, first_place, gather, is_cold
 from .environments import is_pooled, score_across
 from .pooled import score_pooled
-from .rows import count_block, count_channel, list_environments
-from .workspace import BLOCK, Workspace
+from .rows import list_environments
+from .workspace import Workspace
 
 # A limit that lets in every G but the +inf of a struck candidate.
 _ANY = 1e300
@@ -84,18 +83,9 @@ def _offer_lanes(j: int, side: int, n: int, penalties: Array, best: Array, s: Re
     for p in range(s.node.first_penalty, s.node.stop_penalty):
         penalty, own = penalties[u64(p)], best[u64(p)]
         for lane in range(n_allowed):
-            score = lanes.base[lane] + penalty * lanes.loss[lane]
-            if score <= own.score:
-                _offer(
-                    own,
-                    score,
-                    lanes.base[lane],
-                    lanes.loss[lane],
-                    j,
-                    side,
-                    lanes.candidate[lane],
-                    s,
-                )
+            base, loss = lanes.base[lane], lanes.loss[lane]
+            if base + penalty * loss <= own.score:
+                _offer(own, base + penalty * loss, base, loss, j, side, lanes.candidate[lane], s)
     for lane in range(n_allowed):
         s.block.pooled[u64(j), u64(side), u64(lanes.candidate[lane])] = math.inf
 
@@ -163,17 +153,18 @@ def search_node(
     rank, varies = 0, False
     while rank < fit.max_features or (not varies and rank < len(w.features)):
         wanted = fit.max_features - rank if rank < fit.max_features else 1
-        n_blocks = (wanted + BLOCK - 1) // BLOCK
-        block.first_rank, block.width = rank, (wanted + n_blocks - 1) // n_blocks
+        block.first_rank, block.width = rank, even_width(wanted, fit.widest)
         rank += block.width
         _draw_block(key, w, s)
-        count_block(rows, codes, w.amount, w.gathered, w.histogram, s)
-        if fit.n_classes == 0:
-            count_channel(w.target[: len(rows)], -1, TARGET, w.gathered, w.histogram, s)
-        if fit.count_channel >= 0:
-            count_channel(rows, MAX_DRAWS, fit.count_channel, w.gathered, w.histogram, s)
+        if node.slot < 0:
+            count_block(rows, codes, w.amount, 0, is_cold(rows), w, s)
+        else:
+            block.gathered = NONE_GATHERED
         for j in range(block.width):
-            varies |= score_pooled(w.histogram, w.left, j, s)
+            place = j
+            if node.slot >= 0:
+                place = first_place(node.slot, s) + w.place_in_slot[u64(block.feature[j])]
+            varies |= score_pooled(w.histogram, place, w.left, j, s)
         if not by_env:
             _take_lowest(w.best, s)
             continue
@@ -191,9 +182,8 @@ def search_node(
                 block.lowest[u64(j), u64(side)] = math.inf
             n = _choose_lanes(j, side, limit, s)
             if n:
-                n = score_across(
-                    rows, w.gathered[j * fit.stride :], sums, totals, penalties, n, w, s
-                )
+                gather(rows, codes, j, w.gathered, s)
+                n = score_across(rows, w.gathered[j:], sums, totals, penalties, n, w, s)
                 _offer_lanes(j, side, n, penalties, w.best, s)
 
     for undone in range(rank - 1, -1, -1):

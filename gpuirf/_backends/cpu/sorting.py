@@ -9,62 +9,58 @@ from gpuirf._backends.host.jit import entry_point
 from gpuirf._backends.host.sampling import u64
 from gpuirf._types import Array
 
-# Digits are counted from the top, so that the 29 zeros which end a float32 fill whole digits.
-_BITS, _DIGITS = 12, 6
+_BITS = 11
 _VALUES = 1 << _BITS
-_MAGNITUDE = 2**63 - 1
 
 
 def sort_column(column: Array, weight: Array | None, room: Array) -> tuple[Array, Array]:
     """The values in order, NaN at either end, and their weights, as views of `room`.
 
-    `room` is flat int64, with two items for each row, or four with weights.
+    `room` is flat int64, with three items for each row, or four with weights.
     """
-    n = len(column)
-    keys = room[: 2 * n].reshape(2, n)
-    weights = room[2 * n : (2 if weight is None else 4) * n].reshape(2, -1)
-    keys[0].view(np.float64)[:] = column
+    n, width = len(column), column.itemsize
+    keys = room[: 2 * n].view(f"i{width}")[: 2 * n].reshape(2, n)
+    weights = room[2 * n : 4 * n].reshape(2, n) if weight is not None else room[:0].reshape(2, 0)
+    keys[0].view(column.dtype)[:] = column
     if weight is not None:
         weights[0] = weight
-    side = _sort(keys, weights, np.empty(_VALUES, np.uint32))
+    side = _sort(keys, weights, np.zeros((-(-8 * width // _BITS), _VALUES), np.uint32))
     if weight is None:
-        keys[1 - side] = 1
-    return keys[side].view(np.float64), keys[1 - side] if weight is None else weights[side]
+        room[2 * n : 3 * n] = 1
+    return keys[side].view(column.dtype), room[2 * n : 3 * n] if weight is None else weights[side]
 
 
 @entry_point
-def _sort(keys: Array, weights: Array, place: Array) -> int:
+def _sort(keys: Array, weights: Array, places: Array) -> int:
     """Sort the floats whose bits are in `keys[0]`. Return the row that holds the result."""
-    n = keys.shape[1]
-    varying = 0
+    n, bits = keys.shape[1], np.iinfo(keys.dtype).bits
+    sign = -1 << (bits - 1)
+    for i in range(n):  # to integers whose unsigned order is the floats'
+        keys[0, i] = -keys[0, i] if keys[0, i] < 0 else keys[0, i] ^ sign
+    n_digits = (bits + _BITS - 1) // _BITS
     for i in range(n):
-        bits = keys[0, i]
-        keys[0, i] = (-(bits & _MAGNITUDE) if bits < 0 else bits) ^ ~_MAGNITUDE
-        varying |= keys[0, i] ^ keys[0, 0]
+        for digit in range(n_digits):
+            places[digit, (keys[0, i] >> (digit * _BITS)) & (_VALUES - 1)] += 1
 
     side = 0
-    for digit in range(_DIGITS - 1, -1, -1):
-        shift = 64 - _BITS * (digit + 1) if digit < _DIGITS - 1 else 0
-        if not (varying >> shift) & (_VALUES - 1):
-            continue
+    for digit in range(n_digits):
+        place, shift = places[digit], digit * _BITS
         source, to = keys[u64(side)], keys[u64(1 - side)]
-        for value in range(_VALUES):
-            place[value] = 0
-        for i in range(n):
-            place[(source[i] >> shift) & (_VALUES - 1)] += 1
+        if place[(source[0] >> shift) & (_VALUES - 1)] == n:
+            continue
         total = 0
         for value in range(_VALUES):
             total += place[value]
             place[value] = total - place[value]
         for i in range(n):
-            value = (source[i] >> shift) & (_VALUES - 1)
-            at = place[value]
-            place[value], to[at] = at + 1, source[i]
+            key = source[i]
+            at = place[(key >> shift) & (_VALUES - 1)]
+            place[(key >> shift) & (_VALUES - 1)], to[at] = at + 1, key
             if weights.shape[1]:
                 weights[u64(1 - side), at] = weights[u64(side), i]
         side = 1 - side
 
+    done = keys[u64(side)]
     for i in range(n):
-        signed = keys[u64(side), i] ^ ~_MAGNITUDE
-        keys[u64(side), i] = -signed | ~_MAGNITUDE if signed < 0 else signed
+        done[i] = done[i] ^ sign if done[i] < 0 else -done[i]
     return side

@@ -17,13 +17,35 @@ from gpuirf._types import Array
 
 # Features counted in one pass over a node's rows. Their histograms fit a 32 KB cache.
 BLOCK = 12
+# The same for regression, whose cells are twice as wide, where one pass will not do anyway.
+PAIRED_BLOCK = 7
+# Rows between asking for a row's data and reading it: about one trip to memory.
+AHEAD = 32
+# The most that one thread keeps in slots for subtraction.
+_SLOT_BYTES = 16 << 20
+_LINE = 64  # bytes in a cache line
+# Rows take turns among so many copies of a few sums, or each would wait for the one before.
+COPIES = 4
 # Lanes in a row of sums, with room for the total after the last. Not a power of two, so that
 # rows fall into different cache sets.
 ROW = N_CODES + 8
 
 
 def _record(**fields: Any) -> np.dtype:
-    return np.dtype(list(fields.items()), align=True)
+    """Large fields start on a cache line, so that no vector lies across two."""
+    kinds, offsets, size = [np.dtype(kind) for kind in fields.values()], [], 0
+    for kind in kinds:
+        size += -size % (_LINE if kind.itemsize >= _LINE else 8)
+        offsets.append(size)
+        size += kind.itemsize
+    layout: Any = {"names": list(fields), "formats": kinds, "offsets": offsets}
+    return np.dtype(layout | {"itemsize": size + -size % 8}, align=True)
+
+
+def _aligned_zeros(length: int, kind: Any) -> Array:
+    n_bytes = length * np.dtype(kind).itemsize
+    memory = np.zeros(n_bytes + _LINE, np.uint8)
+    return memory[-memory.ctypes.data % _LINE :][:n_bytes].view(kind)
 
 
 _PER_LANE = ("f8", ROW)
@@ -39,7 +61,12 @@ FIT = _record(
     pack="i8",  # 1 if a channel holds two classes
     n_channels="i8",
     count_channel="i8",  # -1 if there is none
-    stride="i8",  # between two features in `gathered`
+    plane="i8",  # between two channels in `histogram`
+    n_usable="i8",  # features that may be drawn
+    widest="i8",  # the most features in a block
+    pitch="i8",  # between two rows in `gathered`
+    n_slots="i8",  # for subtraction
+    least_for_slot="i8",  # rows, under which counting them is cheaper than subtracting
     constrained="i8",  # whether any feature is monotonic
 )
 
@@ -49,6 +76,7 @@ NODE = _record(
     impurity="f8",
     lower="f8",  # the bounds on its value
     upper="f8",
+    slot="i8",  # that holds its histograms, or -1
     commonest="i8",  # class
     n_envs="i8",
     first_penalty="i8",
@@ -61,6 +89,7 @@ NODE = _record(
 FEATURES = _record(
     first_rank="i8",  # how many the node drew before these
     width="i8",
+    gathered="i8",  # which of them `w.gathered` holds: see `counting`
     feature=("i8", BLOCK),
     direction=("i8", BLOCK),  # of its monotonic constraint, or 0
     n_bins=("i8", BLOCK),  # bins that hold a row of the node, but for the missing one
@@ -109,6 +138,8 @@ TASK = _record(
     end="i8",
     to="i8",  # where a split writes them, parted
     top="i8",  # the sample is free from here on
+    slot="i8",  # the first that no waiting node needs
+    counted="i8",  # whether that slot holds this node's histograms
     key="u8",  # of the last node opened on the way here, and that node's weight
     weight="f8",
 )
@@ -117,23 +148,23 @@ TASK = _record(
 class Workspace(NamedTuple):
     state: Array  # STATE (1,)
     monotonic: Array  # int8 per column
+    place_in_slot: Array  # per column
     # For a tree.
     sample: Array  # entries: the tree's, then a copy for each fork in progress
     root_weight: Array  # float64 per environment
     class_scale: Array  # float64 per class
     # For a node.
-    amount: Array  # what each of its entries adds to its channel
-    target: Array  # what it adds to TARGET
+    amount: Array  # what each of its entries adds to its channel, or to WEIGHT and TARGET
     env_end: Array  # where each of its environments ends
     features: Array  # shuffled in place, and put back afterwards
     swaps: Array  # that shuffle's steps
     best: Array  # BEST (penalties,)
     gone_right: Array  # entries, while they are parted
     # For a block of features.
-    gathered: Array  # uint8 (BLOCK * stride): the node's codes
-    histogram: Array  # (channels, BLOCK, 256), all 0 between uses
+    gathered: Array  # uint8 (rows, pitch): the node's codes
+    histogram: Array  # (channels, places, 256); the block's are all 0 between uses
     # For the lanes of one feature.
-    cells: Array  # (channels, ROW): the sums between two lanes, all 0 between uses
+    cells: Array  # (COPIES, channels, ROW): the sums between two lanes, all 0 between uses
     left: Array  # (channels, ROW): the sums left of each lane, then the total
     folds: Array  # float64 (classes, 4, ROW), all 0 between uses
 
@@ -151,8 +182,13 @@ def make_workspace(table: Table, plan: Plan, n_penalties: int) -> Workspace:
     pack = int(table.n_classes > 0 and not table.weighted)
     n_channels = (table.n_totals + pack) >> pack
     counted = table.weighted and max(rule.min_samples_leaf, rule.min_samples_env) > 1
-    stride = (n_rows // 4096 + 1) * 4096 + 320  # keeps the features in different cache sets
-    state = np.zeros(1, STATE)
+    widest = BLOCK if table.n_classes or rule.max_features <= BLOCK else PAIRED_BLOCK
+    pitch, n_usable = min(widest, rule.max_features), len(plan.features)
+    per_feature = (n_channels + counted) * N_CODES
+    n_slots = min(rule.max_depth, _SLOT_BYTES // (8 * per_feature * n_usable))
+    if 2 * rule.max_features <= n_usable or rule.max_features <= BLOCK or n_slots < 2:
+        n_slots = 0
+    state = _aligned_zeros(1, STATE)
     for name, value in {
         **rule._asdict(),
         **look_up(rule.criterion)._asdict(),
@@ -163,25 +199,32 @@ def make_workspace(table: Table, plan: Plan, n_penalties: int) -> Workspace:
         "pack": pack,
         "n_channels": n_channels + counted,
         "count_channel": n_channels if counted else -1,
-        "stride": stride,
+        "plane": (BLOCK + n_slots * n_usable) * N_CODES,
+        "n_usable": n_usable,
+        "widest": widest,
+        "pitch": pitch,
+        "n_slots": n_slots,
+        "least_for_slot": per_feature,
         "constrained": plan.monotonic is not None,
     }.items():
         state["fit"][name] = value
     n_channels += counted
     free = np.zeros(len(table.bins.low))
+    place_in_slot = np.zeros(len(free), np.int64)
+    place_in_slot[plan.features] = np.arange(n_usable)
     return Workspace(
         state=state,
         monotonic=np.array(free if plan.monotonic is None else plan.monotonic, np.int8),
+        place_in_slot=place_in_slot,
         # A fork copies rows only for the smaller sets of penalties, so copies nest log2 deep.
-        sample=np.empty(n_rows * n_penalties.bit_length() + 1, np.int64),
-        amount=np.empty(n_rows, np.int64),
+        sample=np.zeros(n_rows * n_penalties.bit_length() + 2 * AHEAD, np.int64),
+        amount=np.empty(n_rows if table.n_classes else 2 * n_rows, np.int64),
         gone_right=np.empty(n_rows + 1, np.int64),
-        target=np.empty(0 if table.n_classes else n_rows, np.int64),
-        gathered=np.empty(min(BLOCK, rule.max_features) * stride, np.uint8),
-        histogram=np.zeros(n_channels * BLOCK * N_CODES, np.int64),
-        cells=np.zeros(n_channels * ROW, np.int64),
-        left=np.zeros(n_channels * ROW, np.int64),
-        folds=np.zeros(max(table.n_classes, 1) * 4 * ROW),
+        gathered=np.empty(n_rows * pitch, np.uint8),
+        histogram=_aligned_zeros((BLOCK + n_slots * n_usable) * per_feature, np.int64),
+        cells=_aligned_zeros(COPIES * n_channels * ROW, np.int64),
+        left=_aligned_zeros(n_channels * ROW, np.int64),
+        folds=_aligned_zeros(max(table.n_classes, 1) * 4 * ROW, np.float64),
         env_end=np.empty(n_envs + 1, np.int64),
         root_weight=np.empty(n_envs),
         class_scale=np.ones(table.n_totals),

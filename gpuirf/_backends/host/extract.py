@@ -1,6 +1,6 @@
 """Pick one penalty's trees out of `Branches`, whichever backend grew them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from gpuirf._types import Array
 
 from .jit import entry_point, frozen
 from .thresholds import thresholds
+
+_BATCH_NODES = 1 << 15  # put together at a time, inside the cache
 
 
 @entry_point
@@ -71,9 +73,25 @@ def _pick(part: Branches, penalty: int, table: Table) -> tuple[Array, ...]:
     return sizes, inner, part.splits.take(which), *read
 
 
-def extract(parts: Sequence[Branches], penalties: Array, index: int, table: Table) -> Forest:
-    """The forest of `penalties[index]`."""
-    picked = [_pick(p, index - p.penalties.start, table) for p in parts if index in p.penalties]
+def extract(parts: Iterable[Branches], penalties: Array, index: int, table: Table) -> Forest:
+    """The forest of `penalties[index]`. It holds on to no part, so they may come as they grow."""
+
+    def batches() -> Iterator[Forest]:
+        picked, n_nodes = [], 0
+        for part in parts:
+            if index in part.penalties:
+                picked.append(_pick(part, index - part.penalties.start, table))
+                n_nodes += picked[-1][0].sum()
+            if n_nodes >= _BATCH_NODES:
+                yield _assemble(picked, penalties[index], table)
+                picked, n_nodes = [], 0
+        if picked:
+            yield _assemble(picked, penalties[index], table)
+
+    return Forest.join(batches())
+
+
+def _assemble(picked: list[tuple[Array, ...]], penalty: float, table: Table) -> Forest:
     sizes, inner, splits, threshold, missing_left, weight, value = (
         np.concatenate(arrays) for arrays in zip(*picked, strict=True)
     )
@@ -86,7 +104,7 @@ def extract(parts: Sequence[Branches], penalties: Array, index: int, table: Tabl
     child = 2 * np.arange(len(at)) + tree + 1
 
     with np.errstate(over="ignore"):
-        score = (splits["base"] + penalties[index] * splits["loss"]) * units.target * units.target
+        score = (splits["base"] + penalty * splits["loss"]) * units.target * units.target
 
     def spread(values: Array, at_leaf: float, dtype: type) -> Array:
         full: Array = np.full(len(inner), at_leaf, dtype)

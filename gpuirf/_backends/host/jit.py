@@ -32,6 +32,16 @@ def compiled(function: F) -> F:
     return function
 
 
+def specialised(constants: Sequence[int]) -> Callable[[F], F]:
+    """A loop that is compiled once for each value of its first argument, and returns nothing."""
+
+    def register(function: F) -> F:
+        make_callable(function, always_inline=True, constants=constants)
+        return function
+
+    return register
+
+
 def entry_point(function: F) -> F:
     """A function that Python calls, without the GIL, and that is cached on disk."""
     # Python allocates every buffer, so compiled code needs no reference counting.

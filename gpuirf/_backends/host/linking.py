@@ -5,7 +5,7 @@ of it, together with all that it calls, at every level of nesting. That was half
 wait. Here a function is only translated, and LLVM works once, on the entry point that it ends in.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -25,8 +25,14 @@ class _Unfinished(JITCodeLibrary):
         self._finalized = True
 
 
-def make_callable(function: Callable[..., Any], always_inline: bool) -> None:
-    """Let compiled code call `function`, with positional arguments."""
+def make_callable(
+    function: Callable[..., Any], always_inline: bool, constants: Sequence[int] = ()
+) -> None:
+    """Let compiled code call `function`, with positional arguments.
+
+    With `constants`, it returns nothing and its first argument must be one of them. A call then
+    jumps to a copy of the function that was compiled for that value.
+    """
 
     @cache
     def translated(arguments: tuple[Any, ...]) -> Any:
@@ -49,4 +55,17 @@ def make_callable(function: Callable[..., Any], always_inline: bool) -> None:
     def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         callee = translated(tuple(signature.args))
         context.add_linking_libs([callee.library])
-        return context.call_internal(builder, callee.fndesc, signature, values)
+        if not constants:
+            return context.call_internal(builder, callee.fndesc, signature, values)
+        unknown, done = builder.append_basic_block(), builder.append_basic_block()
+        switch = builder.switch(values[0], unknown)
+        for constant in map(values[0].type, map(int, constants)):
+            builder.position_at_end(builder.append_basic_block())
+            switch.add_case(constant, builder.block)
+            context.call_internal(builder, callee.fndesc, signature, [constant, *values[1:]])
+            builder.branch(done)
+        builder.position_at_end(unknown)
+        message = f"{function.__name__} is compiled only for {list(map(int, constants))}."
+        context.call_conv.return_user_exc(builder, NotImplementedError, (message,))
+        builder.position_at_end(done)
+        return context.get_dummy_value()

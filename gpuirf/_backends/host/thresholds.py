@@ -31,8 +31,10 @@ def threshold_of(below: int, above: int, low: Array, high: Array, weight: Array)
     for code in range(u64(below + 1), u64(above)):
         if low[code] <= middle and middle <= high[code]:
             lean = 0
-            for other in range(MISSING_CODE):
-                lean += weight[other] * ((other >= above) - (other <= below))
+            for other in range(u64(above), u64(MISSING_CODE)):
+                lean += weight[other]
+            for other in range(below + 1):
+                lean -= weight[other]
             return np.nextafter(middle, -math.inf) if lean > 0 else middle
     return middle
 

@@ -1,0 +1,187 @@
+"""Count a node's rows into histograms: a block of features at a time, or all by subtraction.
+
+`w.histogram` has a plane for each channel, and in it 256 cells for each *place*: first the block's
+features, then the slots'. Regression interleaves its two planes, so that one addition serves both.
+
+Where nodes try most of the features, all of them are counted into a *slot* that outlives the
+search. Then only a split's smaller child is counted, and the larger is what remains of the parent.
+"""
+
+from typing import Any
+
+from gpuirf._backends.host.jit import compiled, inline, specialised
+from gpuirf._backends.host.sampling import class_of, draws_of, row_of, u64
+from gpuirf._backends.protocol import N_CODES, TARGET
+from gpuirf._types import Array, Record
+
+from .intrinsics import add_pair, peek, prefetch, private_copy
+from .workspace import AHEAD, BLOCK, PAIRED_BLOCK, Workspace
+
+# `block.gathered`, when it does not name one feature of the block.
+NONE_GATHERED, ALL_GATHERED = -1, -2
+
+# So many rows are taken to be in the level-2 cache, where their parent's pass left them.
+_CACHED_ROWS = 2048
+# Three requests fetch most of a row this wide. A wider one keeps memory busy without any.
+_NARROW_ROW = 192
+
+
+@inline
+def _ask_for_row(entry: int, codes: Array) -> None:
+    n_features = codes.shape[1]
+    prefetch(codes, row_of(entry) * n_features)
+    prefetch(codes, row_of(entry) * n_features + (n_features >> 1))
+    prefetch(codes, row_of(entry) * n_features + (n_features - 1))
+
+
+@inline
+def _count(width: int, paired: bool, gathers: bool, buffers: Any, cold: bool, s: Record) -> None:
+    """The hottest loop. Its first three arguments are constants in each copy of it."""
+    rows, codes, amount, cells, gathered = buffers
+    features, pitch, pack, plane = (
+        private_copy(s.block.feature),
+        s.fit.pitch,
+        s.fit.pack,
+        s.fit.plane,
+    )
+    for i in range(len(rows)):
+        if cold:
+            _ask_for_row(peek(rows, i + AHEAD), codes)
+        row = row_of(rows[i])
+        weight = amount[u64(2 * i if paired else i)]
+        target = amount[u64(2 * i + 1)] if paired else 0
+        channel = (class_of(rows[i]) >> pack) * plane
+        for j in range(width):
+            code = codes[row, u64(features[j])]
+            if gathers:
+                gathered[u64(i * pitch + j)] = code
+            if paired:
+                add_pair(cells, 2 * (j * N_CODES + code), weight, target)
+            else:
+                cells[u64(channel + j * N_CODES + code)] += weight
+
+
+@specialised(range(1, BLOCK + 1))
+def _count_only_block(width: int, buffers: Any, cold: bool, s: Record) -> None:
+    if s.fit.n_classes:
+        _count(width, False, True, buffers, cold, s)
+    else:
+        _count(width, True, True, buffers, cold, s)
+
+
+# The widths that `even_width` gives to more than BLOCK features, and a late draw's.
+@specialised([1, *range(BLOCK // 2, BLOCK + 1)])
+def _count_classes(width: int, buffers: Any, cold: bool, s: Record) -> None:
+    _count(width, False, False, buffers, cold, s)
+
+
+@specialised([1, *range(PAIRED_BLOCK // 2 + 1, PAIRED_BLOCK + 1)])
+def _count_targets(width: int, buffers: Any, cold: bool, s: Record) -> None:
+    _count(width, True, False, buffers, cold, s)
+
+
+@inline
+def first_cell(place: int, s: Record) -> int:
+    return place * (N_CODES if s.fit.n_classes else 2 * N_CODES)
+
+
+@compiled
+def count_block(
+    rows: Array, codes: Array, amount: Array, place: int, cold: bool, w: Workspace, s: Record
+) -> None:
+    """Add the rows to the block's histograms, from `place` on. An only block keeps their codes.
+
+    `cold` rows are not expected in the cache.
+    """
+    fit, block = s.fit, s.block
+    buffers = rows, codes, amount, w.histogram[first_cell(place, s) :], w.gathered
+    cold &= codes.shape[1] <= _NARROW_ROW
+    block.gathered = ALL_GATHERED if fit.max_features <= BLOCK else NONE_GATHERED
+    if fit.max_features <= BLOCK:
+        _count_only_block(block.width, buffers, cold, s)
+    elif fit.n_classes:
+        _count_classes(block.width, buffers, cold, s)
+    else:
+        _count_targets(block.width, buffers, cold, s)
+    for j in range(block.width if fit.count_channel >= 0 else 0):
+        cells, feature = fit.count_channel * fit.plane + (place + j) * N_CODES, block.feature[j]
+        for i in range(len(rows)):
+            w.histogram[u64(cells + codes[row_of(rows[i]), u64(feature)])] += draws_of(rows[i])
+
+
+@inline
+def is_cold(rows: Array) -> bool:
+    return len(rows) > _CACHED_ROWS
+
+
+@compiled
+def gather(rows: Array, codes: Array, j: int, gathered: Array, s: Record) -> None:
+    """See that `gathered` holds the block's feature j. Asked for a second, gather them all."""
+    block, pitch = s.block, s.fit.pitch
+    if block.gathered == NONE_GATHERED:
+        feature, block.gathered = block.feature[u64(j)], j
+        for i in range(len(rows)):
+            prefetch(codes, row_of(peek(rows, i + 2 * AHEAD)) * codes.shape[1] + feature)
+            gathered[u64(i * pitch + j)] = codes[row_of(rows[i]), u64(feature)]
+    elif block.gathered != j and block.gathered != ALL_GATHERED:
+        features, width, block.gathered = private_copy(block.feature), block.width, ALL_GATHERED
+        for i in range(len(rows)):
+            _ask_for_row(peek(rows, i + AHEAD), codes)
+            row = row_of(rows[i])
+            for k in range(BLOCK):
+                if k >= width:
+                    break
+                gathered[u64(i * pitch + k)] = codes[row, u64(features[k])]
+
+
+@inline
+def first_place(slot: int, s: Record) -> int:
+    return BLOCK + slot * s.fit.n_usable
+
+
+@inline
+def _slot_cells(slot: int, channel: int, s: Record) -> tuple[int, int]:
+    """Where a slot's cells begin, and how many there are. Regression's are all in channel 0."""
+    paired = s.fit.n_classes == 0 and channel <= TARGET
+    per_place = (0 if channel else 2 * N_CODES) if paired else N_CODES
+    return channel * s.fit.plane + first_place(slot, s) * per_place, s.fit.n_usable * per_place
+
+
+@compiled
+def count_slot(rows: Array, codes: Array, slot: int, w: Workspace, s: Record) -> None:
+    """Count every feature of the rows that were last weighed, a cacheful of rows at a time."""
+    fit, block = s.fit, s.block
+    for channel in range(fit.n_channels):
+        first, n_cells = _slot_cells(slot, channel, s)
+        for cell in range(n_cells):
+            w.histogram[u64(first + cell)] = 0
+    for first_row in range(0, len(rows), _CACHED_ROWS):
+        some = rows[first_row : first_row + _CACHED_ROWS]
+        amount = w.amount[first_row if fit.n_classes else 2 * first_row :]
+        done = 0
+        while done < fit.n_usable:
+            block.width = even_width(fit.n_usable - done, fit.widest)
+            for j in range(block.width):
+                block.feature[j] = w.features[u64(done + j)]
+            count_block(some, codes, amount, first_place(slot, s) + done, done == 0, w, s)
+            done += block.width
+
+
+@inline
+def subtract_slot(slot: int, counted_right: bool, histogram: Array, s: Record) -> None:
+    """Take the child in the next slot from its parent. The right child ends up in the parent's."""
+    for channel in range(s.fit.n_channels):
+        first, n_cells = _slot_cells(slot, channel, s)
+        for cell in range(n_cells):
+            own, following = u64(first + cell), u64(first + n_cells + cell)
+            counted = histogram[following]
+            rest = histogram[own] - counted
+            histogram[own] = counted if counted_right else rest
+            histogram[following] = rest if counted_right else counted
+
+
+@inline
+def even_width(n_features: int, widest: int) -> int:
+    """The width of the first of the fewest, and most even, blocks that hold so many features."""
+    n_blocks = (n_features + widest - 1) // widest
+    return (n_features + n_blocks - 1) // n_blocks
