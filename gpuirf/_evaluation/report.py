@@ -10,13 +10,12 @@ from gpuirf._estimators.parameters import check_parameters
 from gpuirf._fit.settings import DataSettings
 from gpuirf._fit.training import prepare
 from gpuirf._input.frames import as_table
-from gpuirf._input.vectors import as_vector
+from gpuirf._input.task import choose_task
 from gpuirf._plots.effects import draw_effects
 from gpuirf._stability.screen import MAX_INSTABILITY, screen_features
-from gpuirf._types import Array
 
-# Whole numbers with more values than this may be classes or a quantity.
-_SURELY_CLASSES = 10
+# Up to so many whole numbers are taken as classes, with a warning.
+_LIKELY_CLASSES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +61,8 @@ def instability_report(
     X, y, env, sample_weight
         As in a forest's `fit`.
     task : {"classification", "regression"} or None, default=None
-        None takes fractions as regression, and labels or up to ten whole numbers as classes.
+        None takes labels, categories and two whole numbers as classes, and fractions as a quantity.
+        Up to ten whole numbers are taken as classes with a warning, and more are an error.
     backend : {"auto", "cuda", "cpu"}, default="auto"
 
     Examples
@@ -73,12 +73,7 @@ def instability_report(
     {1: 'fades', 0: 'stable'}
     """
     X = as_table(X)
-    y = as_vector(y, "y", X.shape[0])
-    task = _infer_task(y) if task is None else task
-    if task not in ("classification", "regression"):
-        raise ValueError(
-            f'task={task!r} is not valid. It must be "classification" or "regression".'
-        )
+    task = choose_task(y, task, guess_up_to=_LIKELY_CLASSES)
     check_parameters({"backend": backend})
     training = prepare(
         DataSettings(task == "classification", backend=backend), X, y, sample_weight, env
@@ -116,17 +111,3 @@ def instability_report(
     order = np.lexsort((~screen.informative, -instability))
     unit = "log odds ratio" if task == "classification" else "difference in mean y"
     return InstabilityReport(features.iloc[order], effects, unit)
-
-
-def _infer_task(y: Array) -> str:
-    values = pd.Series(y).dropna().infer_objects().to_numpy()
-    if values.dtype.kind not in "iuf":
-        return "classification"
-    if (values != np.floor(values)).any():
-        return "regression"
-    if (n_values := len(np.unique(values))) > _SURELY_CLASSES:
-        raise ValueError(
-            f"y holds {n_values:,} different whole numbers, which may be classes or a quantity. "
-            'Pass task="classification" or task="regression".'
-        )
-    return "classification"

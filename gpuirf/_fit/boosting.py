@@ -26,7 +26,7 @@ from gpuirf._model.forest import Forest
 from gpuirf._model.limits import MAX_CLASSES
 from gpuirf._types import Array
 
-from .fixed_point import to_sums
+from .fixed_point import to_sums, warn_of_huge_target
 from .planning import make_plan
 from .settings import BoostSettings
 from .training import Training
@@ -34,6 +34,8 @@ from .training import Training
 # The longest step in log odds. It is also 1 / the largest Hessian, so a row's step varies about as
 # much at any odds, and the stable loss can tell chance from the steps as it does from a target.
 _LOGIT_REACH = 4.0
+# A target so many times further out than the rest are apart takes up every round, to their cost.
+_FARTHEST_TARGET = 2000
 
 
 class Round(NamedTuple):
@@ -48,6 +50,8 @@ def fit_rounds(
     """Grow a booster whose settings are all decided."""
     n_rounds, penalty, intercepts = settings.n_rounds, settings.penalty, settings.intercepts
     assert n_rounds is not None and penalty is not None and intercepts is not None
+    if training.classes is None:
+        warn_of_huge_target(training.y, np.ptp(training.y) / _FARTHEST_TARGET)
     rounds = itertools.islice(boost(training, settings, seed, features), n_rounds)
     grown = []
     for last in tqdm(rounds, total=n_rounds, unit="round", disable=not progress):

@@ -97,7 +97,9 @@ class _Trial:
             variance = weight @ _squares_within(y, env, weight)
             if variance > 0:
                 forest = self._grow(sizes * ~held_out, features, thorough)
-                predicted = training.backend.predict(forest, training.X[training.order[rows]])
+                predicted = training.backend.predict(
+                    forest, training.X_binned[training.order[rows]]
+                )
                 squares = _squares_within(y - predicted, env, weight) / variance
                 error = weight @ squares
                 found.append((error, math.sqrt(weight @ (squares - error) ** 2 / n_rows)))

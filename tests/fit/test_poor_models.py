@@ -54,6 +54,12 @@ def test_a_huge_target_is_named(forest_class, value, n_rows, whole):
     assert f"y reaches {value:g}" in str(told[0].message)
 
 
+def test_a_booster_is_thrown_by_a_nearer_one():
+    X, y, env = make_table(n_classes=0)
+    with pytest.warns(UserWarning, match="y reaches 99999"):
+        gpuirf.StableBoostingRegressor(2).fit(X, [99999, *y[1:]], env=env)
+
+
 def test_a_huge_weight_is_pointed_out():
     X, y, env = make_table()
     forest = gpuirf.InvariantRandomForestClassifier(2, min_samples_env=0, bootstrap=False)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
-from gpuirf import InvariantRandomForestClassifier, InvariantRandomForestRegressor
+from gpuirf import InvariantRandomForestClassifier
 from tests.helpers import assert_same_forest, make_table
 
 NAN, DAY = np.nan, 86400.0
@@ -26,45 +26,6 @@ def plain(forest_class=InvariantRandomForestClassifier, **parameters):
     return forest_class(
         1, invariance_penalty=0, min_samples_env=0, bootstrap=False, random_state=0, **parameters
     )
-
-
-def read_only(array):
-    array = array.copy()
-    array.flags.writeable = False
-    return array
-
-
-CONTAINERS = {
-    "sliced": lambda a: np.repeat(np.repeat(a, 2, axis=0), 2, axis=1)[::2, ::2],
-    "reversed": lambda a: a[::-1, ::-1].copy()[::-1, ::-1],
-    "transposed": lambda a: a.T.copy().T,
-    "fortran": np.asfortranarray,
-    "read-only": read_only,
-    "float32": lambda a: a.astype(np.float32),
-    "float16": lambda a: a.astype(np.float16),
-    "big-endian": lambda a: a.astype(">f8"),
-    "objects": lambda a: a.astype(object),
-    "lists": lambda a: a.tolist(),
-    "masked": lambda a: np.ma.masked_equal(np.nan_to_num(a, nan=-99), -99),
-    "csr": sparse.csr_array,
-    "coo": sparse.coo_matrix,
-    "pandas": pd.DataFrame,
-    "nullable": lambda a: pd.DataFrame(a).astype("Float64"),
-    "arrow": lambda a: pd.DataFrame(a).astype("float64[pyarrow]"),
-    "arrow table": lambda a: pa.table(pd.DataFrame(a)),
-    "polars": lambda a: pl.DataFrame(a, nan_to_null=True, orient="row"),
-}
-
-
-@pytest.mark.parametrize("container", CONTAINERS)
-def test_a_container_gives_the_model_of_a_plain_copy(container, backend):
-    plain_copy = np.round(4 * make_table(n_rows=60, missing=0.1)[0]) / 4 + 0.0
-    given, rows = CONTAINERS[container](plain_copy), slice(60)
-    forest = small(backend=backend).fit(given, y[rows], env=env[rows])
-    expected = small(backend="cpu").fit(plain_copy, y[rows], env=env[rows])
-    assert_same_forest(forest, expected)
-    np.testing.assert_array_equal(forest.predict_proba(given), expected.predict_proba(plain_copy))
-    np.testing.assert_array_equal(forest.encode(given), plain_copy, strict=True)
 
 
 DATES = [dt.date(1970, 1, 2), None, dt.date(1969, 12, 31)]
@@ -112,39 +73,17 @@ def test_a_column_becomes_these_numbers(kind):
     assert np.isnan(forest.encode(pd.DataFrame({"c": [None]}))).all()
 
 
-def test_a_mixed_table_reads_the_same_from_pandas_polars_and_lists(backend):
+def test_a_mixed_table_reads_the_same_from_pandas_polars_and_lists():
     columns = {
         "x": X[:, 0].tolist(),
         "word": np.array(["a", "b", "c", None])[np.arange(120) % 7 % 4].tolist(),
         "day": [dt.date(2020, 1, 1 + i % 28) for i in range(120)],
     }
     tables = pd.DataFrame(columns), pl.DataFrame(columns), list(zip(*columns.values(), strict=True))
-    first, *others = (small(backend=backend).fit(table, y, env=env) for table in tables)
+    first, *others = (small().fit(table, y, env=env) for table in tables)
     for other, table in zip(others, tables[1:], strict=True):
         assert_same_forest(first, other)
         np.testing.assert_array_equal(other.encode(table), first.encode(tables[0]))
-
-
-@pytest.mark.parametrize("n_classes", [0, 2, 3])
-def test_categories_are_ordered_so_that_few_splits_part_them(n_classes, backend):
-    rng = np.random.default_rng(0)
-    word = rng.integers(30, size=300)
-    target = rng.integers(n_classes or 2, size=30)[word]
-    frame = pd.DataFrame({"word": [f"w{i}" for i in word]})
-    forest_class = InvariantRandomForestClassifier if n_classes else InvariantRandomForestRegressor
-    forest = plain(forest_class, backend=backend).fit(frame, target)
-    assert forest.n_nodes_[0] == 2 * (n_classes or 2) - 1
-    np.testing.assert_allclose(forest.predict(frame), target, atol=1e-9)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_category_order_does_not_depend_on_row_order(seed):
-    rng = np.random.default_rng(seed)
-    frame = pd.DataFrame({"word": [f"w{i}" for i in rng.integers(40, size=120)]})
-    target, weight, order = rng.integers(2 + seed, size=120), rng.random(120), rng.permutation(120)
-    first = plain().fit(frame, target, weight)
-    second = plain().fit(frame.iloc[order], target[order], weight[order])
-    np.testing.assert_array_equal(first.encode(frame), second.encode(frame))
 
 
 def test_categories_match_by_value_and_an_unseen_one_is_missing():

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import gpuirf
+from gpuirf import InvariantRandomForestClassifier, InvariantRandomForestRegressor
 from tests.helpers import FORESTS, assert_same_forest, table_for
 
 N = 2400
@@ -120,3 +121,31 @@ def test_a_warm_start_and_either_backend_rank_alike(backend):
     assert_same_forest(warm, whole.fit(X, y, env=env))
     assert 4 in whole._forest.feature
     np.testing.assert_array_equal(whole._predict_encoded(whole.encode(X)), whole.predict_proba(X))
+
+
+def plain(forest_class=InvariantRandomForestClassifier, **parameters):
+    return forest_class(
+        1, invariance_penalty=0, min_samples_env=0, bootstrap=False, random_state=0, **parameters
+    )
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_categories_are_ordered_so_that_few_splits_part_them(n_classes, backend):
+    rng = np.random.default_rng(0)
+    word = rng.integers(30, size=300)
+    target = rng.integers(n_classes or 2, size=30)[word]
+    frame = pd.DataFrame({"word": [f"w{i}" for i in word]})
+    forest_class = InvariantRandomForestClassifier if n_classes else InvariantRandomForestRegressor
+    forest = plain(forest_class, backend=backend).fit(frame, target)
+    assert forest.n_nodes_[0] == 2 * (n_classes or 2) - 1
+    np.testing.assert_allclose(forest.predict(frame), target, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_category_order_does_not_depend_on_row_order(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"word": [f"w{i}" for i in rng.integers(40, size=120)]})
+    target, weight, order = rng.integers(2 + seed, size=120), rng.random(120), rng.permutation(120)
+    first = plain().fit(frame, target, weight)
+    second = plain().fit(frame.iloc[order], target[order], weight[order])
+    np.testing.assert_array_equal(first.encode(frame), second.encode(frame))

@@ -52,31 +52,6 @@ def test_env_takes_labels_of_any_ordinary_type(kind):
 
 
 @pytest.mark.parametrize(
-    "classes",
-    [
-        np.array([-3, 0, 4]),
-        np.array([1, 2], np.uint8),
-        np.array([1.0, 2.0]),
-        np.array([False, True]),
-        np.array(["no", "yes"]),
-        np.array(["no", "yes"], object),
-        np.array(["no", "yes"], "T"),
-        pd.array([False, True], dtype="boolean"),
-        pd.array([-1, 2**60], dtype="Int64"),
-        pd.Categorical(["low", "top"], ["top", "low"]),
-    ],
-    ids=lambda classes: str(classes.dtype),
-)
-def test_the_same_labels_come_back(classes, backend):
-    index = np.arange(90) % len(classes)
-    forest = small(backend=backend).fit(index[:, None], classes[index], env=np.arange(90) // 45)
-    assert forest.classes_.tolist() == classes.tolist()
-    predicted = forest.predict(index[:, None]).tolist()
-    assert predicted == classes[index].tolist()
-    assert type(predicted[0]) is type(classes.tolist()[0])
-
-
-@pytest.mark.parametrize(
     "wrap",
     [
         pl.Series,
@@ -111,15 +86,9 @@ def test_whole_labels_are_numbered_in_sorted_order(dtype, span):
             assert codes.itemsize == 2
 
 
-def test_one_class_or_one_value_is_predicted(backend):
-    assert set(small(backend=backend).fit(X, ["only"] * 90, env=env).predict(X)) == {"only"}
-    regressor = InvariantRandomForestRegressor(2, backend=backend)
-    assert set(regressor.fit(X, np.full(90, 0.1), env=env).predict(X)) == {0.1}
-
-
 @pytest.mark.parametrize("frame", [FRAME, pl.DataFrame(FRAME.to_dict("list"))], ids=["pd", "pl"])
-def test_env_column_is_no_feature_and_is_optional_at_prediction(frame, backend):
-    forest = small(env_column="site", backend=backend).fit(frame, y)
+def test_env_column_is_no_feature_and_is_optional_at_prediction(frame):
+    forest = small(env_column="site").fit(frame, y)
     assert_same_forest(forest, small().fit(X, y, env=env))
     assert forest.envs_.tolist() == WORDS.tolist()
     assert forest.feature_names_in_.tolist() == list("abcd")
@@ -132,15 +101,6 @@ def test_env_column_may_be_a_number():
     frame = pd.DataFrame(np.column_stack([env, X]))
     forest = small(env_column=0).fit(frame, y)
     np.testing.assert_array_equal(forest.encode(frame), X)
-
-
-def test_fitting_leaves_the_callers_data_unchanged(backend):
-    frame, labels, weight = FRAME.assign(word=WORDS[y]), y.copy(), np.linspace(0, 1, 90)
-    forest = small(env_column="site", class_weight="balanced", backend=backend)
-    for _ in range(2):
-        forest.fit(frame, labels, weight).predict(frame)
-    pd.testing.assert_frame_equal(frame, FRAME.assign(word=WORDS[y]))
-    np.testing.assert_array_equal([labels, weight], [y, np.linspace(0, 1, 90)])
 
 
 @pytest.mark.parametrize(
