@@ -147,8 +147,9 @@ def test_parameters_keep_their_types(parameters, path):
 def test_a_generator_is_saved_as_the_seed_it_gave(generator, path):
     model = fit(random_state=(given := generator(1)))
     with pytest.warns(UserWarning, match=f"random_state is saved as {model.seed_}") as caught:
-        loaded = reload(model, path)
+        gpuirf.save(model, path)
     assert caught[0].filename == __file__
+    loaded = gpuirf.load(path)
     assert model.random_state is given
     assert_same_forest(model, loaded.fit(X, Y, env=ENV))
 
@@ -164,8 +165,9 @@ def test_foreign_attributes_are_left_out_with_a_warning(path):
     model = fit()
     model.note = "mine"
     with pytest.warns(UserWarning, match=r"leaves out the attributes \['note'\]") as caught:
-        assert not hasattr(reload(model, path), "note")
+        gpuirf.save(model, path)
     assert caught[0].filename == __file__
+    assert not hasattr(gpuirf.load(path), "note")
 
 
 @pytest.mark.parametrize("forest_class", FORESTS)
