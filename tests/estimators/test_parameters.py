@@ -48,12 +48,13 @@ BAD_VALUES = {
     "n_jobs": [0, 1.0],
     "random_state": [-1, 0.5, 2**63],
     "verbose": [-1],
+    "monotonic_cst": ["up", [2], {"x": 0.5}],
 }
 
 
 @pytest.mark.parametrize("forest_class", FORESTS)
 def test_a_bad_parameter_is_refused_before_the_data_is_read(forest_class):
-    for name in forest_class().get_params():
+    for name in forest_class().get_params().keys() - {"criterion"}:  # it has its own test
         for value in BAD_VALUES[name]:
             with pytest.raises(ValueError, match=f"^{name}=.* is not valid. It must be"):
                 forest_class(**{name: value}).fit(None, None)
