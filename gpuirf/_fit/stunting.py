@@ -19,7 +19,7 @@ _SMALL = 64
 _ROWS_PER_LEAF = 8
 # The limit is to blame if without it trees this tiny would be as many times larger, or if it costs
 # this share of what they could explain.
-_TINY, _COST = 8, 0.25
+_TINY, _COST = 8, 0.15
 _PROBE_TREES, _PROBE_DEPTH = 8, 10
 
 

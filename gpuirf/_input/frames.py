@@ -142,4 +142,5 @@ def _from_polars(column: Any) -> Any:
         return pd.Categorical(column.to_list(), list(column.dtype.categories), ordered=True)
     if column.dtype == polars.Categorical:
         return pd.Categorical(column.to_list())
-    return column.to_list() if column.dtype.is_nested() else column.to_numpy()
+    in_numpy = not (column.dtype.is_nested() or str(column.dtype).endswith("Int128"))
+    return column.to_numpy() if in_numpy else column.to_list()

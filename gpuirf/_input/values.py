@@ -15,7 +15,6 @@ from .frames import to_pandas
 from .text import CATEGORY, DATE, DURATION, LOOKS_LIKE_A_NUMBER, NUMBER
 
 _KIND_OF_DTYPE = {**dict.fromkeys("biuf", NUMBER), "M": DATE, "m": DURATION}
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # Durations come first, as NumPy's count as integers.
 _TYPES_OF_KIND: dict[str, Any] = {
     DURATION: (dt.timedelta, dt.time, np.timedelta64),
@@ -73,8 +72,8 @@ def to_numbers(name: Any, column: pd.Series, kind: str) -> Array:
     if column.dtype.kind not in "Mm":
         column = column.astype(object).map(_as_time, na_action="ignore")
     if kind == DATE:
-        return _seconds(pd.to_datetime(column, utc=True).dt.tz_localize(None).to_numpy())
-    return _seconds(pd.to_timedelta(column).to_numpy())
+        return _seconds(pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC"))
+    return _seconds(pd.to_timedelta(column))
 
 
 def _as_time(value: Any) -> Any:
@@ -83,11 +82,12 @@ def _as_time(value: Any) -> Any:
     return value.isoformat() if isinstance(value, dt.time) else value
 
 
-def _seconds(times: Array) -> Array:
-    """Nanoseconds are divided in two steps, so that a time rounds alike in every unit."""
-    per_second = _PER_SECOND[np.datetime_data(times.dtype)[0]]
-    coarse, fine = np.divmod(times.view(np.int64), max(1, per_second // 10**6))
-    return np.where(np.isnat(times), np.nan, coarse / min(per_second, 10**6) + fine / per_second)
+def _seconds(spans: pd.Series) -> Array:
+    """Nanoseconds that are whole microseconds are read as those, to round alike in any unit."""
+    seconds = spans.dt.total_seconds().to_numpy()
+    if spans.dt.unit != "ns":
+        return seconds
+    return np.where(spans.dt.nanoseconds, seconds, spans.dt.as_unit("us").dt.total_seconds())
 
 
 def factorize(name: Any, column: pd.Series) -> tuple[Array, list[Any]]:

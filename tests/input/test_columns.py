@@ -53,6 +53,7 @@ COLUMNS = {
     "category": (pd.Series([7, None, 9], dtype="category"), [1, NAN, 0]),
     "ordered": (pd.Series(pd.Categorical(["a", None, "b"], ordered=True)), [0, NAN, 1]),
     "polars integers": (pl.Series([3, None, -1]), [3, NAN, -1]),
+    "polars decimals": (pl.Series([3, None, -1], dtype=pl.Decimal(9, 2)), [3, NAN, -1]),
     "polars booleans": (pl.Series([True, None, False]), [1, NAN, 0]),
     "polars dates": (pl.Series(DATES), [DAY, NAN, -DAY]),
     "polars times": (pl.Series(TIMES), [3600, NAN, 30]),
