@@ -20,6 +20,7 @@ __all__ = [
     "load_financial",
     "make_classification_task",
     "make_regression_task",
+    "make_spiral_task",
     "make_xor_task",
 ]
 
@@ -126,6 +127,31 @@ def make_xor_task(
         return X, y.astype(np.int64)
 
     return _generate(environment, 2, 3)
+
+
+def make_spiral_task(
+    n_per_env: int = 500, n_envs: int = 16, n_shortcuts: int = 16, *, random_state: Any = None
+) -> tuple[Rows, Rows]:
+    """Generate a hard pattern that always holds, beside easy ones that do not.
+
+    The first two columns lie on two interlocked spirals, one for each class. In each of `n_envs`
+    training environments, the other `n_shortcuts` columns form a tight cluster for each class, at
+    opposite points that are drawn anew. In the holdout they are noise. The task is modelled on the
+    memorisation task of DeLise, "Era Splitting" (2023).
+    """
+    _check_sizes(n_per_env=n_per_env, n_envs=n_envs, n_shortcuts=n_shortcuts)
+    rng = np.random.default_rng(random_state)
+
+    def environment(e: int) -> tuple[Array, Array]:
+        y, radius = rng.integers(2, size=n_per_env), rng.uniform(0.1, 1, n_per_env)
+        angle = np.pi * (4 * radius + y)
+        radius += rng.uniform(-0.03, 0.03, n_per_env)
+        shortcuts = rng.normal(size=(n_per_env, n_shortcuts))
+        if e < n_envs:
+            shortcuts = 0.1 * shortcuts + np.outer(2 * y - 1, rng.normal(size=n_shortcuts))
+        return np.column_stack([radius * np.cos(angle), radius * np.sin(angle), shortcuts]), y
+
+    return _generate(environment, n_envs, n_envs + 1)
 
 
 def load_financial(

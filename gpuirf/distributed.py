@@ -3,6 +3,7 @@
 from typing import Any
 
 from ._estimators.base import check_forest
+from ._estimators.boosters import BaseBooster
 from ._fit.cluster import ClusterGrower, for_the_client
 
 __all__ = ["fit"]
@@ -24,6 +25,11 @@ def fit(
     X, y, sample_weight, env
         As in `fit`: in memory here, not Dask collections.
     """
+    if isinstance(estimator, BaseBooster):
+        raise TypeError(
+            f"{type(estimator).__name__} cannot be spread over a cluster, as each round needs the "
+            "one before it. Call its own fit, or pass a forest."
+        )
     check_forest(estimator)
     settings = estimator._data_settings()
     grow = ClusterGrower(client, settings)

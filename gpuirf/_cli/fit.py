@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 import gpuirf
 
-from .forests import make_forest
+from .forests import make_forest, name_of
 from .output import check_outputs, with_folder
 from .training_rows import read_training_rows
 
@@ -22,7 +22,7 @@ def fit(args: Namespace) -> None:
     forest.fit(rows.X, rows.y, env=rows.env)
     forest._reading = asdict(rows.reading)
     gpuirf.save(forest.set_params(verbose=0), with_folder(args.out))
-    print(f"\nFitted the {args.forest} forest on {forest.backend_}, and wrote {args.out}.")
+    print(f"\nFitted the {name_of(args)} on {forest.backend_}, and wrote {args.out}.")
     words = ["gpuirf", "predict", str(args.out), str(args.table)]
     words += ["--encoding", args.encoding] if args.encoding else []
     print(f"To predict a file like this one: {shlex.join(words)}")

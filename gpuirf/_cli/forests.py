@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from gpuirf._estimators import boosters
 from gpuirf._estimators import forests as ours
 from gpuirf._input.task import CLASSIFICATION, REGRESSION
 from gpuirf._io.storage import load
@@ -12,15 +13,19 @@ from gpuirf._io.storage import load
 from .wording import flag, some
 
 TASKS = (CLASSIFICATION, REGRESSION)
+BOOSTING = "boosting"
 FORESTS = {
     "stable": (ours.StableForestClassifier, ours.StableForestRegressor),
     "invariant": (ours.InvariantRandomForestClassifier, ours.InvariantRandomForestRegressor),
     "time-robust": (ours.TimeRobustForestClassifier, ours.TimeRobustForestRegressor),
+    BOOSTING: (boosters.StableBoostingClassifier, boosters.StableBoostingRegressor),
 }
 _PARAMETERS = (
     "n_estimators",
     "invariance_penalty",
     "env_criterion",
+    "learning_rate",
+    "split_rule",
     "max_instability",
     "max_depth",
     "max_features",
@@ -43,10 +48,14 @@ def make_forest(args: Namespace, task: str) -> Any:
         given["monotonic_cst"] = directions
     if foreign := sorted(given.keys() - forest.get_params()):
         raise ValueError(
-            f"The {args.forest} forest has no {flag(foreign[0])}. "
+            f"The {name_of(args)} has no {flag(foreign[0])}. "
             "Leave it out, or choose another --forest."
         )
     return forest.set_params(**given)
+
+
+def name_of(args: Namespace) -> str:
+    return "booster" if args.forest == BOOSTING else f"{args.forest} forest"
 
 
 def load_model(path: Path) -> Any:

@@ -47,6 +47,7 @@ def _of_model(model: Any) -> dict[str, str]:
     facts = {
         "Model": type(model).__name__,
         "Trees": f"{len(model.n_nodes_):,}, with {count(model.n_nodes_.sum(), 'node')} in all",
+        "Boosting": _of_rounds(model) if hasattr(model, "base_score_") else "",
         "Fitted on": f"{model.backend_}, with the seed {model.seed_}",
         "Classes": some(getattr(model, "classes_", np.array([])).tolist(), 24),
         "Environments": f"{len(model.envs_):,}: {some(map(str, model.envs_), 24)}",
@@ -61,3 +62,9 @@ def _of_model(model: Any) -> dict[str, str]:
         "Parameters": ", ".join(parameters),
     }
     return {name: fact for name, fact in facts.items() if fact}
+
+
+def _of_rounds(model: Any) -> str:
+    intercepts = ", with an intercept for each environment" if model.env_intercepts_ else ""
+    rounds = count(model.n_estimators_, "round")
+    return f"{rounds} at the penalty {model.invariance_penalty_:g}{intercepts}"

@@ -12,7 +12,7 @@ from gpuirf._version import __version__
 from .demo import demo
 from .environments import PERIODS
 from .fit import fit
-from .forests import FORESTS, TASKS
+from .forests import BOOSTING, FORESTS, TASKS
 from .info import info
 from .predict import predict
 from .sweep import sweep
@@ -83,7 +83,7 @@ def _add_sweep(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a scikit-learn scorer (default: roc_auc, accuracy or neg_mean_squared_error)",
     )
-    _add_forest(parser, ["stable", "invariant"])
+    _add_forest(parser, ["stable", "invariant", BOOSTING])
     _add_reading(parser)
 
 
@@ -96,7 +96,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=argparse.SUPPRESS,
         metavar="PENALTY",
-        help="stable and invariant forests only (default: 1)",
+        help="not for the time-robust forest (default: 1; boosting chooses it)",
     )
     add(
         "--env-criterion",
@@ -144,8 +144,12 @@ def _add_forest(parser: argparse.ArgumentParser, kinds: list[str]) -> Callable[.
     group = parser.add_argument_group("forest", argument_default=argparse.SUPPRESS)
     add = group.add_argument
     add("--forest", choices=kinds, default="stable", help="(default: stable)")
-    add("--n-estimators", **_COUNT, help="trees (default: 100)")
-    add("--max-depth", type=_value, metavar="N", help="or none (default: 10)")
+    add(
+        "--n-estimators",
+        **_COUNT,
+        help="trees (default: 100), or rounds of boosting (default: chosen)",
+    )
+    add("--max-depth", type=_value, metavar="N", help="or none (default: 10; 6 for boosting)")
     add(
         "--max-features",
         type=_value,
@@ -163,8 +167,10 @@ def _add_forest(parser: argparse.ArgumentParser, kinds: list[str]) -> Callable[.
         "--max-instability",
         type=_value,
         metavar="AMOUNT",
-        help="stable forest only: drop features above this; none keeps all",
+        help="stable forest and boosting only: drop features above this; none keeps all",
     )
+    add("--learning-rate", type=float, metavar="RATE", help="boosting only (default: 0.2)")
+    add("--split-rule", choices=["stable", "directional"], help="boosting only (default: stable)")
     add("--increasing", **_COLUMNS, help="predictions may only rise with these features")
     add("--decreasing", **_COLUMNS, help="predictions may only fall with these features")
     add("--random-state", **_COUNT, default=0, help="the seed (default: 0)")

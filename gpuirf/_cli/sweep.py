@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.metrics import get_scorer_names
 
 import gpuirf
+from gpuirf._estimators.boosters import BaseBooster
 from gpuirf._io.atomic import replacing
 from gpuirf._warnings import warn
 from gpuirf.model_selection import WalkForward
@@ -153,21 +154,22 @@ def verdict(result: gpuirf.SweepResult) -> str:
     summary, penalty = result.summary(), result.best_penalty
     means = summary.iloc[1:].set_index("penalty")["mean"]
     plain = summary["mean"].iloc[0]
+    kind = "booster" if summary["model"].iloc[-1] == BaseBooster._name else "forest"
     gain = means[penalty] - plain
     lines = [
         f"The best penalty is {penalty:g}, with a mean of {means[penalty]:#.4g} against the plain "
-        f"forest's {plain:#.4g}."
+        f"{kind}'s {plain:#.4g}."
     ]
     if result.beats_plain:
         lines.append(
-            f"It beats the plain forest by {gain:.2g}, which is more than luck would give."
+            f"It beats the plain {kind} by {gain:.2g}, which is more than luck would give."
         )
     elif gain > 0:
         lines.append(
             f"It gains {gain:.2g}, but noise alone could explain that, so it is not clearly better."
         )
     else:
-        lines.append("No penalty beats the plain forest here.")
+        lines.append(f"No penalty beats the plain {kind} here.")
     if gain > 0 and len(means) > 1 and penalty == means.index.max():
         lines.append("It is the largest one tried, so try larger --penalties too.")
     return "\n".join(lines)

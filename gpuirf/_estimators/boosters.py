@@ -18,12 +18,14 @@ from gpuirf._stability.rounds import settle
 from gpuirf._stability.screen import MAX_INSTABILITY
 from gpuirf._stability.trial import select_features
 from gpuirf._types import Array
+from gpuirf._warnings import warn
 
+from .docstrings import documented
 from .model import BaseModel
 from .parameters import check_parameters, seed_from
 
 _RULES = {"stable": Criterion.STABLE, "directional": Criterion.DIRECTIONAL}
-_MAY_BE_AUTO = ("n_estimators", "invariance_penalty", "env_intercepts")
+_MAY_BE_AUTO = ("n_estimators", "invariance_penalty", "env_intercepts", "min_child_weight")
 
 
 class BaseBooster(BaseModel):
@@ -39,7 +41,7 @@ class BaseBooster(BaseModel):
     max_instability: float | None
     max_depth: int | None
     max_features: int | float | str | None
-    min_child_weight: float
+    min_child_weight: Any
     min_samples_leaf: int | float
     bootstrap: bool
     max_samples: int | float | None
@@ -65,8 +67,14 @@ class BaseBooster(BaseModel):
         """
         self._check_parameters()
         training = prepare(self._data_settings(), X, y, sample_weight, env)
+        if len(training.envs) == 1 and (self.invariance_penalty != 0 or self.max_instability):
+            warn(
+                "The rows come from a single environment, so this is ordinary boosting. "
+                "Pass env= with two or more environments, or set env_column."
+            )
         seed = seed_from(self.random_state)
-        selection = select_features(training, self.max_instability, bool(self.bootstrap), grow_here)
+        # With a bootstrap, as in the stable forest, so that both drop the same features.
+        selection = select_features(training, self.max_instability, True, grow_here)
         features = np.flatnonzero(selection.kept)
         settings = settle(training, self._boost_settings(), seed, features)
         forest, boosting = fit_rounds(training, settings, seed, features, bool(self.verbose))
@@ -103,10 +111,10 @@ class BaseBooster(BaseModel):
         return BoostSettings(
             trees,
             float(self.learning_rate),
-            float(self.min_child_weight),
-            n_rounds=None if self.n_estimators == "auto" else int(self.n_estimators),
-            penalty=None if self.invariance_penalty == "auto" else float(self.invariance_penalty),
-            intercepts=None if self.env_intercepts == "auto" else bool(self.env_intercepts),
+            min_child_weight=_unless_auto(self.min_child_weight, float),
+            n_rounds=_unless_auto(self.n_estimators, int),
+            penalty=_unless_auto(self.invariance_penalty, float),
+            intercepts=_unless_auto(self.env_intercepts, bool),
         )
 
     def _scores(self, X: Any) -> Array:
@@ -117,8 +125,13 @@ class BaseBooster(BaseModel):
         return self.base_score_ + np.hstack(sums)
 
 
+@documented
 class StableBoostingClassifier(ClassifierMixin, BaseBooster):
-    """Gradient boosting of the log loss, on what holds across environments."""
+    """Gradient boosting of the log loss, on what holds across environments.
+
+    It has the stable forest's screen and loss. With ``invariance_penalty=0, max_instability=None``
+    it is ordinary boosting.
+    """
 
     _classifies = True
 
@@ -127,17 +140,17 @@ class StableBoostingClassifier(ClassifierMixin, BaseBooster):
         n_estimators: int | str = "auto",
         *,
         learning_rate: float = 0.2,
-        trees_per_round: int = 4,
+        trees_per_round: int = 2,
         invariance_penalty: float | str = "auto",
         env_intercepts: bool | str = "auto",
         split_rule: str = "stable",
         max_instability: float | None = MAX_INSTABILITY,
         max_depth: int | None = 6,
         max_features: int | float | str | None = "sqrt",
-        min_child_weight: float = 2.0,
+        min_child_weight: float | str = "auto",
         min_samples_leaf: int | float = 1,
         max_bins: int = 255,
-        bootstrap: bool = True,
+        bootstrap: bool = False,
         max_samples: int | float | None = None,
         class_weight: Any = None,
         monotonic_cst: Any = None,
@@ -172,8 +185,13 @@ class StableBoostingClassifier(ClassifierMixin, BaseBooster):
         return np.hstack([np.zeros_like(scores), scores]) if len(self.classes_) == 2 else scores
 
 
+@documented
 class StableBoostingRegressor(RegressorMixin, BaseBooster):
-    """Gradient boosting of the squared error, on what holds across environments."""
+    """Gradient boosting of the squared error, on what holds across environments.
+
+    It has the stable forest's screen and loss. With ``invariance_penalty=0, max_instability=None``
+    it is ordinary boosting.
+    """
 
     _classifies = False
 
@@ -182,17 +200,17 @@ class StableBoostingRegressor(RegressorMixin, BaseBooster):
         n_estimators: int | str = "auto",
         *,
         learning_rate: float = 0.2,
-        trees_per_round: int = 4,
+        trees_per_round: int = 2,
         invariance_penalty: float | str = "auto",
         env_intercepts: bool | str = "auto",
         split_rule: str = "stable",
         max_instability: float | None = MAX_INSTABILITY,
         max_depth: int | None = 6,
-        max_features: int | float | str | None = "sqrt",
-        min_child_weight: float = 10.0,
+        max_features: int | float | str | None = 0.5,
+        min_child_weight: float | str = "auto",
         min_samples_leaf: int | float = 1,
         max_bins: int = 255,
-        bootstrap: bool = True,
+        bootstrap: bool = False,
         max_samples: int | float | None = None,
         monotonic_cst: Any = None,
         env_column: str | int | None = None,
@@ -206,3 +224,7 @@ class StableBoostingRegressor(RegressorMixin, BaseBooster):
     def predict(self, X: Any) -> Array:
         """Return the base score plus the leaves of each row. Environments are not needed."""
         return self._scores(X)[:, 0]
+
+
+def _unless_auto(value: Any, kind: type) -> Any:
+    return None if isinstance(value, str) else kind(value)

@@ -102,13 +102,51 @@ _OF_STABLE_FORESTS = {
     "features_kept_": ("ndarray of bool", "Which features the trees may split on."),
 }
 
+# What a booster has beside the above, or says otherwise.
+_BOOSTER_PARAMETERS = {
+    "n_estimators": ('int or "auto"', 'The number of rounds. "auto" asks held-out environments.'),
+    "learning_rate": ("float", "The share of Newton's step that a round takes."),
+    "trees_per_round": (
+        "int",
+        "Trees that are averaged in a round, for each class if there are more than two.",
+    ),
+    "invariance_penalty": (
+        'float or "auto"',
+        "The weight of the loss for differing between environments. At 0 the splits ignore them. "
+        '"auto" asks held-out environments or, for the directional rule, puts direction first.',
+    ),
+    "env_intercepts": (
+        'bool or "auto"',
+        "Whether each training environment has an intercept, so that trees learn only from "
+        'differences within them. Predictions take their mean. "auto" asks held-out environments '
+        'if `invariance_penalty` is "auto" too, and is otherwise False.',
+    ),
+    "split_rule": (
+        '{"stable", "directional"}',
+        "The stable forest's loss, or the share of environments that do not agree on a direction.",
+    ),
+    "min_child_weight": (
+        'float or "auto"',
+        "The least sum of Hessians in a child: its weight in regression, and a quarter of that at "
+        'even odds. "auto" is that of 20 such rows, or less on a very small table.',
+    ),
+    "class_weight": ('dict, "balanced" or None', "Multiplies the sample weights, by class."),
+}
+_OF_BOOSTERS = {
+    "feature_importances_": ("ndarray", "Each feature's share of the gain of all splits."),
+    "n_estimators_": ("int", "The number of rounds."),
+    "invariance_penalty_": ("float", "The penalty that was used."),
+    "env_intercepts_": ("bool", "Whether the environments had intercepts."),
+    "base_score_": ("ndarray", "What the leaves are added to, for each output."),
+}
+
 _EXAMPLE = """\
 Examples
 --------
 >>> from gpuirf import {name}, datasets
 >>> train, holdout = datasets.make_{task}_task(500, random_state=0)
->>> forest = {name}(10, random_state=0).fit(train.X, train.y, env=train.env)
->>> forest.predict(holdout.X).shape
+>>> model = {name}(10, random_state=0).fit(train.X, train.y, env=train.env)
+>>> model.predict(holdout.X).shape
 (500,)
 """
 
@@ -116,14 +154,18 @@ Examples
 def documented(forest: type[T]) -> type[T]:
     """Complete an estimator's docstring from its signature."""
     arguments = inspect.signature(forest).parameters
+    boosts = "learning_rate" in arguments
+    known = _PARAMETERS | (_BOOSTER_PARAMETERS if boosts else {})
     parameters = {
-        name: (f"{_PARAMETERS[name][0]}, default={argument.default!r}", _PARAMETERS[name][1])
+        name: (f"{known[name][0]}, default={argument.default!r}", known[name][1])
         for name, argument in arguments.items()
     }
     classifies = "class_weight" in arguments
     attributes = _ATTRIBUTES | (_OF_CLASSIFIERS if classifies else _OF_REGRESSORS)
     if "max_instability" in arguments:
         attributes |= _OF_STABLE_FORESTS
+    if boosts:
+        attributes = {k: v for k, v in (attributes | _OF_BOOSTERS).items() if "oob_" not in k}
     task = "classification" if classifies else "regression"
     forest.__doc__ = "\n\n".join(
         [

@@ -17,7 +17,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
-from gpuirf._estimators.base import BaseForest, check_forest
+from gpuirf._estimators.model import BaseModel, check_model
 from gpuirf._estimators.parameters import seed_from
 from gpuirf._model.stored import Stored
 from gpuirf._types import Array
@@ -209,12 +209,12 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
 
 
 def _make_candidates(estimator: Any, grid: list[dict[str, Any]]) -> list[Candidate]:
-    """Our forests get one seed between them, unless the grid has its own."""
+    """Our models get one seed between them, unless the grid has its own."""
     models = [clone(estimator).set_params(**clone(params, safe=False)) for params in grid]
-    if not isinstance(estimator, BaseForest):
+    if not isinstance(estimator, BaseModel):
         return [Candidate(model, None) for model in models]
     for model in models:
-        check_forest(model)
+        check_model(model)
     seed = seed_from(estimator.random_state)
     seeds = [seed_from(p["random_state"]) if "random_state" in p else seed for p in grid]
     return [Candidate(*pair) for pair in zip(models, seeds, strict=True)]

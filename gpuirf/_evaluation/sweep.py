@@ -11,7 +11,8 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import LeaveOneGroupOut
 from tqdm import tqdm
 
-from gpuirf._estimators.base import check_forest, fit_together
+from gpuirf._estimators.base import fit_together
+from gpuirf._estimators.model import check_model
 from gpuirf._estimators.parameters import check_parameters, seed_from
 from gpuirf._fit.cluster import ClusterGrower
 from gpuirf._fit.together import grow_here
@@ -40,8 +41,9 @@ def penalty_path(
 
     Parameters
     ----------
-    estimator : invariant or stable forest
-        It is left as it is. A subclass with a `fit` of its own is fitted once for each penalty.
+    estimator : invariant or stable forest, or booster
+        It is left as it is. A booster, or a subclass with a `fit` of its own, is fitted once for
+        each penalty.
     X, y, env, sample_weight
         As in `fit`.
     penalties : iterable of float
@@ -127,7 +129,11 @@ def penalty_sweep(
     send = partial(near_the_backend, estimator=estimator, scoring=scoring)
     n_folds, folds = _folds(data, estimator, holdout, cv, send if client is None else copy.copy)
     plain = with_parameters(
-        estimator, invariance_penalty=0.0, min_samples_env=0, max_instability=None
+        estimator,
+        invariance_penalty=0.0,
+        min_samples_env=0,
+        max_instability=None,
+        env_intercepts=False,
     )
     models = [(PLAIN, plain)] + [(estimator._name, forest) for forest in forests]
     seed = seed_from(estimator.random_state)
@@ -171,7 +177,7 @@ def _gather(
 
 
 def _one_per_penalty(estimator: Any, penalties: Iterable[float]) -> list[Any]:
-    check_forest(estimator)
+    check_model(estimator)
     if "invariance_penalty" not in estimator.get_params():
         raise TypeError(
             f"{type(estimator).__name__} has no penalty to vary. Pass an invariant or a stable "

@@ -25,8 +25,9 @@ from gpuirf._model.fitted import Boosting
 from gpuirf._model.forest import Forest
 from gpuirf._model.limits import MAX_CLASSES
 from gpuirf._types import Array
+from gpuirf._warnings import warn
 
-from .fixed_point import to_sums, warn_of_huge_target
+from .fixed_point import warn_of_huge_target, weight_unit
 from .planning import make_plan
 from .settings import BoostSettings
 from .training import Training
@@ -34,6 +35,8 @@ from .training import Training
 # The longest step in log odds. It is also 1 / the largest Hessian, so a row's step varies about as
 # much at any odds, and the stable loss can tell chance from the steps as it does from a target.
 _LOGIT_REACH = 4.0
+# The rows that a leaf weighs at least, as is usual. A small table has room for as many leaves.
+_LEAF_ROWS = 20.0
 # A target so many times further out than the rest are apart takes up every round, to their cost.
 _FARTHEST_TARGET = 2000
 
@@ -57,6 +60,11 @@ def fit_rounds(
     for last in tqdm(rounds, total=n_rounds, unit="round", disable=not progress):
         grown.append(last.trees)
     forest = Forest.join([trees for output in zip(*grown, strict=True) for trees in output])
+    if (forest.n_nodes == 1).all() and training.y.min() < training.y.max():
+        warn(
+            "No tree has a split, so the model predicts a constant. Pass features that vary, or "
+            "lower min_child_weight or min_samples_leaf."
+        )
     return forest, Boosting(last.base_score, n_rounds, penalty, intercepts)
 
 
@@ -70,7 +78,6 @@ def boost(
     """Yield rounds without end. Environments marked in `held_out` are scored, but not learned."""
     backend, objective = training.backend, _objective(training)
     learned = np.ones(len(training.envs), bool) if held_out is None else ~held_out
-    plan = _plan(training, settings, seed, features, objective, learned)
     penalty = np.array([settings.penalty if learned.sum() > 1 else 0.0], np.float64)
     table = replace(
         training.table,
@@ -93,6 +100,8 @@ def boost(
         return scores.measure(base[:, None] + offsets) / (objective.one * MEASURE_SCALE)
 
     totals = measure()
+    curvature = totals[:, learned, CURVATURE].sum(axis=1).mean()
+    plan = _plan(training, settings, seed, features, objective, learned, curvature)
     for first in itertools.count(0, n_trees * n_outputs):
         if settings.intercepts:
             # Each environment gets one more row, which pulls it nowhere.
@@ -110,10 +119,15 @@ def boost(
         yield Round(grown, base, totals)
 
 
+def row_weights(training: Training) -> Array:
+    table = training.table
+    return table.sums[:, WEIGHT] / table.units.one if table.weighted else np.ones(len(training.y))
+
+
 def _objective(training: Training) -> Objective:
     table, y = training.table, training.y.astype(np.float64, copy=False)
-    weight = table.sums[:, WEIGHT] / table.units.one if table.weighted else np.ones(len(y))
-    one = to_sums(len(y), weight, None)[1].one
+    weight = row_weights(training)
+    one = weight_unit(weight)
     if not table.n_classes:
         reach = math.ldexp(1.0, math.frexp(np.ptp(y))[1])
         return Objective(y, weight, Link.IDENTITY, 1, reach, one)
@@ -129,12 +143,17 @@ def _plan(
     features: Array,
     objective: Objective,
     learned: Array,
+    curvature: float,
 ) -> Plan:
+    """`curvature` is what all the learned rows weigh at first."""
     plan = make_plan(settings.trees, training, seed, features)
-    per_hessian = objective.one * (1.0 if objective.link == Link.IDENTITY else _LOGIT_REACH)
+    if settings.min_child_weight is None:
+        least = min(_LEAF_ROWS, curvature / _LEAF_ROWS)
+    else:
+        least = settings.min_child_weight * (_LOGIT_REACH if training.table.n_classes else 1.0)
     return replace(
         plan,
-        rule=plan.rule._replace(min_weight_leaf=settings.min_child_weight * per_hessian),
+        rule=plan.rule._replace(min_weight_leaf=least * objective.one),
         draw_start=np.concatenate([[0], np.cumsum(np.diff(plan.draw_start) * learned)]),
     )
 

@@ -27,8 +27,7 @@ def to_sums(n_rows: int, weight: Array | None, y: Array | None) -> tuple[Array, 
     sums = np.empty((n_rows, 4 if y is not None else int(weight is not None)), np.int64)
     one = 1.0
     if weight is not None:
-        largest_total = max((MAX_DRAWS + 1) * weight.sum(), n_rows * weight.max())
-        one = math.ldexp(1.0, _WEIGHT_BITS - _bits(largest_total))
+        one = weight_unit(weight)
         sums[:, WEIGHT] = np.maximum(np.rint(weight * one), 1)
         _warn_of_huge_weight(weight, 1 / one)
     elif y is not None:
@@ -56,6 +55,12 @@ def to_sums(n_rows: int, weight: Array | None, y: Array | None) -> tuple[Array, 
         target=math.ldexp(per_level, span_bits - level_bits),
         square=math.ldexp(1.0 / per_level, level_bits),
     )
+
+
+def weight_unit(weight: Array) -> float:
+    """The integer that stands for a weight of 1."""
+    largest_total = max((MAX_DRAWS + 1) * weight.sum(), len(weight) * weight.max())
+    return math.ldexp(1.0, _WEIGHT_BITS - _bits(largest_total))
 
 
 def _typical(values: Array) -> float:

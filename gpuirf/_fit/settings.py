@@ -40,11 +40,11 @@ class TreeSettings:
 
 @dataclass(frozen=True)
 class BoostSettings:
-    """How a booster grows. None stands for what held-out environments are to choose."""
+    """How a booster grows. None stands for what is still to be chosen."""
 
     trees: TreeSettings  # one round's, for one output; its penalty is not read
     learning_rate: float
-    min_child_weight: float
+    min_child_weight: float | None
     n_rounds: int | None
     penalty: float | None
     intercepts: bool | None

@@ -1,19 +1,137 @@
-"""Choose a booster's rounds, and how much its environments count."""
+"""Choose a booster's rounds, and how much its environments count, on held-out environments.
 
+The sorted environments are cut into three runs, so that for periods of time each is a stretch that
+the trees have not seen. A trial boosts without each run in turn, until that run stops gaining.
+"""
+
+import itertools
+import math
 from dataclasses import replace
+from numbers import Integral
+from typing import NamedTuple
 
+import numpy as np
+
+from gpuirf._backends.host.ordering import sort_rows
+from gpuirf._backends.protocol import ERROR, PULL, WEIGHT, Criterion
+from gpuirf._fit.boosting import boost, row_weights
 from gpuirf._fit.settings import BoostSettings
 from gpuirf._fit.training import Training
 from gpuirf._types import Array
+
+_FOLDS = 3
+# Lengths are in whole Newton steps: rounds times the learning rate. Two learn nine tenths of a
+# clear effect, so that is the least to fit, and as long as a trial waits for a gain.
+_FEW_STEPS, _USUAL_STEPS, MOST_STEPS = 2, 10, 60
+_LEAST_ROWS = 100  # a third of fewer would choose at random
+_MOST_ROWS = 25_000  # are enough to compare settings, though not to count rounds
+_MARGIN = 0.01  # of the error, for a setting to displace the first
+
+
+class _Outcome(NamedTuple):
+    error: float
+    n_rounds: int
 
 
 def settle(
     training: Training, settings: BoostSettings, seed: int, features: Array
 ) -> BoostSettings:
-    """The settings, with nothing left open."""
-    return replace(
-        settings,
-        n_rounds=settings.n_rounds or 50,
-        penalty=settings.penalty or 0.0,
-        intercepts=bool(settings.intercepts),
-    )
+    """The settings, with the rounds, the penalty and the intercepts decided."""
+    options = _options(settings, len(training.envs))
+    if row_weights(training).sum() < _LEAST_ROWS:
+        return replace(options[0], n_rounds=settings.n_rounds or _rounds(_USUAL_STEPS, settings))
+    best, outcome = 0, None
+    if len(options) > 1:
+        some = _thinned(training)
+        outcomes = [_try(some, _for_fewer_rows(own, training), seed, features) for own in options]
+        best = int(
+            np.argmin([own.error * (1 + _MARGIN * (i > 0)) for i, own in enumerate(outcomes)])
+        )
+        outcome = outcomes[best] if some is training else None
+    if settings.n_rounds:
+        return options[best]
+    if len(training.envs) == 1:
+        # Rows are dealt into stand-ins for environments, which the trees then ignore.
+        dealt = np.random.default_rng(seed).permutation(len(training.y)) % _FOLDS
+        training = _regrouped(training, np.arange(len(dealt)), dealt[training.table.place])
+    outcome = outcome or _try(training, options[best], seed, features)
+    return replace(options[best], n_rounds=max(outcome.n_rounds, _rounds(_FEW_STEPS, settings)))
+
+
+def _options(settings: BoostSettings, n_envs: int) -> list[BoostSettings]:
+    """The settings to compare. The first holds unless another is clearly better."""
+    if n_envs == 1:
+        return [replace(settings, penalty=0.0, intercepts=False)]
+    first = replace(settings, intercepts=bool(settings.intercepts))
+    if settings.penalty is not None:
+        return [first]
+    directional = settings.trees.criterion == Criterion.DIRECTIONAL
+    options = [replace(first, penalty=float(n_envs) if directional else 1.0)]
+    # Without one of two environments, there is nothing left to differ.
+    if n_envs > 2 and settings.intercepts is None:
+        options.append(replace(options[0], intercepts=True))
+    if n_envs > 2 and not directional:
+        options.append(replace(first, penalty=0.0))
+    return options
+
+
+def _try(training: Training, settings: BoostSettings, seed: int, features: Array) -> _Outcome:
+    """The sum of each fold's least error, and the most rounds that any fold needed for it.
+
+    The most, as the fit that follows has more rows than any fold.
+    """
+    n_envs = len(training.envs)
+    fold_of = np.arange(n_envs) * min(_FOLDS, n_envs) // n_envs
+    env_weight = np.add.reduceat(row_weights(training), training.table.env_start[:-1])
+    most = settings.n_rounds or _rounds(MOST_STEPS, settings)
+    found = []
+    for held_out in fold_of == np.unique(fold_of)[:, None]:
+        best = _Outcome(math.inf, 0)
+        rounds = itertools.islice(boost(training, settings, seed, features, held_out), most)
+        for n, last in enumerate(rounds, 1):
+            errors = last.totals[..., ERROR]
+            if training.classes is not None:
+                # No model can know how common the classes are in a new environment.
+                errors = errors - last.totals[..., PULL] ** 2 / (env_weight + 1)
+            best = min(best, _Outcome(float(errors[:, held_out].sum()), n))
+            if n - best.n_rounds >= _rounds(_FEW_STEPS, settings):
+                break
+        found.append(best)
+    return _Outcome(sum(own.error for own in found), max(own.n_rounds for own in found))
+
+
+def _rounds(steps: float, settings: BoostSettings) -> int:
+    return math.ceil(steps / settings.learning_rate)
+
+
+def _for_fewer_rows(settings: BoostSettings, training: Training) -> BoostSettings:
+    """A count of rows to draw becomes a share."""
+    drawn, n_rows = settings.trees.max_samples, len(training.y)
+    if isinstance(drawn, Integral) and int(drawn) <= n_rows:
+        return replace(settings, trees=replace(settings.trees, max_samples=int(drawn) / n_rows))
+    return settings
+
+
+def _thinned(training: Training) -> Training:
+    """About `_MOST_ROWS` rows at most, drawn at random, with some of every environment."""
+    table, n_rows = training.table, len(training.y)
+    if n_rows <= _MOST_ROWS:
+        return training
+    kept = np.zeros(n_rows, bool)
+    kept[np.random.default_rng(0).choice(n_rows, _MOST_ROWS, replace=False)] = True
+    kept[table.env_start[:-1]] = True
+    rows = np.flatnonzero(kept[table.place])
+    return _regrouped(training, rows, table.env_start.searchsorted(rows, side="right") - 1)
+
+
+def _regrouped(training: Training, rows: Array, env: Array) -> Training:
+    """Some rows of the table as a training set, in environments that are numbered from 0."""
+    table, n_envs = training.table, int(env.max()) + 1
+    y = training.y[rows] if table.n_classes else None
+    by_group, place, entries, env_start = sort_rows(env, y, n_envs, table.n_classes)
+    rows = rows[by_group]
+    order, sums = training.order[rows], table.sums[rows]
+    weight = sums[:, WEIGHT] if table.weighted else None
+    bins = training.backend.bin(training.X_binned, order, weight, training.settings.max_bins)
+    table = replace(table, bins=bins, entries=entries, place=place, env_start=env_start, sums=sums)
+    return replace(training, table=table, order=order, y=training.y[rows], envs=np.arange(n_envs))

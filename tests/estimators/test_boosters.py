@@ -1,0 +1,211 @@
+"""The boosters as estimators: what they choose, what they find, and what takes them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.utils import estimator_checks
+
+import gpuirf
+from gpuirf import StableBoostingClassifier, StableBoostingRegressor, datasets
+from gpuirf._cli import main
+from gpuirf.model_selection import EnvGridSearchCV
+from tests.helpers import assert_same_forest, make_table
+
+BOTH = pytest.mark.parametrize("kind", [StableBoostingClassifier, StableBoostingRegressor])
+ORDINARY = {"invariance_penalty": 0, "max_instability": None}
+QUICK = {"learning_rate": 0.5, "trees_per_round": 1, "max_depth": 3, "n_jobs": 1, "random_state": 0}
+
+
+def table_for(kind, **options):
+    return make_table(n_classes=2 * (kind is StableBoostingClassifier), **options)
+
+
+@BOTH
+@pytest.mark.filterwarnings("ignore")
+def test_check_estimator(kind):
+    model = kind(learning_rate=0.7, trees_per_round=1, backend="cpu", n_jobs=1)
+    results = estimator_checks.check_estimator(model, on_fail=None)
+    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+    assert sum(r["status"] == "passed" for r in results) > 40
+
+
+@BOTH
+def test_ordinary_boosting_ignores_the_environments(kind):
+    X, y, env = table_for(kind)
+    model = kind(5, **ORDINARY, **QUICK)
+    assert_same_forest(clone(model).fit(X, y, env=env), clone(model).fit(X, y))
+
+
+@BOTH
+def test_a_weight_is_a_number_of_copies(kind):
+    X, y, env = table_for(kind)
+    weight = np.arange(len(y)) % 4
+    copies = np.repeat(np.arange(len(y)), weight)
+    model = kind(5, invariance_penalty=1, env_intercepts=True, max_instability=None, **QUICK)
+    weighted = clone(model).fit(X, y, weight, env=env)
+    repeated = clone(model).fit(X[copies], y[copies], env=env[copies])
+    np.testing.assert_allclose(weighted._scores(X), repeated._scores(X), atol=1e-9)
+
+
+def test_class_weights_move_the_odds():
+    X, y, env = make_table()
+    plain, tilted = (
+        StableBoostingClassifier(1, class_weight=own, **ORDINARY, **QUICK).fit(X, y, env=env)
+        for own in (None, {0: 1, 1: 9})
+    )
+    assert tilted.base_score_ - plain.base_score_ == pytest.approx(np.log(9))
+
+
+@BOTH
+@pytest.mark.parametrize("seed", range(3))
+def test_monotonic_constraints_hold(kind, seed):
+    X, y, env = table_for(kind, seed=seed, n_rows=400, missing=0.1)
+    model = kind(20, monotonic_cst=[1, -1, 0, 0], env_intercepts=seed == 1, min_child_weight=0.5)
+    model.set_params(**QUICK, invariance_penalty=seed / 2).fit(X, y, env=env)
+    for column, direction in [(0, 1), (1, -1)]:
+        grid = np.repeat(X[:50, None], 30, axis=1)
+        grid[:, :, column] = np.linspace(-4, 4, 30)
+        steps = direction * np.diff(model._scores(grid.reshape(-1, 4)).reshape(50, 30))
+        assert steps.min() >= -1e-12
+        assert column == 1 or steps.max() > 0
+
+
+@pytest.mark.parametrize("n_envs", [1, 2, 6])
+@pytest.mark.filterwarnings("ignore:.*single environment")
+def test_rounds_follow_what_there_is_to_learn(n_envs):
+    rng = np.random.default_rng(0)
+    X, noise, env = rng.normal(size=(900, 3)), rng.normal(size=900), np.arange(900) % n_envs
+    hard = np.sin(3 * X[:, 0]) * X[:, 1] + 0.05 * noise
+    few, many = (StableBoostingRegressor(**QUICK).fit(X, y, env=env) for y in (noise, hard))
+    assert few.n_estimators_ == 4 < many.n_estimators_ / 5
+    again = clone(many).set_params(
+        n_estimators=many.n_estimators_,
+        invariance_penalty=many.invariance_penalty_,
+        env_intercepts=many.env_intercepts_,
+    )
+    assert_same_forest(again.fit(X, hard, env=env), many)
+
+
+def test_intercepts_keep_levels_out_of_the_trees():
+    rng = np.random.default_rng(0)
+    env, levels = np.arange(1200) % 6, np.array([0.0, 9, -4, 6, -8, 3])
+    X = np.column_stack([rng.normal(size=1200), env + rng.uniform(size=1200)])
+    y = X[:, 0] + levels[env] + 0.1 * rng.normal(size=1200)
+    model = StableBoostingRegressor(30, max_features=None, **ORDINARY, **QUICK)
+    assert clone(model).fit(X, y, env=env).feature_importances_[1] > 0.9
+    model.set_params(env_intercepts=True).fit(X, y, env=env)
+    assert np.abs(model.predict(X) - X[:, 0] - levels.mean()).mean() < 0.15
+
+
+@pytest.mark.parametrize("most_rows", [25_000, 700], ids=["all rows", "thinned"])
+def test_held_out_environments_decide_how_they_count(most_rows, monkeypatch):
+    monkeypatch.setattr("gpuirf._stability.rounds._MOST_ROWS", most_rows)
+    rng = np.random.default_rng(0)
+    env, noise = np.arange(1800) % 18, rng.normal(size=(1800, 2))
+    model = StableBoostingRegressor(max_instability=None, max_features=None, **QUICK)
+    # The second column is constant in each environment, and y follows it.
+    X = np.column_stack([noise[:, 0], rng.normal(size=18)[env]])
+    model.fit(X, X[:, 0] ** 2 + X[:, 0] * X[:, 1] + 0.3 * noise[:, 1], env=env)
+    assert (model.invariance_penalty_, model.env_intercepts_) == (0, False)
+    # It tells the environments apart, but says nothing of a new one's level.
+    X[:, 1] = env + rng.uniform(-1, 1, 1800)
+    model.fit(X, X[:, 0] + 3 * (-1) ** (env // 3) + 0.3 * noise[:, 1], env=env)
+    assert model.env_intercepts_
+
+
+def test_it_survives_a_reversal():
+    train, holdout = datasets.make_classification_task(2000, 5, random_state=0)
+    stable, ordinary = (
+        StableBoostingClassifier(**QUICK, **own).fit(*train[:2], env=train.env)
+        for own in ({}, ORDINARY)
+    )
+    assert stable.features_kept_.tolist() == [True] * 5 + [False] * 5
+    assert stable.score(*holdout[:2]) > 0.62 > 0.55 > ordinary.score(*holdout[:2])
+
+
+def test_the_directional_rule_finds_the_spiral():
+    train, holdout = datasets.make_spiral_task(200, random_state=0)
+    model = StableBoostingClassifier(10, max_instability=None, **QUICK)
+    model.set_params(max_depth=8, max_features=None, env_intercepts=False)
+    directional = clone(model).set_params(split_rule="directional").fit(*train[:2], env=train.env)
+    ordinary = model.set_params(invariance_penalty=0).fit(*train[:2], env=train.env)
+    assert directional.score(*holdout[:2]) > 0.9
+    assert ordinary.score(*train[:2]) > 0.99 and ordinary.score(*holdout[:2]) < 0.6
+
+
+def test_it_takes_a_data_frame_as_the_forests_do():
+    X, y, env = make_table(n_classes=3, missing=0.1)
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(b=np.where(X[:, 1] > 0, "u", "v"), e=env)
+    labels = np.array(["low", "mid", "top"])[y]
+    model = StableBoostingClassifier(5, env_column="e", **QUICK).fit(frame, labels)
+    shares = model.predict_proba(frame[list("dcba")])
+    np.testing.assert_allclose(np.log(shares), model.predict_log_proba(frame))
+    np.testing.assert_allclose(shares.sum(axis=1), 1)
+    assert model.score(frame, labels) > 0.55 and model.apply(frame).shape == (200, 15)
+
+
+def test_it_warns_of_one_environment_and_of_no_split():
+    X, y, env = make_table()
+    with pytest.warns(gpuirf.GpuirfWarning, match="ordinary boosting"):
+        assert StableBoostingClassifier(2).fit(X, y).invariance_penalty_ == 0
+    with pytest.warns(gpuirf.GpuirfWarning, match="lower min_child_weight"):
+        StableBoostingClassifier(2, min_child_weight=100).fit(X, y, env=env)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"n_estimators": None},
+        {"learning_rate": 0},
+        {"trees_per_round": 0},
+        {"invariance_penalty": "best"},
+        {"env_intercepts": 1},
+        {"split_rule": "era"},
+        {"min_child_weight": -1},
+        {"class_weight": "balanced_subsample"},
+        {"max_samples": 0.5},
+    ],
+    ids=lambda bad: next(iter(bad)),
+)
+def test_a_bad_parameter_is_named(bad):
+    X, y, env = make_table()
+    with pytest.raises(ValueError, match=f"^{next(iter(bad))}="):
+        StableBoostingClassifier(**bad).fit(X, y, env=env)
+
+
+@BOTH
+def test_paths_sweeps_and_searches_take_it(kind):
+    X, y, env = table_for(kind)
+    model, holdout = kind(3, **QUICK), table_for(kind, seed=1)
+    path = gpuirf.penalty_path(model, X, y, env=env, penalties=[0, 1])
+    assert_same_forest(path[1], clone(model).set_params(invariance_penalty=1).fit(X, y, env=env))
+    result = gpuirf.penalty_sweep(model, X, y, env=env, penalties=[0, 1], holdout=holdout)
+    expected = [gpuirf.model_selection.score_by_env(m, *holdout[:2], env=holdout[2]) for m in path]
+    np.testing.assert_allclose(result.summary()["mean"][1:], np.mean(expected, axis=1))
+    search = EnvGridSearchCV(model, {"max_depth": [1, 2]}, cv=3).fit(X, y, env=env)
+    best = clone(model).set_params(**search.best_params_)
+    assert_same_forest(search.best_estimator_, best.fit(X, y, env=env))
+
+
+def test_a_cluster_is_refused():
+    X, y, env = make_table()
+    model, client = StableBoostingClassifier(2), object()
+    with pytest.raises(TypeError, match="cannot be spread"):
+        gpuirf.distributed.fit(client, model, X, y, env=env)
+    with pytest.raises(TypeError, match="cannot be spread"):
+        gpuirf.penalty_sweep(model, X, y, env=env, penalties=[0], client=client)
+
+
+def test_the_command_line_takes_it(tmp_path, capsys):
+    X, y, env = make_table()
+    table, path = str(tmp_path / "rows.csv"), str(tmp_path / "model.gpuirf")
+    pd.DataFrame(X, columns=list("abcd")).assign(y=y, e=env).to_csv(table, index=False)
+    flags = [table, "--target", "y", "--env", "e", "--forest", "boosting", "--n-estimators", "3"]
+    main(["fit", *flags, "--learning-rate", "0.5", "--split-rule", "directional", "--out", path])
+    main(["info", path])
+    main(["sweep", *flags, "--penalties", "0", "1", "--n-repeats", "1"])
+    printed = capsys.readouterr().out
+    for words in ["Fitted the booster", "3 rounds at the penalty 3", "the plain booster's"]:
+        assert words in printed
+    assert gpuirf.load(path).learning_rate == 0.5
