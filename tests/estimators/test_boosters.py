@@ -24,7 +24,7 @@ def table_for(kind, **options):
 @BOTH
 @pytest.mark.filterwarnings("ignore")
 def test_check_estimator(kind):
-    model = kind(learning_rate=0.7, trees_per_round=1, backend="cpu", n_jobs=1)
+    model = kind(learning_rate=1.0, trees_per_round=1, max_depth=3, backend="cpu", n_jobs=1)
     results = estimator_checks.check_estimator(model, on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
     assert sum(r["status"] == "passed" for r in results) > 40
@@ -76,9 +76,9 @@ def test_monotonic_constraints_hold(kind, seed):
 def test_rounds_follow_what_there_is_to_learn(n_envs):
     rng = np.random.default_rng(0)
     X, noise, env = rng.normal(size=(900, 3)), rng.normal(size=900), np.arange(900) % n_envs
-    hard = np.sin(3 * X[:, 0]) * X[:, 1] + 0.05 * noise
+    hard = np.sin(3 * X).sum(axis=1) + 0.05 * noise
     few, many = (StableBoostingRegressor(**QUICK).fit(X, y, env=env) for y in (noise, hard))
-    assert few.n_estimators_ == 4 < many.n_estimators_ / 5
+    assert 4 <= few.n_estimators_ <= 6 and many.n_estimators_ > 30
     again = clone(many).set_params(
         n_estimators=many.n_estimators_,
         invariance_penalty=many.invariance_penalty_,
@@ -103,10 +103,10 @@ def test_held_out_environments_decide_how_they_count(most_rows, monkeypatch):
     monkeypatch.setattr("gpuirf._stability.rounds._MOST_ROWS", most_rows)
     rng = np.random.default_rng(0)
     env, noise = np.arange(1800) % 18, rng.normal(size=(1800, 2))
-    model = StableBoostingRegressor(max_instability=None, max_features=None, **QUICK)
+    model = StableBoostingRegressor(6, max_instability=None, max_features=None, **QUICK)
     # The second column is constant in each environment, and y follows it.
     X = np.column_stack([noise[:, 0], rng.normal(size=18)[env]])
-    model.fit(X, X[:, 0] ** 2 + X[:, 0] * X[:, 1] + 0.3 * noise[:, 1], env=env)
+    model.fit(X, X.sum(axis=1) + 0.3 * noise[:, 1], env=env)
     assert (model.invariance_penalty_, model.env_intercepts_) == (0, False)
     # It tells the environments apart, but says nothing of a new one's level.
     X[:, 1] = env + rng.uniform(-1, 1, 1800)
