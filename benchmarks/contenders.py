@@ -32,8 +32,7 @@ class Contender(NamedTuple):
     make: Callable[[Settings], Any]
     mean_nodes: Callable[[Any], float]
     on_gpu: bool = False
-    # Of the trees, it grows one in so many, and its times are multiplied back.
-    thinning: int = 1
+    released: bool = False  # it runs with an earlier revision of gpuirf
 
     @property
     def ours(self) -> bool:
@@ -85,6 +84,7 @@ def _lightgbm(s: Settings) -> Any:
         feature_fraction_bynode=s.per_node / s.n_features,
         num_leaves=min(2**s.max_depth, 2**17),
         min_child_samples=1,
+        histogram_pool_size=2048,  # MB. With no limit, depth 30 asks for over 24 GB.
         n_jobs=s.threads,
         verbose=-1,
     )
@@ -110,13 +110,14 @@ def _lightgbm_nodes(model: Any) -> float:
 KINDS = ("plain", "invariant", "stable")
 CONTENDERS = {
     **{f"gpuirf {k}": Contender("gpuirf", partial(_ours, k, "cpu"), _our_nodes) for k in KINDS},
+    **{
+        f"released {k}": Contender("gpuirf", partial(_ours, k, "cpu"), _our_nodes, released=True)
+        for k in ("plain", "invariant")
+    },
     "oneDAL": Contender("sklearnex", partial(_like_sklearn, "sklearnex"), _sklearn_nodes),
     "XGBoost": Contender("xgboost", partial(_xgboost, "cpu"), _xgboost_nodes),
     "LightGBM": Contender("lightgbm", _lightgbm, _lightgbm_nodes),
-    # It shares no work between trees, and a whole forest would take it ten minutes on `large`.
-    "scikit-learn": Contender(
-        "sklearn", partial(_like_sklearn, "sklearn"), _sklearn_nodes, thinning=10
-    ),
+    "scikit-learn": Contender("sklearn", partial(_like_sklearn, "sklearn"), _sklearn_nodes),
     **{
         f"gpuirf {k}, GPU": Contender("gpuirf", partial(_ours, k, "cuda"), _our_nodes, on_gpu=True)
         for k in KINDS

@@ -1,12 +1,13 @@
 """Repeat the published experiments, and print our figures beside theirs.
 
-    python -m benchmarks.published [experiment ...] --data FOLDER
+    python -m benchmarks.published [experiment ...] --data FOLDER [--out FOLDER]
 
 "The paper" is Liao, Wu and Yan (2024), and "the post" is Moneda (2024): see docs/published.md.
 Seeds 0 to 4 each draw the generated rows and seed the forests.
 """
 
 import argparse
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,13 +24,13 @@ from gpuirf import (
 from gpuirf.datasets import Rows
 from gpuirf.model_selection import score_by_env
 
-from .reporting import print_table, with_spread, yes_or_no
+from .reporting import Table, print_table, with_spread, yes_or_no
 
 SEEDS = range(5)
 PLAIN = {"invariance_penalty": 0, "min_samples_env": 0}
 
 
-def penalty_table() -> None:
+def penalty_table() -> Table:
     published = {1: (0.918, 0.567), 5: (0.885, 0.598), 10: (0.876, 0.610)}
     tolerance = 0.025
     scores = []
@@ -45,7 +46,7 @@ def penalty_table() -> None:
         close = np.abs(ours.mean(axis=0) - theirs).max() <= tolerance
         train_cells, holdout_cells = (_beside(ours[:, i], theirs[i]) for i in (0, 1))
         rows.append([penalty, *train_cells, *holdout_cells, yes_or_no(close)])
-    print_table(
+    return _shown(
         "The penalty table",
         "d=5, 5,000 rows per environment, 50 trees, depth 10, all features, `min_samples_env=1`.",
         ["λ", "train AUC", "the post", "holdout AUC", "the post", f"within {tolerance}"],
@@ -53,7 +54,7 @@ def penalty_table() -> None:
     )
 
 
-def comparison() -> None:
+def comparison() -> Table:
     careful = {"min_samples_env": 10, "min_impurity_decrease": 1e-4}
     invariant, time_robust = InvariantRandomForestClassifier, TimeRobustForestClassifier
     forests = {
@@ -71,7 +72,7 @@ def comparison() -> None:
         ]
         close = abs(np.mean(ours) - theirs) <= tolerance
         rows.append([name, *_beside(ours, theirs), yes_or_no(close)])
-    print_table(
+    return _shown(
         "Three forests compared",
         "d=20, 5,000 rows per environment, 50 trees, √features.",
         ["forest", "holdout AUC", "the post", f"within {tolerance}"],
@@ -79,7 +80,7 @@ def comparison() -> None:
     )
 
 
-def penalty_curve() -> None:
+def penalty_curve() -> Table:
     """The post's `min_samples_env` is not known for this curve, so its whole grid is shown."""
     penalties, minimums = [0, 0.01, 0.1, 1, 10, 100, 1e3, 1e4, 1e6, 1e21], [1, 5, 10, 100]
     scores = np.empty((len(penalties), len(minimums), len(SEEDS)))
@@ -91,7 +92,7 @@ def penalty_curve() -> None:
             )
             path = penalty_path(forest, train.X, train.y, env=train.env, penalties=penalties)
             scores[:, column, seed] = [_pooled(model, holdout) for model in path]
-    print_table(
+    return _shown(
         "The penalty curve",
         "Holdout AUC at d=20, 10,000 rows per environment, 10 trees, depth 10, √features. "
         "The post's climbs from about 0.33, levels off past λ=1000 and reaches 0.80.",
@@ -100,7 +101,7 @@ def penalty_curve() -> None:
     )
 
 
-def regression() -> None:
+def regression() -> Table:
     plain = InvariantRandomForestRegressor(50, max_depth=20).set_params(**PLAIN)
     invariant = InvariantRandomForestRegressor(50, max_depth=20, invariance_penalty=10)
     rows = []
@@ -115,7 +116,7 @@ def regression() -> None:
         rows.append(
             [d, with_spread(before, 2), with_spread(after, 2), *_beside(ratio, theirs), verdict]
         )
-    print_table(
+    return _shown(
         "Regression",
         "Holdout MSE with 1,000 rows per environment, 50 trees, depth 20, all features.",
         ["d", "plain", "λ=10", "ratio", "the paper", "target"],
@@ -123,7 +124,7 @@ def regression() -> None:
     )
 
 
-def financial(data: Path) -> None:
+def financial(data: Path) -> Table:
     forests = {
         "plain": (InvariantRandomForestClassifier().set_params(**PLAIN), 0.726, 0.69),
         "λ=1": (InvariantRandomForestClassifier(invariance_penalty=1), 0.715, 0.64),
@@ -138,7 +139,7 @@ def financial(data: Path) -> None:
         in_2017, in_2018 = ([scores[year] for scores in by_year] for year in (2017, 2018))
         verdict = f"above {floor}: {yes_or_no(np.mean(in_2018) > floor)}"
         rows.append([name, with_spread(in_2017), *_beside(in_2018, theirs), verdict])
-    print_table(
+    return _shown(
         "Financial indicators",
         f"Trained on 2014–16, {train.X.shape[1]} features, 100 trees, depth 10, √features. "
         "The post used the uncleaned files.",
@@ -147,13 +148,18 @@ def financial(data: Path) -> None:
     )
 
 
-GENERATED: dict[str, Callable[[], None]] = {
+GENERATED: dict[str, Callable[[], Table]] = {
     "table": penalty_table,
     "comparison": comparison,
     "curve": penalty_curve,
     "regression": regression,
 }
-REAL: dict[str, Callable[[Path], None]] = {"financial": financial}
+REAL: dict[str, Callable[[Path], Table]] = {"financial": financial}
+
+
+def _shown(title: str, note: str, header: list[str], rows: list[list[Any]]) -> Table:
+    print_table(title, note, header, rows)
+    return header, rows
 
 
 def _fit(forest: Any, train: Rows, seed: int) -> Any:
@@ -176,6 +182,7 @@ def main() -> None:
     )
     parser.add_argument("experiments", nargs="*", help=f"any of {', '.join(known)}; default: all")
     parser.add_argument("--data", type=Path, help="a folder with the subfolder financial/")
+    parser.add_argument("--out", type=Path, help="a folder for published.json")
     args = parser.parse_args()
     chosen = args.experiments or known
     for name in chosen:
@@ -183,13 +190,17 @@ def main() -> None:
             parser.error(f"there is no experiment {name!r}. Choose from {', '.join(known)}.")
         if name in REAL and args.data is not None and not (args.data / name).is_dir():
             parser.error(f"{args.data} has no subfolder {name}/. Put the yearly files there.")
+    results = {}
     for name in chosen:
         if name in GENERATED:
-            GENERATED[name]()
+            results[f"published {name}"] = GENERATED[name]()
         elif args.data is None:
             print(f"Skipped {name}, which needs --data.\n")
         else:
-            REAL[name](args.data)
+            results[f"published {name}"] = REAL[name](args.data)
+    if args.out:
+        text = json.dumps(results, indent=1, ensure_ascii=False)
+        (args.out / "published.json").write_text(f"{text}\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

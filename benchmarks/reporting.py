@@ -1,17 +1,22 @@
-"""Markdown for the benchmarks that measure scores."""
+"""Markdown for the benchmarks' tables."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+
+Table: TypeAlias = tuple[list[str], list[list[Any]]]  # a header, and rows
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 def print_table(
     title: str, note: str, header: Sequence[str], rows: Iterable[Sequence[Any]]
 ) -> None:
-    lines = [header, ["---"] * len(header), *rows]
-    table = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-    print(f"## {title}\n\n{note}\n\n{table}\n", flush=True)
+    print(f"## {title}\n\n{note}\n\n{markdown(header, rows)}\n", flush=True)
 
 
 def with_spread(values: Any, digits: int = 3) -> str:

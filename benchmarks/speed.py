@@ -1,115 +1,124 @@
 """Time our forests beside their peers: python -m benchmarks.speed [workload ...] [--out FOLDER].
 
-Each contender runs in a fresh process, after a warm-up on a few rows. Memory is read from /proc.
+Each contender runs in a fresh process, after a warm-up on a few rows. A slow peer's time is
+estimated from fewer trees, but the fastest peer, which every ratio rests on, always grows them all.
 """
 
 import argparse
 import math
-import multiprocessing
 import os
 import pickle
 import re
+import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from sklearn.metrics import r2_score, roc_auc_score
 
-from .clock import seconds
-from .contenders import CONTENDERS, Settings
+from .contenders import CONTENDERS, KINDS, Settings
+from .reporting import Table
 from .workloads import WORKLOADS
 
-_WARM_UP_ROWS = 4000
-_PREDICTED_ROWS = 200_000
+ROOT = Path(__file__).parents[1]
+N_TREES = 100
 
 
-def _resident_megabytes(field: str) -> float:
-    [kilobytes] = re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
-    return int(kilobytes) * 1024 / 1e6
+def _copy_release(revision: str, folder: Path) -> None:
+    """Put the package of a checkout, or of a git revision, in `folder`."""
+    if (Path(revision) / "gpuirf").is_dir():
+        shutil.copytree(Path(revision) / "gpuirf", folder / "gpuirf")
+        return
+    archive = folder / "release.tar"
+    subprocess.run(["git", "archive", "-o", archive, revision, "gpuirf"], cwd=ROOT, check=True)
+    subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
 
 
-def measure(name: str, settings: Settings, data: Path) -> dict[str, float]:
-    contender = CONTENDERS[name]
-    with data.open("rb") as file:
-        train, holdout = pickle.load(file)
-    settings = settings._replace(n_trees=settings.n_trees // contender.thinning)
-    model = contender.make(settings)
-
-    def fit(model: Any, rows: slice = slice(None)) -> None:
-        extra = {"env": train.env[rows]} if contender.ours else {}
-        model.fit(train.X[rows], train.y[rows], **extra)
-
-    def predict(model: Any, X: Any) -> Any:
-        return model.predict(X) if settings.regression else model.predict_proba(X)[:, 1]
-
-    small = contender.make(settings._replace(n_trees=2, max_depth=4))
-    fit(small, slice(_WARM_UP_ROWS))
-    predict(small, holdout.X)
-    Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
-    before, peaks = _resident_megabytes("VmRSS"), []
-
-    def fit_all() -> None:
-        fit(model)
-        peaks.append(_resident_megabytes("VmHWM") - before)
-
-    fit_seconds = seconds(fit_all, budget=12)
-    predict_seconds = seconds(lambda: predict(model, train.X[:_PREDICTED_ROWS]), budget=3)
-    metric = r2_score if settings.regression else roc_auc_score
-    return {
-        "fit_seconds": fit_seconds * contender.thinning,
-        "predict_seconds": predict_seconds * contender.thinning,
-        "nodes": contender.mean_nodes(model),
-        "holdout": metric(holdout.y, predict(model, holdout.X)),
-        "peak_mb": peaks[0],
-        "input_mb": train.X.nbytes / 1e6,
-    }
+def _measure_apart(
+    name: str, settings: Settings, folder: Path, may_estimate: bool, limit: float
+) -> dict[str, float]:
+    job = folder / "job"
+    job.write_bytes(pickle.dumps((name, settings, folder / "task", may_estimate)))
+    path = os.pathsep.join(map(str, [folder, ROOT] if CONTENDERS[name].released else [ROOT]))
+    variables = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": str(settings.threads)}
+    command = [sys.executable, "-P", "-m", "benchmarks.measure", str(job)]
+    try:
+        subprocess.run(command, env=variables, timeout=limit, check=True)
+    except subprocess.SubprocessError as error:
+        print(f"{name} did not finish: {error}")
+        return {"fit_seconds": math.nan}
+    return pickle.loads(job.read_bytes())
 
 
-def _send(pipe: Any, *arguments: Any) -> None:
-    pipe.send(measure(*arguments))
-
-
-def _measure_apart(name: str, settings: Settings, data: Path, limit: float) -> dict[str, float]:
-    # Not a Pool, whose workers are daemons: in one of those, joblib gives a peer only one thread.
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=_send, args=(theirs, name, settings, data))
-    process.start()
-    theirs.close()
-    result = {}
-    if not ours.poll(limit):
-        print(f"{name} did not finish in {limit:g} s.")
-        process.kill()
-    else:
-        try:
-            result = ours.recv()
-        except EOFError:
-            print(f"{name} died, perhaps for want of memory.")
-    process.join()
-    return result
-
-
-def run(workload: str, names: list[str], threads: int, limit: float) -> pd.DataFrame:
+def run(workload: str, names: list[str], threads: int, limit: float, folder: Path) -> pd.DataFrame:
     chosen = WORKLOADS[workload]
     task = chosen.make()
     n_features = task[0].X.shape[1]
     per_node = n_features if chosen.all_features else math.isqrt(n_features)
     settings = Settings(
-        100, chosen.max_depth, per_node, n_features, threads, chosen.regression, chosen.penalty
+        N_TREES, chosen.max_depth, per_node, n_features, threads, chosen.regression, chosen.penalty
     )
-    rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder) / "task"
-        data.write_bytes(pickle.dumps(task))
-        del task
-        for name in names:
-            result = _measure_apart(name, settings, data, limit)
-            rows.append({"workload": workload, "contender": name, **result})
-    table = pd.DataFrame(rows)
-    peers = [not CONTENDERS[name].ours for name in names]
-    table.insert(3, "speed_up", table["fit_seconds"][peers].min() / table["fit_seconds"])
+    (folder / "task").write_bytes(pickle.dumps([tuple(rows) for rows in task]))
+    del task
+    peers = [name for name in names if not CONTENDERS[name].ours]
+    results = {name: _measure_apart(name, settings, folder, name in peers, limit) for name in names}
+    best = math.nan
+    while finished := [name for name in peers if not math.isnan(results[name]["fit_seconds"])]:
+        fastest = min(finished, key=lambda name: results[name]["fit_seconds"])
+        if results[fastest]["trees_timed"] == N_TREES:
+            best = results[fastest]["fit_seconds"]
+            break
+        results[fastest] = _measure_apart(fastest, settings, folder, False, limit)
+    table = pd.DataFrame([{"workload": workload, "contender": n, **results[n]} for n in names])
+    table.insert(3, "speed_up", best / table["fit_seconds"])
     return table
+
+
+def _time_label(row: Any) -> str:
+    if math.isnan(row.fit_seconds):
+        return "did not finish"
+    digits = int(row.fit_seconds < 10) + int(row.fit_seconds < 1)
+    return f"{'≈' * int(row.trees_timed < N_TREES)}{row.fit_seconds:.{digits}f}"
+
+
+def tables(results: pd.DataFrame) -> dict[str, Table]:
+    """The docs' tables, from a results file."""
+    rows: dict[Any, Any] = {(row.workload, row.contender): row for row in results.itertuples()}
+    workloads, names = (list(results[column].unique()) for column in ("workload", "contender"))
+
+    def table(columns: dict[str, Any]) -> Table:
+        """A row for each workload. A column is its contenders, and a function of their rows."""
+        kept = {title: own for title, own in columns.items() if set(own[1:]) <= set(names)}
+        cells = [[f(*(rows[w, n] for n in own)) for f, *own in kept.values()] for w in workloads]
+        return ["workload", *kept], [[w, *own] for w, own in zip(workloads, cells, strict=True)]
+
+    def speed_up(row: Any) -> str:
+        return f"{row.speed_up:.1f}×"
+
+    def gain(now: Any, then: Any) -> str:
+        return f"{then.fit_seconds / now.fit_seconds:.2f}×"
+
+    def fit(row: Any) -> str:
+        details = "" if math.isnan(row.nodes) else f" {row.nodes:,.0f} / {row.holdout:.2f}"
+        return f"**{_time_label(row)}**{details}"
+
+    def costs(row: Any) -> str:
+        whole = row.trees_timed == N_TREES
+        return f"{row.predict_seconds:.2f} s, {row.peak_mb:,.0f} MB" if whole else "–"
+
+    shown = {n.removeprefix("gpuirf "): n for n in names if not CONTENDERS[n].released}
+    return {
+        "speed-up": table(
+            {k: (speed_up, f"gpuirf {k}") for k in KINDS}
+            | {f"{k}, over the release": (gain, f"gpuirf {k}", f"released {k}") for k in KINDS}
+        ),
+        "seconds": table({title: (fit, name) for title, name in shown.items()}),
+        "prediction and memory": table(
+            {title: (costs, shown.get(title)) for title in ("plain", "oneDAL", "XGBoost")}
+        ),
+    }
 
 
 def draw(table: pd.DataFrame, path: Path, threads: int) -> None:
@@ -118,35 +127,21 @@ def draw(table: pd.DataFrame, path: Path, threads: int) -> None:
     workloads = table.groupby("workload", sort=False)
     n_columns = min(4, len(workloads))
     n_rows = math.ceil(len(workloads) / n_columns)
-    figure = Figure(figsize=(1.5 + 2.5 * n_columns, 0.6 + 2.2 * n_rows), layout="constrained")
+    figure = Figure(figsize=(1.5 + 2.5 * n_columns, 0.6 + 2.6 * n_rows), layout="constrained")
     axes = figure.subplots(n_rows, n_columns, sharey=True, squeeze=False).ravel()
     for ax, (workload, rows) in zip(axes, workloads, strict=False):
         colours = ["C0" if CONTENDERS[name].ours else "0.7" for name in rows["contender"]]
         times = rows["fit_seconds"]
         bars = ax.barh(rows["contender"], times.fillna(0), color=colours)
-        labels = [
-            "did not finish" if math.isnan(t) else f"{t:.{int(t < 10) + (t < 1)}f}" for t in times
-        ]
+        labels = [_time_label(row) for row in rows.itertuples()]
         ax.bar_label(bars, labels, padding=2, fontsize=9)
         ax.set(title=str(workload), xlim=(0, 1.2 * times.max()), xticks=[])
         ax.spines[["top", "right", "bottom"]].set_visible(False)
     for ax in axes[len(workloads) :]:
         ax.set_visible(False)
     axes[0].invert_yaxis()
-    figure.suptitle(f"Seconds to fit 100 trees on {threads} threads")
+    figure.suptitle(f"Seconds to fit {N_TREES} trees on {threads} threads (≈ from fewer trees)")
     figure.savefig(path, dpi=90)
-
-
-def record(table: pd.DataFrame, folder: Path, threads: int) -> None:
-    """Put one workload's rows in the folder's table, in place of its earlier ones, and redraw."""
-    path = folder / "speed.csv"
-    if path.exists():
-        earlier = pd.read_csv(path)
-        table = pd.concat([earlier[~earlier["workload"].isin(table["workload"])], table])
-    table = table.sort_values("workload", key=lambda w: w.map(list(WORKLOADS).index), kind="stable")
-    folder.mkdir(parents=True, exist_ok=True)
-    table.to_csv(path, index=False, float_format="%.3f")
-    draw(table, folder / "speed.png", threads)
 
 
 def main() -> None:
@@ -154,18 +149,28 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", metavar="workload", help=", ".join(WORKLOADS))
     parser.add_argument("--only", default="", help="a pattern for the contenders' names")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--limit", type=float, default=150, help="seconds for one contender")
+    parser.add_argument("--limit", type=float, default=180, help="seconds for one contender")
     parser.add_argument("--out", type=Path, help="a folder for speed.csv and speed.png")
+    parser.add_argument("--released", help="a git revision or a checkout, to time as well")
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"no workload {sorted(unknown)}; choose from {list(WORKLOADS)}")
-    os.environ["OMP_NUM_THREADS"] = str(args.threads)
-    names = [n for n, c in CONTENDERS.items() if re.search(args.only, n) and c.available()]
-    for workload in args.workloads or WORKLOADS:
-        table = run(workload, names, args.threads, args.limit)
-        print(table.to_string(index=False, float_format="{:.3f}".format), end="\n\n", flush=True)
-        if args.out:
-            record(table, args.out, args.threads)
+    names = [
+        name
+        for name, own in CONTENDERS.items()
+        if re.search(args.only, name) and own.available() and (args.released or not own.released)
+    ]
+    done = []
+    with tempfile.TemporaryDirectory() as folder:
+        if args.released:
+            _copy_release(args.released, Path(folder))
+        for workload in args.workloads or WORKLOADS:
+            done.append(run(workload, names, args.threads, args.limit, Path(folder)))
+            print(done[-1].to_string(index=False, float_format="{:.3f}".format), "\n", flush=True)
+    if args.out:
+        args.out.mkdir(parents=True, exist_ok=True)
+        pd.concat(done).to_csv(args.out / "speed.csv", index=False, float_format="%.3f")
+        draw(pd.concat(done), args.out / "speed.png", args.threads)
 
 
 if __name__ == "__main__":
