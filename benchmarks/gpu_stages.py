@@ -144,6 +144,17 @@ def timings(size: Size) -> Findings:
 
     invariant = _invariant(size)
     yield "fit_invariant", fit_figures(invariant)
+    if not size.rehearsal:
+        free_bytes = import_module("cupy").cuda.runtime.memGetInfo
+        before = free_bytes()[0]
+        fit(invariant)
+        yield (
+            "bytes_held",
+            {
+                "by_the_pool": vars(gpu)["_pool"].total_bytes(),
+                "by_one_more_fit": before - free_bytes()[0],
+            },
+        )
     yield "fit_breakdown", breakdown(partial(fit, invariant), gpu)
 
     on_cpu = _invariant(size).set_params(backend="cpu")

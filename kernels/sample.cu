@@ -95,6 +95,11 @@ KERNEL draw_features(Table table, Rule rule, Wave wave, Level level) {
     drawn[rank] = feature_at(wave, node.key, rank);
   if (rule.max_features == wave.n_features) return;
   for (int rank = 0, own = 0; rank < wave.n_features; rank++) {
+    if (rank == rule.max_features) {  // the search is long, so first see that it can end well
+      int j = 0;
+      while (j < wave.n_features && !varies(table, level.entries + node.begin, node.size, wave.features[j])) j++;
+      if (j == wave.n_features) return;
+    }
     // A feature takes as many steps to find as its rank, so the lanes find 32 at a time.
     if (rank % 32 == 0) own = feature_at(wave, node.key, smaller(rank + lane_index(), wave.n_features - 1));
     const int feature = __shfl_sync(ALL_LANES, own, rank % 32);

@@ -144,6 +144,8 @@ struct BlockSource {
   // A thread owns every 256th entry. Its loads for four of them go out before the first is needed.
   INLINE void count(int begin, int end, int first_env, int env_mask, Pair pair) {
     const u32* words = level.gathered + job.node.first_quad * job.rule.max_features + rank;
+    i64 squares = 0;  // summed for as long as the plane stays, since all lanes would add to one word
+    int at = 0;
 #pragma unroll 1
     for (u32 first = (u32)begin + threadIdx.x; first < (u32)end; first += 4 * THREADS) {
       u64 entries[4];
@@ -157,11 +159,14 @@ struct BlockSource {
 #pragma unroll
       for (u32 k = 0; k < 4; k++) {
         if (first + k * THREADS >= (u32)end || !in_pair(entries[k], pair)) continue;
-        Plane& plane = planes[(env_of(entries[k]) & env_mask) - first_env];
-        plane.add(codes[k], placed(job.amounts(entries[k]), entries[k], pair));
-        if (job.needs_squares()) plane.add_squares(sum_of(job.table, entries[k], SQUARE));
+        const int plane = (env_of(entries[k]) & env_mask) - first_env;
+        planes[plane].add(codes[k], placed(job.amounts(entries[k]), entries[k], pair));
+        if (!job.needs_squares()) continue;
+        if (plane != at) planes[at].add_squares(squares), squares = 0, at = plane;
+        squares += sum_of(job.table, entries[k], SQUARE);
       }
     }
+    planes[at].add_squares(squares);
   }
 
   INLINE Counts read(int plane) const { return planes[plane].read(job, code); }

@@ -81,7 +81,7 @@ class HostDevice:
         self.used += n_bytes
         self.peak = max(self.peak, self.used)
         weakref.finalize(data, self._release, n_bytes)
-        return Memory(data, data.ctypes.data)
+        return Memory(None, data, data.ctypes.data)
 
     def _release(self, n_bytes):
         self.used -= n_bytes
@@ -102,7 +102,7 @@ class HostDevice:
 
     def adopt(self, X):
         array = X._array if X.dtype in (np.float32, np.float64) else X._array.astype(np.float64)
-        return Memory(array, array.ctypes.data), array.strides, array.itemsize
+        return Memory(None, array, array.ctypes.data), array.strides, array.itemsize
 
     def sort(self, keys, shape, rank):
         rows = keys.owner.view(np.uint64).reshape(shape)

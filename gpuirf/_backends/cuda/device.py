@@ -17,9 +17,9 @@ _REAL, _WHOLE = (float, np.floating), (int, np.integer)
 
 
 class Memory(NamedTuple):
+    lease: Any  # first, as a tuple drops its fields last to first, and this must outlive the owner
     owner: Any  # keeps it allocated
     address: int
-    pool: Any = None  # CuPy's arrays refer to their pool only weakly, and it owns their memory
 
 
 class Device(Protocol):

@@ -1,6 +1,7 @@
 """The only code that calls CuPy."""
 
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -32,20 +33,41 @@ def _kernel(cupy: Any, program: str, name: str, device: int) -> Any:
     return cupy.RawModule(code=program, options=OPTIONS).get_function(name)
 
 
+@cache
+def _pool(cupy: Any, process: int) -> Any:
+    """Apart from the caller's, whose cache is then left alone. A dropped pool would free nothing."""
+    return cupy.cuda.MemoryPool()
+
+
+class _Lease:
+    """Held by a `CupyDevice` and all its memory. Its end gives the pool's spare blocks back."""
+
+    def __init__(self, cuda: Any, pool: Any, device: int) -> None:
+        process = os.getpid()
+
+        def give_back() -> None:
+            if os.getpid() == process:
+                with cuda.Device(device):
+                    pool.free_all_blocks()
+
+        weakref.finalize(self, give_back).atexit = False
+
+
 class CupyDevice:
     """The current GPU and stream, for one fit or prediction.
 
-    Memory comes from a pool of its own, as arrays of bytes. When this object and its last array are
-    dropped, the pool goes too, and all the memory is back with the driver.
+    Memory comes as arrays of bytes. When this object and its last array are dropped, all of it is
+    back with the driver.
     """
 
     def __init__(self, cupy: Any, name: str) -> None:
         self._cupy, self.name = cupy, name
         self._id = cupy.cuda.runtime.getDevice()
-        self._pool, self._callers_pool = cupy.cuda.MemoryPool(), cupy.get_default_memory_pool()
+        self._pool, self._callers_pool = _pool(cupy, os.getpid()), cupy.get_default_memory_pool()
+        self._lease = _Lease(cupy.cuda, self._pool, self._id)
         self._limit = self._callers_pool.get_limit()  # from CUPY_GPU_MEMORY_LIMIT, say
-        if self._limit:
-            self._pool.set_limit(size=max(1, self._limit - self._callers_pool.used_bytes()))
+        room = max(1, self._limit - self._callers_pool.used_bytes())
+        self._pool.set_limit(size=room if self._limit else 0)
         with suppress(MemoryError):
             self._pool.malloc(_FIRST_BLOCK_BYTES)
 
@@ -70,7 +92,7 @@ class CupyDevice:
         pointer = self._malloc(n_bytes)
         if zeroed:
             pointer.memset_async(0, n_bytes)
-        return Memory(self._cupy.ndarray(n_bytes, "uint8", pointer), pointer.ptr, self._pool)
+        return Memory(self._lease, self._cupy.ndarray(n_bytes, "uint8", pointer), pointer.ptr)
 
     def upload(self, memory: Memory, data: Array) -> Callable[[], None]:
         cuda = self._cupy.cuda
@@ -120,7 +142,7 @@ class CupyDevice:
         if array.dtype not in ("float32", "float64"):
             with self._cupy.cuda.using_allocator(self._malloc):
                 array = array.astype("float64")
-        return Memory(array, array.data.ptr, self._pool), array.strides, array.itemsize
+        return Memory(self._lease, array, array.data.ptr), array.strides, array.itemsize
 
     def sort(self, keys: Memory, shape: tuple[int, ...], rank: Memory | None) -> None:
         rows = keys.owner.view("uint64").reshape(shape)

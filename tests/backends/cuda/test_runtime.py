@@ -1,7 +1,10 @@
 """Finding a GPU, and the layer that calls CuPy, against a stand-in that launches on the harness."""
 
 import ctypes
+import gc
+import os
 import sys
+import weakref
 from contextlib import nullcontext
 from types import ModuleType, SimpleNamespace
 
@@ -17,8 +20,8 @@ X, Y, ENV = make_table()
 
 
 class Pointer:
-    def __init__(self, array, ptr):
-        self.array, self.ptr = array, ptr
+    def __init__(self, array, ptr, held=None):
+        self.array, self.ptr, self.held = array, ptr, held
 
     def __add__(self, offset):
         return Pointer(self.array, self.ptr + offset)
@@ -45,13 +48,20 @@ class Pinned(np.ndarray):
 
 
 class Pool:
+    """As CuPy's, it keeps what is freed until it is told to give that back."""
+
     limit, cached, used, full = 0, 0, 0, False
 
     def malloc(self, n_bytes):
         if self.full:
             raise MemoryError
         array = np.empty(n_bytes, np.uint8)
+        self.used += n_bytes
+        weakref.finalize(array, self._free, n_bytes)
         return Pointer(array, array.ctypes.data)
+
+    def _free(self, n_bytes):
+        self.used, self.cached = self.used - n_bytes, self.cached + n_bytes
 
     def set_limit(self, size):
         self.limit = size
@@ -110,8 +120,8 @@ def cupy(harness, monkeypatch):
         get_default_memory_pool=lambda: pool,
         cuda=SimpleNamespace(
             MemoryPool=Pool,
-            UnownedMemory=lambda ptr, size, owner, device: owner.owner,
-            MemoryPointer=lambda held, offset: held.data + offset,
+            UnownedMemory=lambda ptr, size, owner, device: owner,
+            MemoryPointer=lambda held, offset: Pointer(held.owner, held.address, held),
             Stream=Stream,
             Device=nullcontext,
             using_allocator=nullcontext,
@@ -150,7 +160,8 @@ def test_auto_trains_through_cupy(weight, long_row, cupy, monkeypatch):
 
 
 @pytest.mark.parametrize(("limit", "free"), [(0, 2**30 + 100), (1000, 700), (200, 1)])
-def test_free_memory_heeds_the_limit_of_the_pool(limit, free, cupy):
+def test_free_memory_heeds_the_limit_of_the_pool(limit, free, cupy, monkeypatch):
+    monkeypatch.setattr(runtime, "_FIRST_BLOCK_BYTES", 0)
     cupy.get_default_memory_pool().limit = limit
     assert runtime.CupyDevice(cupy, "any").free_bytes() == free
 
@@ -196,3 +207,15 @@ def test_a_gpu_that_was_full_is_tried_again(cupy, monkeypatch):
         with pytest.raises(RuntimeError, match="stand-in is full"):
             fit(backend="cuda")
     assert fit().backend_ == "cuda"
+
+
+def test_a_fit_gives_its_memory_back_at_once(cupy):
+    pool = runtime._pool(cupy, os.getpid())
+    gc.disable()
+    try:
+        model = fit()
+        assert (model.backend_, pool.used, pool.cached) == ("cuda", 0, 0)
+        gpuirf.penalty_sweep(model, X, Y, env=ENV, penalties=[0.1], cv=2)
+        assert (pool.used, pool.cached) == (0, 0)
+    finally:
+        gc.enable()
