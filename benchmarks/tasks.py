@@ -43,6 +43,7 @@ GENERATED: dict[str, Callable[..., Task]] = {
         _classes, 50, 5, flip_rates=(0.3,) * 200, holdout_flip_rates=(0.3,) * 40
     ),
     "XOR beside a spurious column": partial(datasets.make_xor_task, 5000),
+    "one shortcut": datasets.make_shortcut_task,
     "regression d=5": partial(datasets.make_regression_task, 1000, 5),
     "regression d=20": partial(datasets.make_regression_task, 1000, 20),
 }

@@ -20,6 +20,7 @@ __all__ = [
     "load_financial",
     "make_classification_task",
     "make_regression_task",
+    "make_shortcut_task",
     "make_spiral_task",
     "make_xor_task",
 ]
@@ -129,6 +130,30 @@ def make_xor_task(
     return _generate(environment, 2, 3)
 
 
+def make_shortcut_task(
+    n_per_env: int = 5000,
+    d: int = 5,
+    *,
+    strengths: Sequence[float] = (1.2, 0.8, 0.3),
+    holdout_strengths: Sequence[float] = (-1.2,),
+    random_state: Any = None,
+) -> tuple[Rows, Rows]:
+    """Generate a task with one unstable column, which adds little to strong stable ones.
+
+    Each column is standard normal noise, shifted by its strength where y = 1. The first `d` have
+    the strength 1.2 everywhere. The last has one of `strengths` in each training environment, and
+    one of `holdout_strengths` in each of the others.
+    """
+    _check_sizes(n_per_env=n_per_env, d=d)
+    rng, shifts = np.random.default_rng(random_state), [*strengths, *holdout_strengths]
+
+    def environment(e: int) -> tuple[Array, Array]:
+        y = rng.integers(2, size=n_per_env)
+        return rng.normal(size=(n_per_env, d + 1)) + np.outer(y, [1.2] * d + [shifts[e]]), y
+
+    return _generate(environment, len(strengths), len(shifts))
+
+
 def make_spiral_task(
     n_per_env: int = 500, n_envs: int = 16, n_shortcuts: int = 16, *, random_state: Any = None
 ) -> tuple[Rows, Rows]:
@@ -199,7 +224,9 @@ def _generate(
     environment: Callable[[int], tuple[Array, Array]], n_train: int, n_envs: int
 ) -> tuple[Rows, Rows]:
     if not 0 < n_train < n_envs:
-        raise ValueError("flip_rates and holdout_flip_rates each need at least one rate.")
+        raise ValueError(
+            "The training rows and the holdout each need at least one rate or strength."
+        )
 
     def rows(envs: range) -> Rows:
         X, y = zip(*map(environment, envs), strict=True)

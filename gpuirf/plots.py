@@ -125,8 +125,9 @@ def instability(
 ) -> "Axes":
     """Draw the least stable features' effects in each environment.
 
-    A row is a feature and a point is an environment. A stable feature's points lie together; an
-    unstable one's reach 0 or cross it. With few environments, bars span two standard errors.
+    A row is a feature. Up to ten environments are points, with bars of two standard errors: a
+    stable feature's lie together, and an unstable one's reach 0 or cross it. More environments are
+    coloured cells, in their order, and grey where the feature does not vary.
 
     Parameters
     ----------

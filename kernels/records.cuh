@@ -25,6 +25,7 @@ struct Table {
 struct Rule {
   i32 criterion, max_depth, max_features, min_samples_split, min_samples_leaf, min_samples_env;
   f64 min_weight_leaf, min_decrease, noise;
+  i32 plain_every;
 };
 
 // The trees that grow together. They are numbered from 0 here.

@@ -55,7 +55,8 @@ struct Job {
       : table(table), rule(rule), wave(wave), node(node),
         rows(level.entries + node.begin), totals(level.totals + index * table.n_totals) {}
 
-  INLINE bool penalised() const { return LOSS != NO_LOSS && wave.penalties[node.stop_penalty - 1] > 0.0; }
+  INLINE bool plain_tree() const { return rule.plain_every && (wave.first_tree + node.tree) % rule.plain_every == 1; }
+  INLINE bool penalised() const { return LOSS != NO_LOSS && !plain_tree() && wave.penalties[node.stop_penalty - 1] > 0.0; }
   INLINE bool needs_decrease() const { return !LEAN && rule.min_decrease > 0.0; }
   INLINE bool needs_env_impurity() const { return !POOLED_BASE || needs_decrease(); }
   INLINE bool needs_squares() const { return REGRESSION && needs_env_impurity(); }

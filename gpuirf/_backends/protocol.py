@@ -93,6 +93,7 @@ class Rule(NamedTuple):
     min_weight_leaf: float  # in the table's units
     min_decrease: float  # in the table's units
     noise: float  # the variance of a tree's sums, over that of as many independent rows
+    plain_every: int = 0  # of each so many trees, the second ignores the penalty; 0 for none
 
 
 @dataclass(frozen=True)
@@ -241,9 +242,11 @@ class Backend(Protocol):
     def host_codes(self, bins: Bins) -> Array:
         """`bins.codes` as a NumPy array. Any backend takes a table that holds one."""
 
-    def tally(self, table: Table, buckets: Array, features: range) -> Array:
-        """Sum the table by (feature, environment, total, bucket), for some features.
+    def tally(self, table: Table, run_start: Array, buckets: Array, features: range) -> Array:
+        """Sum the table by (feature, run, total, bucket), for some features.
 
+        Run i is the rows `run_start[i]:run_start[i + 1]`, and none is empty. The totals are WEIGHT
+        and, for regression, TARGET.
         `buckets` is uint8 (all features, 256) and maps codes to at most `N_BUCKETS` buckets.
         """
 

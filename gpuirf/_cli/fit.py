@@ -10,6 +10,9 @@ import gpuirf
 from .forests import make_forest, name_of
 from .output import check_outputs, with_folder
 from .training_rows import read_training_rows
+from .wording import count, some
+
+_MOST_REASONS = 12
 
 
 def fit(args: Namespace) -> None:
@@ -23,6 +26,17 @@ def fit(args: Namespace) -> None:
     forest._reading = asdict(rows.reading)
     gpuirf.save(forest.set_params(verbose=0), with_folder(args.out))
     print(f"\nFitted the {name_of(args)} on {forest.backend_}, and wrote {args.out}.")
+    if hasattr(forest, "drop_reasons_"):
+        print(_dropped(forest.drop_reasons_, forest.n_features_in_))
     words = ["gpuirf", "predict", str(args.out), str(args.table)]
     words += ["--encoding", args.encoding] if args.encoding else []
     print(f"To predict a file like this one: {shlex.join(words)}")
+
+
+def _dropped(reasons: dict[str | int, str], n_features: int) -> str:
+    if not reasons:
+        return "It dropped no feature."
+    lines = [f"  {name!r}: {reason}" for name, reason in list(reasons.items())[:_MOST_REASONS]]
+    if rest := list(reasons)[_MOST_REASONS:]:
+        lines.append(f"  And {some(rest)}. The model's drop_reasons_ has them all.")
+    return "\n".join([f"It dropped {len(reasons):,} of {count(n_features, 'feature')}:", *lines])

@@ -137,7 +137,21 @@ class BaseForest(BaseModel):
             )
             forests.append(grown)
         forest = Forest.join(forests) if kept else forests[0]
+        if kept and selection:
+            selection = self._with_kept_trees(selection)
         return self._finish(training, plan, selection, forest)
+
+    def _with_kept_trees(self, selection: Selection) -> Selection:
+        """A feature counts as dropped only if the trees that a warm start keeps dropped it too."""
+        before = vars(self)["features_kept_"]
+        dropped = list(zip(before[~selection.kept], (selection.reasons or {}).items(), strict=True))
+        if used := [name for was_kept, (name, _) in dropped if was_kept]:
+            warn(
+                f"The features {used[:20]} would now be dropped, but the trees already grown may "
+                "split on them. Set warm_start=False to be rid of them."
+            )
+        reasons = dict(reason for was_kept, reason in dropped if not was_kept)
+        return Selection(selection.instability, before | selection.kept, reasons)
 
     def _prepare_again(
         self, data: DataSettings, X: Any, y: Any, sample_weight: Any, env: Any

@@ -16,7 +16,7 @@ from gpuirf._model.fitted import Fitted
 from gpuirf._model.limits import MAX_ROWS
 from gpuirf._stability.rounds import settle
 from gpuirf._stability.screen import MAX_INSTABILITY
-from gpuirf._stability.trial import select_features
+from gpuirf._stability.selection import select_features
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 

@@ -100,6 +100,7 @@ _OF_STABLE_FORESTS = {
         "It is 0 unless the effects differ far beyond chance, and above 1 if one is reversed.",
     ),
     "features_kept_": ("ndarray of bool", "Which features the trees may split on."),
+    "drop_reasons_": ("dict", "Why each dropped feature went, by its name or else its position."),
 }
 
 # What a booster has beside the above, or says otherwise.

@@ -1,16 +1,22 @@
 """The six estimators. They differ in how a candidate split is scored, and in nothing else."""
 
+from dataclasses import replace
 from typing import Any
 
 from gpuirf._backends.protocol import Criterion
+from gpuirf._fit.settings import TreeSettings
 from gpuirf._fit.together import Grower
 from gpuirf._fit.training import Training
 from gpuirf._model.fitted import Selection
 from gpuirf._stability.screen import MAX_INSTABILITY
-from gpuirf._stability.trial import select_features
+from gpuirf._stability.selection import select_features
 
 from .base import BaseForest, BaseForestClassifier, BaseForestRegressor
 from .docstrings import documented
+
+# Every third tree of a stable forest is a plain one. That hedges against a next environment which
+# resembles just one of the past ones, and the two kinds' errors partly cancel.
+_PLAIN_EVERY = 3
 
 
 class _Invariant(BaseForest):
@@ -37,6 +43,9 @@ class _Stable(BaseForest):
 
     def _criterion(self) -> Criterion:
         return Criterion.STABLE
+
+    def _tree_settings(self) -> TreeSettings:
+        return replace(super()._tree_settings(), plain_every=_PLAIN_EVERY)
 
     def _select_features(self, training: Training, grow: Grower) -> Selection:
         return select_features(training, self.max_instability, bool(self.bootstrap), grow)
@@ -192,8 +201,8 @@ class TimeRobustForestRegressor(_TimeRobust, BaseForestRegressor):
 class StableForestClassifier(_Stable, BaseForestClassifier):
     """The recommended classifier: a forest that avoids what differs between environments.
 
-    It drops the features whose effect clearly differs between environments. A split then scores its
-    Gini impurity, plus a penalty for any difference in its odds ratio beyond sampling noise.
+    It drops unstable features where held-out environments support that. In two trees of three, a
+    split then earns only the gain that its odds ratio is likely to keep in a new environment.
     """
 
     def __init__(
@@ -230,8 +239,8 @@ class StableForestClassifier(_Stable, BaseForestClassifier):
 class StableForestRegressor(_Stable, BaseForestRegressor):
     """The recommended regressor: a forest that avoids what differs between environments.
 
-    It drops the features whose effect clearly differs between environments. A split then scores its
-    mean squared error, plus a penalty for any difference in its effect beyond sampling noise.
+    It drops unstable features where held-out environments support that. In two trees of three, a
+    split then earns only the gain that its effect is likely to keep in a new environment.
     """
 
     def __init__(

@@ -1,5 +1,6 @@
 """What forests and boosters share: their columns, their fitted state and where they predict."""
 
+import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -126,6 +127,7 @@ class BaseModel(Stored, BaseEstimator):
             "n_classes_": None if classes is None else len(classes),
             "feature_instability_": fitted.selection and fitted.selection.instability.copy(),
             "features_kept_": fitted.selection and fitted.selection.kept.copy(),
+            "drop_reasons_": fitted.selection and copy.copy(fitted.selection.reasons),
             "oob_score_": out_of_bag and out_of_bag.score,
             "oob_decision_function_" if self._classifies else "oob_prediction_": (
                 out_of_bag and out_of_bag.values

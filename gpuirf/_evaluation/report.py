@@ -8,14 +8,18 @@ import pandas as pd
 
 from gpuirf._estimators.parameters import check_parameters
 from gpuirf._fit.settings import DataSettings
+from gpuirf._fit.together import grow_here
 from gpuirf._fit.training import prepare
-from gpuirf._input.frames import as_table
-from gpuirf._input.task import choose_task
+from gpuirf._input.frames import as_table, split_env_column
+from gpuirf._input.task import CLASSIFICATION, choose_task
 from gpuirf._plots.effects import draw_effects
-from gpuirf._stability.screen import MAX_INSTABILITY, screen_features
+from gpuirf._stability.screen import MAX_INSTABILITY, REVERSED
+from gpuirf._stability.selection import judge_features
 
 # Up to so many whole numbers are taken as classes, with a warning.
 _LIKELY_CLASSES = 10
+# The drift from which a feature that cannot be judged is said to track the environment.
+_TRACKING = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +29,22 @@ class InstabilityReport:
     Attributes
     ----------
     features : pandas.DataFrame
-        One row per feature, the least stable first. `instability` is a stable forest's
-        `feature_instability_`. `pattern` says how it acts in `weakest_env`: "reverses" (instability
-        above 1), "fades" (from 0.5), "varies" (above 0), "stable", or "no effect" on its own.
+        One row per feature: the unstable ones first, then those that cannot be judged.
+
+        - `instability` is a stable forest's `feature_instability_`.
+        - `pattern` says how it acts in `weakest_env`: "reverses" (instability above 1), "fades"
+          (from 0.5), "varies" (above 0), "stable", or "no effect" on its own. A feature with no
+          effect to compare between two environments "tracks env" if its drift is 0.5 or more, as
+          one that is constant within each does, and is "unjudged" otherwise.
+        - `drift` is how far its own distribution moves between environments, whatever y does:
+          0 is not at all, and at 1 the environment gives its value away.
+        - `dropped` is whether a stable forest drops it, and `reason` says why, or why an unstable
+          one stays.
     effects : pandas.DataFrame
         One row per `feature` and `env`: the `effect` on y of a high value against a low one,
-        averaged over a few cuts, and a cautious standard `error`. With more than two classes, or
-        with categories, compare effects between environments and ignore their overall sign.
+        averaged over a few cuts, and a cautious standard `error`. Both are NaN where the feature
+        does not vary. With more than two classes, or with categories, compare effects between
+        environments and ignore their overall sign.
     unit : str
         What effects are measured in.
     """
@@ -49,12 +62,13 @@ def instability_report(
     X: Any,
     y: Any,
     *,
-    env: Any,
+    env: Any = None,
     sample_weight: Any = None,
     task: str | None = None,
     backend: str = "auto",
+    env_column: str | int | None = None,
 ) -> InstabilityReport:
-    """Find the columns whose effect on y differs between environments. No forest is grown.
+    """Find the columns whose effect on y differs between environments, and which would be dropped.
 
     Parameters
     ----------
@@ -64,6 +78,8 @@ def instability_report(
         None takes labels, categories and two whole numbers as classes, and fractions as a quantity.
         Up to ten whole numbers are taken as classes with a warning, and more are an error.
     backend : {"auto", "cuda", "cpu"}, default="auto"
+    env_column : str or None, default=None
+        The column of a data frame that holds the environments, in place of `env`.
 
     Examples
     --------
@@ -72,31 +88,37 @@ def instability_report(
     >>> instability_report(train.X, train.y, env=train.env).features["pattern"].to_dict()
     {1: 'fades', 0: 'stable'}
     """
-    X = as_table(X)
-    task = choose_task(y, task, guess_up_to=_LIKELY_CLASSES)
+    X, env = split_env_column(as_table(X), env, env_column)
+    if env is None:
+        raise ValueError("The report compares environments. Pass env=, or name their env_column.")
+    classifies = choose_task(y, task, guess_up_to=_LIKELY_CLASSES) == CLASSIFICATION
     check_parameters({"backend": backend})
-    training = prepare(
-        DataSettings(task == "classification", backend=backend), X, y, sample_weight, env
-    )
+    training = prepare(DataSettings(classifies, backend=backend), X, y, sample_weight, env)
     if len(training.envs) < 2:
         raise ValueError("env holds a single environment. Pass two or more, to compare.")
 
-    screen = screen_features(training.backend, training.table, training.class_weight)
+    screen, verdict = judge_features(training, MAX_INSTABILITY, True, grow_here)
     envs = training.envs
     names = X.columns if isinstance(X, pd.DataFrame) else pd.RangeIndex(X.shape[1])
     names, instability = names.to_flat_index().rename("feature"), screen.instability
     patterns = {
-        "reverses": instability > 1,
+        "reverses": instability > REVERSED,
         "fades": instability >= MAX_INSTABILITY,
+        "tracks env": screen.unjudged & (screen.drift >= _TRACKING),
+        "unjudged": screen.unjudged,
         "varies": instability > 0,
         "stable": screen.informative,
     }
-    weakest = envs[np.nan_to_num(screen.strength, nan=1.0).argmin(axis=1)]
+    rank = np.select(list(patterns.values()), range(len(patterns)), len(patterns))
+    weakest = pd.Series(envs[screen.weakest], names, object)
     features = pd.DataFrame(
         {
             "instability": instability,
-            "pattern": np.select(list(patterns.values()), list(patterns), "no effect"),
-            "weakest_env": pd.Series(weakest, names, object).where(instability > 0, None),
+            "pattern": np.array([*patterns, "no effect"])[rank],
+            "weakest_env": weakest.where(instability > 0, None),
+            "drift": screen.drift,
+            "dropped": verdict.dropped,
+            "reason": verdict.reasons,
         },
         index=names,
     )
@@ -108,6 +130,5 @@ def instability_report(
             "error": screen.error.ravel(),
         }
     )
-    order = np.lexsort((~screen.informative, -instability))
-    unit = "log odds ratio" if task == "classification" else "difference in mean y"
-    return InstabilityReport(features.iloc[order], effects, unit)
+    unit = "log odds ratio" if classifies else "difference in mean y"
+    return InstabilityReport(features.iloc[np.lexsort((-instability, rank))], effects, unit)

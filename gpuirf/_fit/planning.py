@@ -34,6 +34,7 @@ def make_plan(settings: TreeSettings, training: Training, seed: int, features: A
         / table.units.target
         / table.units.target,
         noise=(1.0 + bootstrap * drawn_share) * _class_weight_noise(training, balanced),
+        plain_every=settings.plain_every,
     )
     monotonic = monotonic_directions(settings.monotonic_cst, training.columns, table.n_classes)
     return Plan(rule, seed, features.astype(np.int32), draw_start, bootstrap, balanced, monotonic)
@@ -71,7 +72,7 @@ def _draw_start(max_samples: Any, env_start: Array) -> Array:
 
 
 def _class_weight_noise(training: Training, balanced: bool) -> float:
-    """How much more a node's odds vary than its sums suggest, if a rare class looks common."""
+    """The variance of a node's odds over what its sums suggest, as class weights inflate them."""
     if training.classes is None:
         return 1.0
     weight = training.table.sums[:, WEIGHT] if training.table.weighted else None
@@ -80,4 +81,4 @@ def _class_weight_noise(training: Training, balanced: bool) -> float:
     real = seen / factor
     if balanced:
         seen = np.full(len(seen), seen.mean())
-    return max(1.0, float((1 / real).sum() / (1 / seen).sum()))
+    return float((1 / real).sum() / (1 / seen).sum())

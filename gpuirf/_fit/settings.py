@@ -36,6 +36,7 @@ class TreeSettings:
     bootstrap: bool = True
     max_samples: int | float | None = None
     monotonic_cst: Any = None
+    plain_every: int = 0  # no parameter: see `Rule`
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class Training:
     order: Array  # the row of X behind each row of the table
     y: Array  # class index or target, for each row of the table
     classes: Array | None
-    class_weight: Array  # what each class's weights were multiplied by
+    class_weight: Array  # a row's weight in the table, over the observations that it stands for
     envs: Array
     settings: DataSettings
     # X with each rare category ranked from other rows, as the trees saw it. Whatever is estimated
@@ -72,10 +72,13 @@ def prepare(
         y = y.astype(np.int16)
         class_weight = _class_weights(settings.class_weight, classes, y, weight)
         if (class_weight != 1).any():
+            lightness = 1.0 if weight is None else min(weight.mean(), 1.0)
             weight = class_weight[y] * (1.0 if weight is None else weight)
             check_total_weight(weight, "class_weight")
             y = y[weight > 0]
             rows, weight = _positive(rows, weight, n_rows)
+            # Only light sample weights make a row count for more, when all are scaled up below.
+            class_weight = class_weight * lightness / min(np.mean(weight), 1.0)
     else:
         y = check_targets(y[rows])
     envs, env = encode_environments(env[rows])

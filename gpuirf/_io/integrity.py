@@ -54,6 +54,11 @@ def check_attributes(attributes: Mapping[str, Any], n_features: int) -> None:
     seed = attributes["seed_"]
     require(type(seed) is int and 0 <= seed < 2**63, "seed_ is not an integer from 0 to 2**63 - 1")
     require(isinstance(attributes.get("oob_score_", 0.0), float), "oob_score_ is not a float")
+    reasons = attributes.get("drop_reasons_", {})
+    require(
+        isinstance(reasons, dict) and all(isinstance(text, str) for text in reasons.values()),
+        "drop_reasons_ is not a dict of texts",
+    )
     for name in attributes.keys() & {"envs_", "classes_"}:
         _check_labels(name, attributes[name])
     shapes: dict[str, tuple[int | None, ...]] = {

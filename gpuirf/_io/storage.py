@@ -48,7 +48,11 @@ _ESTIMATORS: dict[str, type[BaseModel]] = {
     "TimeRobustForestRegressor": forests.TimeRobustForestRegressor,
 }
 # The fields of a `Selection`, and the attributes that show them. One with a default may be absent.
-_SELECTION = {"instability": "feature_instability_", "kept": "features_kept_"}
+_SELECTION = {
+    "instability": "feature_instability_",
+    "kept": "features_kept_",
+    "reasons": "drop_reasons_",
+}
 # These fields of `Columns` are plain JSON. Others are spelled like parameters, and may be absent.
 _PLAIN_FIELDS = ("names", "kinds", "categories")
 

@@ -18,6 +18,7 @@ class Selection(NamedTuple):
 
     instability: Array
     kept: Array  # bool
+    reasons: dict[str | int, str] | None = None  # for each dropped feature, by name or position
 
 
 class Boosting(NamedTuple):

@@ -10,7 +10,6 @@ beyond chance, and it depends on no other feature.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from gpuirf._backends.protocol import (
     MISSING_CODE,
@@ -19,29 +18,33 @@ from gpuirf._backends.protocol import (
     SQUARE,
     TARGET,
     WEIGHT,
-    Backend,
     Table,
 )
+from gpuirf._fit.training import Training
 from gpuirf._types import Array
 
-MAX_INSTABILITY = 0.5
+from .effects import Cells, Effects, compare_effects, ratio
 
-# The chance, at most, that a feature with the same effect everywhere is called unstable.
-_FALSE_ALARM = 0.001
+MAX_INSTABILITY = 0.5
+REVERSED = 1.0
+
 # In tenths. The median may fall between two edges, so there are up to six cuts in the values.
 _DECILES = (1, 3, 5, 7, 9)
 _MISSING_BUCKET = N_BUCKETS - 1
-_NEWTON_STEPS = 6
-_CELLS_AT_ONCE = 1 << 21
+_SUMS_AT_ONCE = 1 << 20
 
 
 class Screen(NamedTuple):
-    instability: Array  # (features,)
-    informative: Array  # bool (features,): whether it shows an effect on y, on its own
-    # The rest are (features, environments), and NaN where there is nothing to measure.
-    strength: Array  # the effect over that in the other environments
-    effect: Array  # the mean over the cuts, in log odds or in y's units
-    error: Array  # its standard error, at most
+    """The fields of `Effects`, and three more for each feature."""
+
+    instability: Array
+    informative: Array
+    strength: Array
+    effect: Array
+    error: Array
+    weakest: Array  # the environment where its strength is lowest
+    drift: Array  # from 0, the same values everywhere, to 1, where the environment fixes its value
+    unjudged: Array  # bool: it varies, but no cut of it has an effect to compare in two places
 
 
 def cut_buckets(held: Array) -> Array:
@@ -63,43 +66,69 @@ def cut_buckets(held: Array) -> Array:
     return buckets
 
 
-def screen_features(backend: Backend, table: Table, class_weight: Array) -> Screen:
+def screen_features(training: Training) -> Screen:
+    """Time and memory follow the runs of rows that share an environment and a class."""
+    table, y = training.table, training.y
+    run_start = table.env_start
+    if table.n_classes:
+        run_start = np.union1d(run_start, np.flatnonzero(y[1:] != y[:-1]) + 1)
+    env = np.searchsorted(table.env_start, run_start[:-1], side="right") - 1
+    first_of_env = np.searchsorted(run_start, table.env_start[:-1])
     buckets = np.array([cut_buckets(held) for held in table.bins.weight])
-    step = max(1, _CELLS_AT_ONCE // (len(table.env_start) * table.n_totals * N_BUCKETS))
+    step = max(1, _SUMS_AT_ONCE // (len(env) * N_BUCKETS))
     parts = []
     for first in range(0, len(buckets), step):
-        sums = backend.tally(table, buckets, range(first, min(first + step, len(buckets))))
-        # From here on, arrays are (features, totals or comparisons, cuts, environments). The last
-        # cut is "missing against the rest".
-        low = np.cumsum(sums.transpose(0, 2, 3, 1), axis=2)
-        high = low[:, :, -2:-1] - low[:, :, :-1]
-        high[:, :, -1] = low[:, :, -1] - low[:, :, -2]
+        features = range(first, min(first + step, len(buckets)))
+        # As (totals, features, buckets, runs).
+        sums = training.backend.tally(table, run_start, buckets, features).transpose(2, 0, 3, 1)
+        rows = sums[WEIGHT] / table.units.one
         if table.n_classes:
             # Class weights make no row more certain, so they are taken out again.
-            scale = table.units.one * np.where(class_weight > 0, class_weight, 1)[:, None, None]
-            parts.append(_judge(*_log_odds_ratios(low[:, :, :-1] / scale, high / scale)))
+            classes = y[run_start[:-1]]
+            rows /= training.class_weight[classes]
+            found, unjudged = _judge_odds(rows, env, classes, table.n_classes)
         else:
-            parts.append(_judge_differences(low[:, :, :-1], high, table))
+            found, unjudged = _judge_differences(sums, table)
+        weakest = np.nan_to_num(found.strength, nan=1.0).round(9).argmin(axis=1)
+        by_env = np.add.reduceat(rows, first_of_env, axis=2)
+        varies = np.count_nonzero(by_env.sum(axis=2), axis=1) > 1
+        parted = np.count_nonzero(by_env, axis=1) > 1
+        effect, error = np.where(parted, (found.effect, found.error), np.nan)
+        found = found._replace(effect=effect, error=error)
+        parts.append((*found, weakest, _drift(by_env), unjudged & varies))
     return Screen(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _log_odds_ratios(low: Array, high: Array) -> tuple[Array, Array]:
+def _sides(sums: Array) -> tuple[Array, Array]:
+    """The sums below and above each cut. The last cut is "missing against the rest"."""
+    low = np.cumsum(sums, axis=1)
+    high = low[:, -2:-1] - low[:, :-1]
+    high[:, -1] = sums[:, -1]
+    return low[:, :-1], high
+
+
+def _judge_odds(rows: Array, env: Array, classes: Array, n_classes: int) -> tuple[Effects, Array]:
     """Compare the second class with the first or, if there are more, each with the commonest.
 
     Each side gets one more row, divided as the classes are in its environment. So a cut that leaves
     an environment whole has the effect 0 there, with the precision of that one row.
     """
-    totals = (low + high)[0, :, -1].sum(axis=1)
-    reference = totals.argmax() if len(totals) > 2 else 0
-    a, b = np.delete(low, reference, axis=1), np.delete(high, reference, axis=1)
-    c, d = low[:, [reference]], high[:, [reference]]
-    usable = (a + b > 0) & (c + d > 0) & _parts_rows(a + c, b + d)
-    own, other = (np.where(usable, _ratio(n, a + b + c + d), 1) for n in (a + b, c + d))
+    reference = np.bincount(classes, rows[0].sum(axis=0)).round(6).argmax() if n_classes > 2 else 0
+    against = np.full(env[-1] + 1, -1)
+    against[env[classes == reference]] = np.flatnonzero(classes == reference)
+    runs = np.flatnonzero((classes != reference) & (against[env] >= 0))
+    runs = runs[np.argsort(classes[runs], kind="stable")]
+    cells = Cells(classes[runs], env[runs], len(against))
+    (a, b), (c, d) = _sides(rows[..., runs]), _sides(rows[..., against[env[runs]]])
+    unjudged = _never_compared(a + c, b + d, cells)
+    usable = (a + b > 0) & (c + d > 0) & _parts_rows(a + c, b + d, cells)
+    own, other = (np.where(usable, ratio(n, a + b + c + d), 1) for n in (a + b, c + d))
     a, b, c, d = a + own, b + own, c + other, d + other
-    return np.log(b * c) - np.log(a * d), usable / ((1 / a + 1 / b) + (1 / c + 1 / d))
+    precision = usable / ((1 / a + 1 / b) + (1 / c + 1 / d))
+    return compare_effects(np.log(b * c) - np.log(a * d), precision, cells), unjudged
 
 
-def _judge_differences(low: Array, high: Array, table: Table) -> Screen:
+def _judge_differences(sums: Array, table: Table) -> tuple[Effects, Array]:
     """Judge differences of means. Each side gets one more row, at its environment's mean.
 
     An environment where y is only smaller, or only noisier, is no sign of instability. So effects
@@ -108,100 +137,46 @@ def _judge_differences(low: Array, high: Array, table: Table) -> Screen:
     weight, target, square = np.add.reduceat(table.sums[:, : SQUARE + 1], table.env_start[:-1]).T
     mean, one = target / weight, table.units.one
     variance = np.maximum(square / weight * table.units.square - mean**2, 0)
-    wl, wr = low[:, [WEIGHT]], high[:, [WEIGHT]]
-    effect = (high[:, [TARGET]] - wr * mean) / (wr + one) - (low[:, [TARGET]] - wl * mean) / (
-        wl + one
-    )
-    rows = _parts_rows(wl, wr) / (one / (wl + one) + one / (wr + one))
+    cells = Cells(np.zeros(len(mean)), np.arange(len(mean)), len(mean))
+    (wl, wr), (sl, sr) = _sides(sums[WEIGHT]), _sides(sums[TARGET])
+    effect = (sr - wr * mean) / (wr + one) - (sl - wl * mean) / (wl + one)
+    rows = _parts_rows(wl, wr, cells) / (one / (wl + one) + one / (wr + one))
     # A small environment's own variance can be far too low, which would look like evidence.
-    raw = _judge(effect, _ratio(rows, np.maximum(variance, np.average(variance, weights=weight))))
-    scaled = _judge(_ratio(effect, np.sqrt(variance)), rows * (variance > 0))
-    return raw._replace(
+    cautious = np.maximum(variance, np.average(variance, weights=weight))
+    raw = compare_effects(effect, ratio(rows, cautious), cells)
+    scaled = compare_effects(ratio(effect, np.sqrt(variance)), rows * (variance > 0), cells)
+    found = raw._replace(
         instability=np.minimum(raw.instability, scaled.instability),
         informative=raw.informative | scaled.informative,
         effect=raw.effect * table.units.target,
         error=raw.error * table.units.target,
     )
+    return found, _never_compared(wl, wr, cells)
 
 
-def _parts_rows(low: Array, high: Array) -> Array:
+def _parts_rows(low: Array, high: Array, cells: Cells) -> Array:
     """Whether a cut has rows on both sides, in whatever environments."""
-    return (_total(low) > 0) & (_total(high) > 0)
+    return cells.each((cells.total(low) > 0) & (cells.total(high) > 0))
 
 
-def _ratio(top: Array, bottom: Array) -> Array:
-    top, bottom = np.broadcast_arrays(top, bottom)
-    return np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0)
+def _never_compared(low: Array, high: Array, cells: Cells) -> Array:
+    """Whether no cut parts two environments. Missing values count only if nothing else varies."""
+    compared = (cells.total((low > 0) & (high > 0)) > 1).any(axis=2)
+    values_vary = _parts_rows(low, high, cells)[:, :-1].any(axis=(1, 2))
+    return ~np.where(values_vary, compared[:, :-1].any(axis=1), compared[:, -1])
 
 
-def _total(values: Array) -> Array:
-    return values.sum(axis=-1, keepdims=True)
+def _drift(rows: Array) -> Array:
+    """The root of the share of a feature's Gini impurity that lies between the environments.
 
-
-def _pool(effect: Array, weight: Array) -> tuple[Array, Array]:
-    """The weighted mean over the environments, and the weighted sum of squares about it."""
-    mean = _ratio(_total(weight * effect), _total(weight))
-    return mean, _total(weight * (effect - mean) ** 2)
-
-
-def _beyond_chance(statistic: Array, degrees: Array) -> Array:
-    """Whether any of a feature's chi-squared statistics is, allowing for how many it has."""
-    chance = np.where(degrees > 0, special.chdtrc(np.maximum(degrees, 1), statistic), 1.0)
-    n_tests = np.maximum(np.count_nonzero(degrees > 0, axis=(1, 2, 3)), 1)
-    return np.asarray(chance.min(axis=(1, 2, 3), initial=1.0) * n_tests < _FALSE_ALARM)
-
-
-def _between_variance(effect: Array, precision: Array, degrees: Array) -> Array:
-    """Paule and Mandel's estimate: the variance at which the effects scatter as expected."""
-    variance = np.zeros(degrees.shape)
-    for _ in range(_NEWTON_STEPS):
-        weight = precision / (1 + precision * variance)
-        mean, q = _pool(effect, weight)
-        slope = _total((weight * (effect - mean)) ** 2)
-        # Newton's step on 1 / q, which is nearly straight.
-        variance = np.maximum(variance + _ratio((q - degrees) * q, degrees * slope), 0)
-    return variance
-
-
-def _judge(effect: Array, precision: Array) -> Screen:
-    n_envs = _total(precision > 0)
-    degrees = np.maximum(n_envs - 1, 0)
-    fixed, q = _pool(effect, precision)
-    differs = _beyond_chance(q, degrees)
-    informative = differs | _beyond_chance(fixed**2 * _total(precision), np.minimum(n_envs, 1))
-
-    between = precision * _between_variance(effect, precision, degrees)
-    weight = precision / (1 + between)
-    common, _ = _pool(effect, weight)
-    denoised = common + (effect - common) * between / (1 + between)
-
-    def in_others(values: Array) -> Array:
-        return _ratio(_total(weight * values) - weight * values, _total(weight) - weight)
-
-    # The slope of an environment's effects on those of each other one, over the cuts.
-    precision_shared = precision * (degrees > 0)
-    strength = _quotient(
-        precision_shared * denoised * in_others(denoised), precision_shared * in_others(denoised**2)
-    )
-    weakest = np.nan_to_num(strength, nan=1.0).min(axis=1)
-    instability = np.where(differs, np.clip(1 - weakest, 0, 2), 0)
-    return Screen(instability, informative, strength, *_mean_effects(effect, precision))
-
-
-def _quotient(top: Array, bottom: Array) -> Array:
-    """The ratio of two sums over the cuts, for each feature and environment."""
-    top, bottom = top.sum(axis=(1, 2)), bottom.sum(axis=(1, 2))
-    return np.where(bottom > 0, _ratio(top, bottom), np.nan)
-
-
-def _mean_effects(effect: Array, precision: Array) -> tuple[Array, Array]:
-    """One effect for each feature and environment, for people to read, and its standard error.
-
-    Cuts of a U-shaped effect would cancel, so each is first turned to the sign that most of the
-    effect has in the environment with the most evidence.
+    `rows` is (features, buckets, environments). What chance alone would put there is taken out.
     """
-    clearest = (precision * effect**2).sum(axis=(1, 2), keepdims=True).argmax(axis=3, keepdims=True)
-    pull = np.take_along_axis(precision * effect, clearest, axis=3)
-    turn = np.where((pull < 0) == (pull.sum(axis=(1, 2), keepdims=True) < 0), 1, -1)
-    # Cuts share their rows, so their errors are taken to add up in full.
-    return _quotient(precision * turn * effect, precision), _quotient(np.sqrt(precision), precision)
+
+    def impurity(counts: Array) -> Array:
+        n = counts.sum(axis=1, keepdims=True)
+        return (counts * (n - counts) / n).sum(axis=(1, 2))
+
+    n_rows, n_envs = rows[0].sum(), rows.shape[2]
+    within = impurity(rows) / max(n_rows - n_envs, 1)
+    overall = impurity(rows.sum(axis=2, keepdims=True)) / max(n_rows - 1, 1)
+    return np.sqrt(np.maximum(ratio(overall - within, overall), 0))

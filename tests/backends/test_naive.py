@@ -51,6 +51,8 @@ def random_case(kind, n_classes, seed):
 def check_tree(model, tree, X, y, env, weights, n_classes):
     """Walk a fitted tree beside the naive one. Return the numbers of splits and of close calls."""
     params, forest = model.get_params(), model._forest.trees(tree, tree + 1)
+    if "max_instability" in params and tree % 3 == 1:
+        params["invariance_penalty"] = 0
     definition = naive.Definition(params, n_classes)
     bins = [naive.bins(column, weights, params["max_bins"]) for column in X.T.tolist()]
     sample_key, root_key = naive.tree_keys(model.seed_, tree)

@@ -40,8 +40,8 @@ class CpuBackend:
     def host_codes(self, bins: Bins) -> Array:
         return bins.codes
 
-    def tally(self, table: Table, buckets: Array, features: range) -> Array:
-        return tally(table, buckets, features, self.threads)
+    def tally(self, table: Table, run_start: Array, buckets: Array, features: range) -> Array:
+        return tally(table, run_start, buckets, features, self.threads)
 
     def grow(self, table: Table, plan: Plan, trees: range, penalties: Array) -> Iterator[Branches]:
         codes, sums, penalties = frozen(table.bins.codes), frozen(table.sums), frozen(penalties)
@@ -56,15 +56,19 @@ class CpuBackend:
                 own.work = make_workspace(table, plan, len(penalties))
                 own.out = make_output(capacity + 1, table, plan)
             own.work.class_scale[:] = class_scale(table, plan, tree)
+            plain = plan.rule.plain_every > 0 and tree % plan.rule.plain_every == 1
+            asked = frozen(np.zeros(1)) if plain else penalties
             while True:
                 size = list_entries(entries, place, times_drawn(table, plan, tree), own.work.sample)
                 n = grow_tree(
-                    codes, sums, plan.seed, tree, size, penalties, own.work, own.out, cancelled
+                    codes, sums, plan.seed, tree, size, asked, own.work, own.out, cancelled
                 )
                 if n != FULL:
                     break
                 own.out = make_output(4 * len(own.out.splits), table, plan)
             out = own.out
+            if plain:
+                out.splits["until"][:n] = len(penalties)
             used = out.splits[:n], out.first[: 2 * n], out.totals[: 2 * n], out.bounds[: 2 * n]
             return Branches(range(tree, tree + 1), range(len(penalties)), *map(np.copy, used))
 

@@ -46,14 +46,18 @@ class CudaBackend:
     def host_codes(self, bins: Bins) -> Array:
         return self._gpu.download(bins.codes)
 
-    def tally(self, table: Table, buckets: Array, features: range) -> Array:
+    def tally(self, table: Table, run_start: Array, buckets: Array, features: range) -> Array:
         gpu = self._gpu
-        out = gpu.zeros("i64", len(features), len(table.env_start) - 1, table.n_totals, N_BUCKETS)
+        out = gpu.zeros(
+            "i64", len(features), len(run_start) - 1, 1 if table.n_classes else 2, N_BUCKETS
+        )
         gpu.launch(
             "tally.cu",
             "tally",
             -(-len(table.entries) // source.constant("tally.cu", "TALLY_ROWS")) * len(features),
             table=table_record(gpu, table),
+            run_start=gpu.upload("i64", run_start),
+            n_runs=len(run_start) - 1,
             buckets=gpu.upload("u8", buckets),
             first_feature=features.start,
             n_features=len(features),
