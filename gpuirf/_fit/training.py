@@ -75,10 +75,10 @@ def prepare(
             lightness = 1.0 if weight is None else min(weight.mean(), 1.0)
             weight = class_weight[y] * (1.0 if weight is None else weight)
             check_total_weight(weight, "class_weight")
+            # Only light sample weights make a row count for more, when all are scaled up below.
+            class_weight = class_weight * lightness / min(weight[weight > 0].mean(), 1.0)
             y = y[weight > 0]
             rows, weight = _positive(rows, weight, n_rows)
-            # Only light sample weights make a row count for more, when all are scaled up below.
-            class_weight = class_weight * lightness / min(np.mean(weight), 1.0)
     else:
         y = check_targets(y[rows])
     envs, env = encode_environments(env[rows])

@@ -161,7 +161,7 @@ def _parts_rows(low: Array, high: Array, cells: Cells) -> Array:
 
 def _never_compared(low: Array, high: Array, cells: Cells) -> Array:
     """Whether no cut parts two environments. Missing values count only if nothing else varies."""
-    compared = (cells.total((low > 0) & (high > 0)) > 1).any(axis=2)
+    compared = cells.total((low > 0) & (high > 0)).max(axis=2, initial=0) > 1
     values_vary = _parts_rows(low, high, cells)[:, :-1].any(axis=(1, 2))
     return ~np.where(values_vary, compared[:, :-1].any(axis=1), compared[:, -1])
 

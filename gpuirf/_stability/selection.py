@@ -4,7 +4,6 @@ All the flagged features are tried together, as each would stand in for the othe
 those whose effect reverses are tried alone.
 """
 
-import math
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -95,10 +94,10 @@ def _decide(outcome: Outcome, few: bool) -> tuple[bool, str]:
     explained, weakest = 1 - after, strength.round(9).argmin()
     if explained.mean() <= explained.std():
         return False, "but the stable features alone do not predict held-out environments"
-    if gain.mean() < -_CLEARLY * gain.std(ddof=1) / math.sqrt(len(gain)):
-        return True, "and held-out environments were predicted better without it"
-    affordable = after.max() < before.max() or gain.mean() <= 0
-    if gain[weakest] < -_CLEARLY * chance[weakest] and affordable:
+    hurts = gain < -_CLEARLY * chance
+    if hurts.mean() > 0.5 and gain.mean() < 0:
+        return True, "and most held-out environments were predicted better without it"
+    if hurts[weakest] and (after.max() < before.max() or gain.mean() < 0):
         return True, "and such environments, held out, were predicted better without it"
     cheap = gain.mean() <= _CHEAP * explained.mean()
     if gain[weakest] <= _CLEARLY * chance[weakest] and few and cheap:

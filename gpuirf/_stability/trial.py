@@ -136,7 +136,9 @@ def _weight_of_a_row(training: Training) -> float:
     if not (table.n_classes and table.weighted):
         return table.units.one
     weight = table.sums[:, WEIGHT]
-    return float(table.units.one * weight.sum() / (weight / training.class_weight[training.y]).sum())
+    return float(
+        table.units.one * weight.sum() / (weight / training.class_weight[training.y]).sum()
+    )
 
 
 def _squares_within(values: Array, env: Array, weight: Array) -> Array:

@@ -11,7 +11,7 @@ from gpuirf._types import Array, Record
 from .criteria import larger, smaller, variance
 from .intrinsics import add_pair
 from .lanes import class_impurities, padded, smaller_children, target_impurities
-from .losses import EMPTY, add_environment, add_loss, finish_losses, load, store
+from .losses import EMPTY, add_environment, add_loss, finish_losses, load, run_end, store
 from .workspace import COPIES, ROW, Workspace
 
 _POOLED, _WORST, _MEAN = int(Base.POOLED), int(Base.WORST), int(Base.MEAN)
@@ -28,9 +28,9 @@ def is_pooled(s: Record) -> bool:
 
 @inline
 def _sum_left(
-    rows: Array, codes: Array, begin: int, end: int, n: int, w: Workspace, s: Record
+    rows: Array, codes: Array, begin: int, end: int, only: int, n: int, w: Workspace, s: Record
 ) -> None:
-    """Fill `w.left` from the rows `begin:end`."""
+    """Fill `w.left` from the rows `begin:end`: every channel, or `only` one if that is not -1."""
     fit, lane_of, cells, amount = s.fit, s.lanes.of_code, w.cells, w.amount
     pack, pitch, per_copy = fit.pack, fit.pitch, fit.n_channels * ROW
     last_copy = COPIES - 1 if end - begin > 8 * n + 32 else 0
@@ -42,10 +42,10 @@ def _sum_left(
         for i in range(begin, end):
             at = (i & last_copy) * per_copy + 2 * lane_of[codes[u64(i * pitch)]]
             add_pair(cells, at, amount[u64(2 * i)], amount[u64(2 * i + 1)])
-    for i in range(begin, end if fit.count_channel >= 0 else begin):
+    for i in range(begin, end if fit.count_channel >= 0 and only < 0 else begin):
         at = fit.count_channel * ROW + lane_of[codes[u64(i * pitch)]]
         cells[u64(at)] += draws_of(rows[u64(i)])
-    for channel in range(fit.n_channels):
+    for channel in range(max(only, 0), only + 1 if only >= 0 else fit.n_channels):
         paired = fit.n_classes == 0 and channel <= TARGET
         first, step = (channel, 2) if paired else (channel * ROW, 1)
         for copy in range(1, last_copy + 1):
@@ -146,6 +146,8 @@ def score_across(
     """
     fit, node, lanes = s.fit, s.node, s.lanes
     may_drop = fit.n_classes == 2 and fit.base != _MEAN
+    # The loss reads only the classes that an environment holds, which may be few of very many.
+    by_channel = fit.n_classes > 2 and is_pooled(s) and fit.min_samples_env + fit.min_decrease == 0
     for lane in range(n):
         lanes.base[lane] = lanes.pooled[lane] if is_pooled(s) else 0.0
         lanes.loss[lane], lanes.fewest[lane] = 0.0, math.inf
@@ -153,7 +155,14 @@ def score_across(
     begin = 0
     for env in range(node.n_envs):
         end = w.env_end[env]
-        _sum_left(rows, codes, begin, end, n, w, s)
+        if by_channel:
+            w.left[u64((node.commonest >> fit.pack) * ROW + n)] = 0
+        at = begin
+        while at < end:
+            only = class_of(rows[u64(at)]) >> fit.pack if by_channel else -1
+            stop = run_end(rows, at, end, fit.pack) if by_channel else end
+            _sum_left(rows, codes, at, stop, only, n, w, s)
+            at = stop
         if fit.min_samples_env > 0:
             smaller_children(w.left, n, fit.count_channel, s)
             for lane in range(n):
@@ -162,7 +171,7 @@ def score_across(
             root = w.root_weight[env_of(rows[u64(begin)])]
             _add_impurities(rows[begin:end], sums, w.left, n, root, s)
         if node.penalised:
-            add_environment(w.left, w.folds, n, s)
+            add_environment(rows[begin:end], w.left, w.folds, n, s)
         begin = end
         if may_drop and n > _FEW_LANES and _is_checkpoint(env + 1, node.n_envs):
             n = _drop_beaten(w.folds, penalties, w.best, n, s)

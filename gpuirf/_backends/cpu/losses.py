@@ -6,7 +6,7 @@ The commonest's own place then gathers the pairs. Regression has the one fold.
 """
 
 from gpuirf._backends.host.jit import compiled, inline, specialised
-from gpuirf._backends.host.sampling import u64
+from gpuirf._backends.host.sampling import class_of, u64
 from gpuirf._backends.rules import RULES
 from gpuirf._types import Array, Record
 
@@ -38,8 +38,17 @@ def store(folds: Array, k: int, lane: int, fold: Fold) -> None:
     folds[u64(at + 3 * ROW)] = fold[3]
 
 
+@inline
+def run_end(rows: Array, at: int, end: int, pack: int) -> int:
+    """Where one environment's rows leave the class of `rows[at]` or, if packed, its channel."""
+    own = class_of(rows[u64(at)]) >> pack
+    while at < end and class_of(rows[u64(at)]) >> pack == own:
+        at += 1
+    return at
+
+
 @_for_each_rule
-def _add(rule: int, left: Array, folds: Array, n: int, s: Record) -> None:
+def _add(rule: int, rows: Array, left: Array, folds: Array, n: int, s: Record) -> None:
     n_classes, pack, one = s.fit.n_classes, s.fit.pack, s.fit.one
     if n_classes == 0:
         for lane in range(padded(n)):
@@ -48,7 +57,10 @@ def _add(rule: int, left: Array, folds: Array, n: int, s: Record) -> None:
         return
     reference = 0 if n_classes == 2 else s.node.commonest
     n0 = class_weight(left, reference, n, pack)
-    for k in range(n_classes):
+    at = 0
+    while at < len(rows):
+        k = 1 if n_classes == 2 else class_of(rows[u64(at)])
+        at = len(rows) if n_classes == 2 else run_end(rows, at, len(rows), 0)
         n1 = class_weight(left, k, n, pack)
         if k == reference or (n_classes > 2 and n0 * n1 == 0.0):
             continue
@@ -77,8 +89,9 @@ def _finish(rule: int, folds: Array, k: int, share: float, n: int, out: Array, s
 
 
 @inline
-def add_environment(left: Array, folds: Array, n: int, s: Record) -> None:
-    _add(s.fit.criterion, left, folds, n, s)
+def add_environment(rows: Array, left: Array, folds: Array, n: int, s: Record) -> None:
+    """Fold in the environment that has these `rows`, whose sums are in `left`."""
+    _add(s.fit.criterion, rows, left, folds, n, s)
 
 
 @compiled
