@@ -45,7 +45,11 @@ class _Stable(BaseForest):
         return Criterion.STABLE
 
     def _tree_settings(self) -> TreeSettings:
-        return replace(super()._tree_settings(), plain_every=_PLAIN_EVERY)
+        settings = super()._tree_settings()
+        # The loss is 19/20 of the gain that a split does not keep. So this ranks splits by gain +
+        # 19 * invariance_penalty * kept gain, and no penalty makes a tree prefer to gain less.
+        penalty = settings.penalty and 20 / (19 + 1 / settings.penalty)
+        return replace(settings, penalty=penalty, plain_every=_PLAIN_EVERY)
 
     def _select_features(self, training: Training, grow: Grower) -> Selection:
         return select_features(training, self.max_instability, bool(self.bootstrap), grow)
