@@ -12,7 +12,7 @@ _PARAMETERS = {
     "max_instability": (
         "float or None",
         "Features whose `feature_instability_` reaches this are dropped, if a trial on held-out "
-        "environments shows that this helps. None keeps them all.",
+        "environments supports that. None keeps them all.",
     ),
     "env_criterion": ('{"max", "mean"}', "How the environments' impurities are combined."),
     "max_depth": ("int or None", "None grows until no split is allowed."),
