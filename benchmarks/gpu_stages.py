@@ -190,6 +190,10 @@ def timings(size: Size) -> Findings:
         size.n_trees, max_depth=size.max_depth, backend="cuda", random_state=0
     )
     yield "fit_stable", fit_figures(stable, repeats=min(size.repeats, 3))
+    booster = gpuirf.StableBoostingClassifier(
+        size.n_trees // 2, invariance_penalty=1, backend="cuda", random_state=0
+    )
+    yield "fit_boosting", fit_figures(booster, repeats=min(size.repeats, 3))
     if not same:
         raise SystemExit("The GPU and the CPU grew different forests.")
 

@@ -35,7 +35,7 @@ def _kernel(cupy: Any, program: str, name: str, device: int) -> Any:
 
 @cache
 def _pool(cupy: Any, process: int) -> Any:
-    """Apart from the caller's, whose cache is then left alone. A dropped pool would free nothing."""
+    """Not the caller's, whose cache is left alone. It lasts, as a dropped pool frees nothing."""
     return cupy.cuda.MemoryPool()
 
 

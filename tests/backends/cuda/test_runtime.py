@@ -20,8 +20,8 @@ X, Y, ENV = make_table()
 
 
 class Pointer:
-    def __init__(self, array, ptr, held=None):
-        self.array, self.ptr, self.held = array, ptr, held
+    def __init__(self, array, ptr):
+        self.array, self.ptr = array, ptr
 
     def __add__(self, offset):
         return Pointer(self.array, self.ptr + offset)
@@ -107,7 +107,9 @@ def cupy(harness, monkeypatch):
         return SimpleNamespace(get_function=get_function)
 
     def ndarray(shape, dtype, pointer, strides=None):
-        return np.ndarray(shape, dtype, pointer.array, strides=strides).view(StandInArray)
+        raw = (ctypes.c_char * pointer.array.nbytes).from_address(pointer.ptr)
+        raw.pointer = pointer  # all that keeps the memory, as in CuPy
+        return np.ndarray(shape, dtype, raw, strides=strides).view(StandInArray)
 
     pool = Pool()
     pool.cached, pool.used = 100, 300
@@ -121,7 +123,9 @@ def cupy(harness, monkeypatch):
         cuda=SimpleNamespace(
             MemoryPool=Pool,
             UnownedMemory=lambda ptr, size, owner, device: owner,
-            MemoryPointer=lambda held, offset: Pointer(held.owner, held.address, held),
+            MemoryPointer=lambda held, offset: SimpleNamespace(
+                held=held, array=SimpleNamespace(nbytes=held.owner.nbytes), ptr=held.address
+            ),
             Stream=Stream,
             Device=nullcontext,
             using_allocator=nullcontext,
