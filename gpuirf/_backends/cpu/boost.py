@@ -35,6 +35,9 @@ from .criteria import larger, smaller
 _IDENTITY, _SIGMOID, _SOFTMAX = int(Link.IDENTITY), int(Link.SIGMOID), int(Link.SOFTMAX)
 _TASK_ROWS = 1 << 16
 _BLOCK_ROWS = 128
+# A node, for codes. One goes right if it is above `limit` once `turn` is added, which wraps the
+# missing code round to 0. A leaf's `left` is itself.
+_FORK = np.dtype([("left", "u4"), ("feature", "u4"), ("turn", "u1"), ("limit", "u1")], align=True)
 
 
 @inline
@@ -122,7 +125,7 @@ def _add_leaves(
     first: int,
     stop: int,
     codes: Array,
-    routes: Array,
+    forks: Array,
     start: Array,
     value: Array,
     node: Array,
@@ -139,14 +142,20 @@ def _add_leaves(
             while moved:
                 moved = 0
                 for i in range(n):
-                    route = routes[root + node[i]]
-                    code = codes[u64(begin + i), route.column >> 1]
-                    missing = code == MISSING_CODE
-                    right = (missing & route.column) | (not missing) & (code > route.threshold)
-                    moved |= route.left ^ node[i]
-                    node[i] = route.left + right
+                    fork = forks[root + node[i]]
+                    code = np.uint8(codes[u64(begin + i), fork.feature] + fork.turn)
+                    moved |= fork.left ^ node[i]
+                    node[i] = fork.left + np.uint32(code > fork.limit)
             for i in range(n):
                 scores[u64(begin + i)] += value[root + node[i], 0]
+
+
+def _forks(forest: Forest) -> Array:
+    routes, forks = forest.routes, np.empty(len(forest.left), _FORK)
+    forks["left"], forks["feature"] = routes["left"], routes["column"] >> 1
+    forks["turn"] = forest.missing_left
+    forks["limit"] = np.where(forest.left < 0, MISSING_CODE, forest.threshold + forest.missing_left)
+    return forks
 
 
 class CpuScores:
@@ -177,7 +186,7 @@ class CpuScores:
 
     def add(self, output: int, forest: Forest) -> None:
         codes = frozen(self._table.bins.codes)
-        read = codes, frozen(forest.routes), frozen(forest.start), frozen(forest.value)
+        read = codes, frozen(_forks(forest)), frozen(forest.start), frozen(forest.value)
 
         def run(first: int, stop: int) -> None:
             _add_leaves(first, stop, *read, np.empty(_BLOCK_ROWS, np.uint32), self._scores[output])
