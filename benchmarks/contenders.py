@@ -1,4 +1,4 @@
-"""Our three forests and their peers, at matched trees, depth, features per node and threads."""
+"""Our models and their peers, at matched trees, depth, features per node and threads."""
 
 import importlib.util
 from collections.abc import Callable
@@ -33,6 +33,7 @@ class Contender(NamedTuple):
     mean_nodes: Callable[[Any], float]
     on_gpu: bool = False
     released: bool = False  # it runs with an earlier revision of gpuirf
+    boosts: bool = False
 
     @property
     def ours(self) -> bool:
@@ -90,6 +91,29 @@ def _lightgbm(s: Settings) -> Any:
     )
 
 
+def _our_booster(kind: str, s: Settings) -> Any:
+    """Only the rounds are given, so the stable one also screens the features and tries settings."""
+    booster = getattr(gpuirf, f"StableBoosting{s.task}")(**_usual(s), max_features=s.per_node)
+    booster.set_params(n_estimators=s.n_trees // booster.trees_per_round)
+    ordinary = {"invariance_penalty": 0, "max_instability": None} if kind == "ordinary" else {}
+    return booster.set_params(**ordinary, n_jobs=s.threads, backend="cpu")
+
+
+def _xgboost_booster(s: Settings) -> Any:
+    return getattr(importlib.import_module("xgboost"), f"XGB{s.task}")(
+        **_usual(s),
+        learning_rate=0.1,
+        colsample_bynode=min(1.0, (s.per_node + 0.5) / s.n_features),
+        tree_method="hist",
+        max_bin=255,
+        n_jobs=s.threads,
+    )
+
+
+def _lightgbm_booster(s: Settings) -> Any:
+    return _lightgbm(s).set_params(boosting_type="gbdt", subsample=1.0, min_child_samples=20)
+
+
 def _our_nodes(model: Any) -> float:
     return float(model.n_nodes_.mean())
 
@@ -129,4 +153,12 @@ CONTENDERS = {
         on_gpu=True,
     ),
     "XGBoost, GPU": Contender("xgboost", partial(_xgboost, "cuda"), _xgboost_nodes, on_gpu=True),
+    **{
+        f"gpuirf {k} boosting": Contender(
+            "gpuirf", partial(_our_booster, k), _our_nodes, boosts=True
+        )
+        for k in ("ordinary", "stable")
+    },
+    "XGBoost boosting": Contender("xgboost", _xgboost_booster, _xgboost_nodes, boosts=True),
+    "LightGBM boosting": Contender("lightgbm", _lightgbm_booster, _lightgbm_nodes, boosts=True),
 }

@@ -1,4 +1,4 @@
-"""Time our forests beside their peers: python -m benchmarks.speed [workload ...] [--out FOLDER].
+"""Time our models beside their peers: python -m benchmarks.speed [workload ...] [--out FOLDER].
 
 Each contender runs in a fresh process, after a warm-up on a few rows. A slow peer's time is
 estimated from fewer trees, but the fastest peer, which every ratio rests on, always grows them all.
@@ -83,10 +83,15 @@ def _time_label(row: Any) -> str:
     return f"{'≈' * int(row.trees_timed < N_TREES)}{row.fit_seconds:.{digits}f}"
 
 
+def _of_forests(results: pd.DataFrame) -> pd.DataFrame:
+    return results[[not WORKLOADS[name].boosted for name in results["workload"]]]
+
+
 def tables(results: pd.DataFrame) -> dict[str, Table]:
     """The docs' tables, from a results file."""
     rows: dict[Any, Any] = {(row.workload, row.contender): row for row in results.itertuples()}
-    workloads, names = (list(results[column].unique()) for column in ("workload", "contender"))
+    forests = _of_forests(results)
+    workloads, names = (list(forests[column].unique()) for column in ("workload", "contender"))
 
     def table(columns: dict[str, Any]) -> Table:
         """A row for each workload. A column is its contenders, and a function of their rows."""
@@ -117,6 +122,20 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
         "seconds": table({title: (fit, name) for title, name in shown.items()}),
         "prediction and memory": table(
             {title: (costs, shown.get(title)) for title in ("plain", "oneDAL", "XGBoost")}
+        ),
+        "boosting speed": (
+            [
+                "workload",
+                "booster",
+                "seconds, nodes / holdout AUC",
+                "speed-up",
+                "prediction, memory",
+            ],
+            [
+                [row.workload, row.contender, fit(row), speed_up(row), costs(row)]
+                for row in rows.values()
+                if row.workload not in workloads
+            ],
         ),
     }
 
@@ -165,12 +184,16 @@ def main() -> None:
         if args.released:
             _copy_release(args.released, Path(folder))
         for workload in args.workloads or WORKLOADS:
-            done.append(run(workload, names, args.threads, args.limit, Path(folder)))
+            own = [name for name in names if CONTENDERS[name].boosts == WORKLOADS[workload].boosted]
+            if not own:
+                continue
+            done.append(run(workload, own, args.threads, args.limit, Path(folder)))
             print(done[-1].to_string(index=False, float_format="{:.3f}".format), "\n", flush=True)
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
         pd.concat(done).to_csv(args.out / "speed.csv", index=False, float_format="%.3f")
-        draw(pd.concat(done), args.out / "speed.png", args.threads)
+        if len(forests := _of_forests(pd.concat(done))):
+            draw(forests, args.out / "speed.png", args.threads)
 
 
 if __name__ == "__main__":

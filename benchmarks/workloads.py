@@ -64,18 +64,21 @@ class Workload:
     max_depth: int = 10
     all_features: bool = False
     regression: bool = False
+    boosted: bool = False  # it is for the boosters, and not for the forests
     # The invariant forest's: small enough to leave its trees near full size.
     penalty: float = 1e-3
 
 
-_mid = partial(synthetic, 200_000, 50)
+_mid, _large = partial(synthetic, 200_000, 50), partial(synthetic, 1_000_000, 100)
 WORKLOADS = {
     "small": Workload(partial(synthetic, 20_000, 40)),
     "mid": Workload(_mid),
     "all-features": Workload(_mid, all_features=True),
     "depth-30": Workload(_mid, max_depth=30),
-    "large": Workload(partial(synthetic, 1_000_000, 100)),
+    "large": Workload(_large),
     "200-envs": Workload(partial(_mid, 200), penalty=1e-4),
     "regression": Workload(partial(synthetic_regression, 200_000, 50), regression=True),
     "flights": Workload(flights),
+    "mid-boosted": Workload(_mid, max_depth=6, boosted=True),
+    "large-boosted": Workload(_large, max_depth=6, boosted=True),
 }

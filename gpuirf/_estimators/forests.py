@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpuirf._backends.protocol import Criterion
-from gpuirf._fit.settings import TreeSettings
+from gpuirf._fit.settings import TreeSettings, levelled
 from gpuirf._fit.together import Grower
 from gpuirf._fit.training import Training
 from gpuirf._model.fitted import Selection
@@ -46,10 +46,7 @@ class _Stable(BaseForest):
 
     def _tree_settings(self) -> TreeSettings:
         settings = super()._tree_settings()
-        # The loss is 19/20 of the gain that a split does not keep. So this ranks splits by gain +
-        # 19 * invariance_penalty * kept gain, and no penalty makes a tree prefer to gain less.
-        penalty = settings.penalty and 20 / (19 + 1 / settings.penalty)
-        return replace(settings, penalty=penalty, plain_every=_PLAIN_EVERY)
+        return replace(settings, penalty=levelled(settings.penalty), plain_every=_PLAIN_EVERY)
 
     def _select_features(self, training: Training, grow: Grower) -> Selection:
         return select_features(training, self.max_instability, bool(self.bootstrap), grow)

@@ -17,9 +17,9 @@ from gpuirf._backends.protocol import (
     PULL,
     WEIGHT,
     Bins,
+    Criterion,
     Link,
     Objective,
-    Plan,
 )
 from gpuirf._model.fitted import Boosting
 from gpuirf._model.forest import Forest
@@ -29,13 +29,14 @@ from gpuirf._warnings import warn
 
 from .fixed_point import warn_of_huge_target, weight_unit
 from .planning import make_plan
-from .settings import BoostSettings
+from .settings import BoostSettings, levelled
 from .training import Training
 
 # The longest step in log odds. It is also 1 / the largest Hessian, so a row's step varies about as
 # much at any odds, and the stable loss can tell chance from the steps as it does from a target.
 _LOGIT_REACH = 4.0
-# The rows that a leaf weighs at least, as is usual. A small table has room for as many leaves.
+# The rows that a leaf weighs at least, as is usual. A small table, or a rare class, is left room
+# for as many leaves.
 _LEAF_ROWS = 20.0
 # A target so many times further out than the rest are apart takes up every round, to their cost.
 _FARTHEST_TARGET = 2000
@@ -78,7 +79,8 @@ def boost(
     """Yield rounds without end. Environments marked in `held_out` are scored, but not learned."""
     backend, objective = training.backend, _objective(training)
     learned = np.ones(len(training.envs), bool) if held_out is None else ~held_out
-    penalty = np.array([settings.penalty if learned.sum() > 1 else 0.0], np.float64)
+    asked = (settings.penalty or 0.0) if learned.sum() > 1 else 0.0
+    penalty = np.array([levelled(asked) if settings.trees.criterion == Criterion.STABLE else asked])
     table = replace(
         training.table,
         entries=training.table.entries & ~np.uint64((MAX_CLASSES - 1) << CLASS_SHIFT),
@@ -100,8 +102,12 @@ def boost(
         return scores.measure(base[:, None] + offsets) / (objective.one * MEASURE_SCALE)
 
     totals = measure()
-    curvature = totals[:, learned, CURVATURE].sum(axis=1).mean()
-    plan = _plan(training, settings, seed, features, objective, learned, curvature)
+    plan = make_plan(settings.trees, training, seed, features)
+    draw_start = np.concatenate([[0], np.cumsum(np.diff(plan.draw_start) * learned)])
+    plans = [
+        replace(plan, draw_start=draw_start, rule=plan.rule._replace(min_weight_leaf=least))
+        for least in objective.one * _least_weights(settings, objective, totals[:, learned])
+    ]
     for first in itertools.count(0, n_trees * n_outputs):
         if settings.intercepts:
             # Each environment gets one more row, which pulls it nowhere.
@@ -110,7 +116,7 @@ def boost(
             base, offsets = base + mean, (offsets - mean[:, None]) * learned
             measure()
         grown = []
-        for k in range(n_outputs):
+        for k, plan in enumerate(plans):
             steps, trees = scores.table(k), range(first + k * n_trees, first + (k + 1) * n_trees)
             forest = extract(list(backend.grow(steps, plan, trees, penalty)), penalty, 0, steps)
             grown.append(replace(forest, value=rate * forest.value))
@@ -136,26 +142,12 @@ def _objective(training: Training) -> Objective:
     return Objective(y, weight, Link.SOFTMAX, table.n_classes, _LOGIT_REACH, one)
 
 
-def _plan(
-    training: Training,
-    settings: BoostSettings,
-    seed: int,
-    features: Array,
-    objective: Objective,
-    learned: Array,
-    curvature: float,
-) -> Plan:
-    """`curvature` is what all the learned rows weigh at first."""
-    plan = make_plan(settings.trees, training, seed, features)
+def _least_weights(settings: BoostSettings, objective: Objective, totals: Array) -> Array:
+    """The curvature that a leaf needs, for each output. `totals` are from before any round."""
     if settings.min_child_weight is None:
-        least = min(_LEAF_ROWS, curvature / _LEAF_ROWS)
-    else:
-        least = settings.min_child_weight * (_LOGIT_REACH if training.table.n_classes else 1.0)
-    return replace(
-        plan,
-        rule=plan.rule._replace(min_weight_leaf=least * objective.one),
-        draw_start=np.concatenate([[0], np.cumsum(np.diff(plan.draw_start) * learned)]),
-    )
+        return np.minimum(_LEAF_ROWS, totals[..., CURVATURE].sum(axis=1) / _LEAF_ROWS)
+    per_hessian = 1.0 if objective.link == Link.IDENTITY else _LOGIT_REACH
+    return np.full(objective.n_outputs, settings.min_child_weight * per_hessian)
 
 
 def _best_constant(objective: Objective, rows: Array) -> Array:

@@ -49,3 +49,12 @@ class BoostSettings:
     n_rounds: int | None
     penalty: float | None
     intercepts: bool | None
+
+
+def levelled(penalty: float) -> float:
+    """What the stable loss is multiplied by, for an `invariance_penalty`.
+
+    The loss is 19/20 of the gain that a split does not keep. So this ranks splits by gain +
+    19 * penalty * kept gain, and no penalty makes a tree prefer to gain less.
+    """
+    return penalty and 20 / (19 + 1 / penalty)

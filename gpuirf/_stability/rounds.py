@@ -38,7 +38,7 @@ def settle(
 ) -> BoostSettings:
     """The settings, with the rounds, the penalty and the intercepts decided."""
     options = _options(settings, len(training.envs))
-    if row_weights(training).sum() < _LEAST_ROWS:
+    if len(training.y) < _LEAST_ROWS:
         return replace(options[0], n_rounds=settings.n_rounds or _rounds(_USUAL_STEPS, settings))
     best, outcome = 0, None
     if len(options) > 1:

@@ -16,7 +16,7 @@ from tests.parity import SMALL_CUTOFFS
 TASKS = pytest.mark.parametrize("n_classes", [0, 2, 3], ids=["regression", "two", "three"])
 RULES = {
     "ordinary": {"invariance_penalty": 0},
-    "stable": {"invariance_penalty": 1},
+    "stable": {"invariance_penalty": 3},
     "directional": {"invariance_penalty": 0.5, "split_rule": "directional"},
 }
 
@@ -70,6 +70,9 @@ def naive_boosting(params, X, y, env, weights, n_classes):
     # A row at even odds counts as one row, where the stable loss asks what chance would give.
     scale = 4 if n_classes else 1
     unused = {"min_samples_split": 2, "min_samples_env": 0, "min_impurity_decrease": 0}
+    if params["split_rule"] == "stable":
+        penalty = Fraction(params["invariance_penalty"])
+        params = params | {"invariance_penalty": 20 * penalty / (1 + 19 * penalty)}
     definition = naive.Definition(params | unused | {"scale": scale}, 0)
     bins = [naive.bins(column, weights, params["max_bins"]) for column in X.T.tolist()]
     logs = [math.log(weights[y == k].sum() / weights.sum()) for k in range(n_classes)]

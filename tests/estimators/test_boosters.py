@@ -48,6 +48,13 @@ def test_a_weight_is_a_number_of_copies(kind):
     np.testing.assert_allclose(weighted._scores(X), repeated._scores(X), atol=1e-9)
 
 
+def test_a_rare_class_is_learned():
+    X = np.random.default_rng(0).normal(size=(2000, 2))
+    y = np.where(X[:, 0] > np.sort(X[:, 0])[-7], 2, X[:, 1] > 0)
+    model = StableBoostingClassifier(20, max_features=None, **ORDINARY, **QUICK).fit(X, y)
+    assert (model.predict(X)[y == 2] == 2).all()
+
+
 def test_class_weights_move_the_odds():
     X, y, env = make_table()
     plain, tilted = (
