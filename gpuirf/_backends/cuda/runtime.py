@@ -35,20 +35,22 @@ def _kernel(cupy: Any, program: str, name: str, device: int) -> Any:
 
 @cache
 def _pool(cupy: Any, process: int) -> Any:
-    """Not the caller's, whose cache is left alone. It lasts, as a dropped pool frees nothing."""
+    """Apart from the caller's. It lasts, as a dropped pool frees nothing."""
     return cupy.cuda.MemoryPool()
 
 
 class _Lease:
     """Held by a `CupyDevice` and all its memory. Its end gives the pool's spare blocks back."""
 
-    def __init__(self, cuda: Any, pool: Any, device: int) -> None:
-        process = os.getpid()
+    def __init__(self, cuda: Any, pool: Any, callers_pool: Any, device: int) -> None:
+        process, callers_bytes = os.getpid(), callers_pool.total_bytes()
 
         def give_back() -> None:
             if os.getpid() == process:
                 with cuda.Device(device):
                     pool.free_all_blocks()
+                    if callers_pool.total_bytes() > callers_bytes:  # as by the rows of a fold
+                        callers_pool.free_all_blocks()
 
         weakref.finalize(self, give_back).atexit = False
 
@@ -64,7 +66,7 @@ class CupyDevice:
         self._cupy, self.name = cupy, name
         self._id = cupy.cuda.runtime.getDevice()
         self._pool, self._callers_pool = _pool(cupy, os.getpid()), cupy.get_default_memory_pool()
-        self._lease = _Lease(cupy.cuda, self._pool, self._id)
+        self._lease = _Lease(cupy.cuda, self._pool, self._callers_pool, self._id)
         self._limit = self._callers_pool.get_limit()  # from CUPY_GPU_MEMORY_LIMIT, say
         room = max(1, self._limit - self._callers_pool.used_bytes())
         self._pool.set_limit(size=room if self._limit else 0)

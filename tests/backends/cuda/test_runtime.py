@@ -72,6 +72,9 @@ class Pool:
     def free_bytes(self):
         return self.cached
 
+    def total_bytes(self):
+        return self.used + self.cached
+
     def used_bytes(self):
         return self.used
 
