@@ -82,8 +82,10 @@ struct Plane {
   INLINE void scan() {
     const int first = 8 * lane_index();
     Sums own = {};
+#pragma unroll 2
     for (int code = first; code < first + 8; code++) own = own + get(code);
     Sums running = {warp_sum_before(own.a), warp_sum_before(own.b), WEIGHTED ? warp_sum_before(own.n) : 0};
+#pragma unroll 2
     for (int code = first; code < first + 8; code++) {
       running = running + get(code);
       set(code, running);
@@ -111,7 +113,7 @@ INLINE void fill_from_large(Plane& plane, const Job& job, const Level& level, in
                             Pair pair) {
   Sums sums = {};
   i64 squares = 0;
-#pragma unroll 2
+#pragma unroll 1
   for (int env = first; env <= (job.by_env() ? last : first); env++) {
     const i64* cell = large_cell(job, level, rank, env, pair.a);
     const i64* own = cell + threadIdx.x;

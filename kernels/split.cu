@@ -130,6 +130,7 @@ struct BlockSource {
     const int n_planes = pooled ? 1 : last - first + 1;
     const bool large = job.node.large >= 0;
     __syncthreads();
+#pragma unroll 1
     for (int plane = 0; plane < n_planes; plane++) {
       if (large) fill_from_large(planes[plane], job, level, rank, first + plane, pooled ? last : first + plane, pair);
       else planes[plane].fill({}, 0);

@@ -12,8 +12,8 @@ constexpr bool REGRESSION = VARIANT_CLASSES == 0, MANY_CLASSES = VARIANT_CLASSES
 constexpr bool WEIGHTED = VARIANT_WEIGHTED, POOLED_BASE = VARIANT_POOLED, LEAN = VARIANT_LEAN;
 constexpr int LOSS = VARIANT_LOSS;
 
-// Four blocks on a multiprocessor leave 64 registers a thread, and the other variants need more.
-#define BUSY_KERNEL KERNEL_WITH(LEAN ? (REGRESSION ? 3 : 4) : 2)
+// Four blocks on a multiprocessor leave 64 registers a thread. The other variants would spill.
+#define BUSY_KERNEL KERNEL_WITH(LEAN ? (REGRESSION || LOSS != INVARIANT ? 3 : 4) : 2)
 
 #if VARIANT_WEIGHTED
 typedef i64 SumA;
