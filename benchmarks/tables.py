@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from . import scaling, speed
+from . import quality_tables, scaling, speed
 from .reporting import markdown
 
 RESULTS = Path(__file__).parent / "results"
@@ -19,6 +19,7 @@ PAGES = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
 def filled_in(page: Path) -> str:
     tables = {
         **speed.tables(pd.read_csv(RESULTS / "speed.csv")),
+        **quality_tables.tables(pd.read_csv(RESULTS / "quality.csv")),
         **scaling.tables(pd.read_csv(RESULTS / "scaling.csv")),
         **json.loads((RESULTS / "published.json").read_text(encoding="utf-8")),
     }

@@ -186,3 +186,24 @@ REAL: dict[str, Callable[[Path], Task]] = {
     "king_county": king_county,
     "sachs": sachs,
 }
+
+
+def _in_blocks(n_blocks: int, task: Task, seed: int) -> Task:
+    train, holdout = task
+    return train._replace(env=np.arange(len(train.y)) * n_blocks // len(train.y)), holdout
+
+
+def _shuffled(task: Task, seed: int) -> Task:
+    train, holdout = task
+    order = np.random.default_rng(seed).permutation(len(train.y))
+    return Rows(train.X.iloc[order], train.y[order], train.env[order]), holdout
+
+
+# Changes to a real table that should matter little: its name, and a function of it and a seed.
+VARIANTS: dict[str, tuple[str, Callable[[Task, int], Task]]] = {
+    "occupancy, rows shuffled": ("occupancy", _shuffled),
+    **{
+        f"bank_marketing, {n} equal blocks": ("bank_marketing", partial(_in_blocks, n))
+        for n in (3, 4, 5, 6, 8, 10, 20)
+    },
+}
