@@ -14,9 +14,9 @@ from gpuirf._stability.selection import select_features
 from .base import BaseForest, BaseForestClassifier, BaseForestRegressor
 from .docstrings import documented
 
-# Every third tree of a stable forest is a plain one. That hedges against a next environment which
+# Every second tree of a stable forest is a plain one. That hedges against a next environment which
 # resembles just one of the past ones, and the two kinds' errors partly cancel.
-_PLAIN_EVERY = 3
+_PLAIN_EVERY = 2
 
 
 class _Invariant(BaseForest):
@@ -202,7 +202,7 @@ class TimeRobustForestRegressor(_TimeRobust, BaseForestRegressor):
 class StableForestClassifier(_Stable, BaseForestClassifier):
     """The recommended classifier: a forest that avoids what differs between environments.
 
-    It drops unstable features where held-out environments support that. In two trees of three, a
+    It drops unstable features where held-out environments support that. In half of the trees, a
     split then earns only the gain that its odds ratio is likely to keep in a new environment.
     """
 
@@ -240,7 +240,7 @@ class StableForestClassifier(_Stable, BaseForestClassifier):
 class StableForestRegressor(_Stable, BaseForestRegressor):
     """The recommended regressor: a forest that avoids what differs between environments.
 
-    It drops unstable features where held-out environments support that. In two trees of three, a
+    It drops unstable features where held-out environments support that. In half of the trees, a
     split then earns only the gain that its effect is likely to keep in a new environment.
     """
 

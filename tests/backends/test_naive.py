@@ -52,7 +52,7 @@ def check_tree(model, tree, X, y, env, weights, n_classes):
     """Walk a fitted tree beside the naive one. Return the numbers of splits and of close calls."""
     params, forest = model.get_params(), model._forest.trees(tree, tree + 1)
     if "max_instability" in params:  # a stable forest levels its penalty off, and has plain trees
-        penalty = 0 if tree % 3 == 1 else Fraction(params["invariance_penalty"])
+        penalty = 0 if tree % 2 == 1 else Fraction(params["invariance_penalty"])
         params["invariance_penalty"] = 20 * penalty / (1 + 19 * penalty)
     definition = naive.Definition(params, n_classes)
     bins = [naive.bins(column, weights, params["max_bins"]) for column in X.T.tolist()]
