@@ -15,7 +15,7 @@ from gpuirf._backends.protocol import N_CODES, TARGET
 from gpuirf._types import Array, Record
 
 from .intrinsics import add_pair, peek, prefetch, private_copy
-from .workspace import AHEAD, BLOCK, PAIRED_BLOCK, Workspace
+from .workspace import AHEAD, BLOCK, FAR_AHEAD, PAIRED_BLOCK, Workspace
 
 # `block.gathered`, when it does not name one feature of the block.
 NONE_GATHERED, ALL_GATHERED = -1, -2
@@ -87,14 +87,20 @@ def first_cell(place: int, s: Record) -> int:
 
 @compiled
 def count_block(
-    rows: Array, codes: Array, amount: Array, place: int, cold: bool, w: Workspace, s: Record
+    rows: Array,
+    codes: Array,
+    amount: Array,
+    histogram: Array,
+    gathered: Array,
+    cold: bool,
+    s: Record,
 ) -> None:
-    """Add the rows to the block's histograms, from `place` on. An only block keeps their codes.
+    """Add the rows to the block's histograms. A node's only block keeps their codes too.
 
     `cold` rows are not expected in the cache.
     """
     fit, block = s.fit, s.block
-    buffers = rows, codes, amount, w.histogram[first_cell(place, s) :], w.gathered
+    buffers = rows, codes, amount, histogram[first_cell(block.first_place, s) :], gathered
     cold &= codes.shape[1] <= _NARROW_ROW
     block.gathered = ALL_GATHERED if fit.max_features <= BLOCK else NONE_GATHERED
     if fit.max_features <= BLOCK:
@@ -104,9 +110,12 @@ def count_block(
     else:
         _count_targets(block.width, buffers, cold, s)
     for j in range(block.width if fit.count_channel >= 0 else 0):
-        cells, feature = fit.count_channel * fit.plane + (place + j) * N_CODES, block.feature[j]
+        cells, feature = (
+            fit.count_channel * fit.plane + (block.first_place + j) * N_CODES,
+            block.feature[j],
+        )
         for i in range(len(rows)):
-            w.histogram[u64(cells + codes[row_of(rows[i]), u64(feature)])] += draws_of(rows[i])
+            histogram[u64(cells + codes[row_of(rows[i]), u64(feature)])] += draws_of(rows[i])
 
 
 @inline
@@ -121,7 +130,7 @@ def gather(rows: Array, codes: Array, j: int, gathered: Array, s: Record) -> Non
     if block.gathered == NONE_GATHERED:
         feature, block.gathered = block.feature[u64(j)], j
         for i in range(len(rows)):
-            prefetch(codes, row_of(peek(rows, i + 2 * AHEAD)) * codes.shape[1] + feature)
+            prefetch(codes, row_of(peek(rows, i + FAR_AHEAD)) * codes.shape[1] + feature)
             gathered[u64(i * pitch + j)] = codes[row_of(rows[i]), u64(feature)]
     elif block.gathered != j and block.gathered != ALL_GATHERED:
         features, width, block.gathered = private_copy(block.feature), block.width, ALL_GATHERED
@@ -163,7 +172,8 @@ def count_slot(rows: Array, codes: Array, slot: int, w: Workspace, s: Record) ->
             block.width = even_width(fit.n_usable - done, fit.widest)
             for j in range(block.width):
                 block.feature[j] = w.features[u64(done + j)]
-            count_block(some, codes, amount, first_place(slot, s) + done, done == 0, w, s)
+            block.first_place = first_place(slot, s) + done
+            count_block(some, codes, amount, w.histogram, w.gathered, done == 0, s)
             done += block.width
 
 

@@ -26,38 +26,67 @@ def is_pooled(s: Record) -> bool:
     return s.fit.base == _POOLED
 
 
+@compiled
+def _spread_rows(rows: Array, codes: Array, amount: Array, cells: Array, n: int, s: Record) -> None:
+    """Add many rows to the cells of a few lanes, taking turns among copies of those cells."""
+    fit, lane_of = s.fit, s.lanes.of_code
+    pack, pitch, per_copy = fit.pack, fit.pitch, fit.n_channels * ROW
+    paired, at = fit.n_classes == 0, 0
+    for first in range(0, len(rows), COPIES):
+        for copy in range(COPIES):
+            i, lane = first + copy, lane_of[codes[u64(at)]]
+            if paired:
+                add_pair(
+                    cells, copy * per_copy + 2 * lane, amount[u64(2 * i)], amount[u64(2 * i + 1)]
+                )
+            else:
+                channel = class_of(rows[u64(i)]) >> pack
+                cells[u64(copy * per_copy + channel * ROW + lane)] += amount[u64(i)]
+            at += pitch
+    for channel in range(1 if paired else fit.n_channels):
+        for cell in range(channel * ROW, channel * ROW + (n + 1) * (1 + paired)):
+            for copy in range(1, COPIES):
+                cells[u64(cell)] += cells[u64(copy * per_copy + cell)]
+                cells[u64(copy * per_copy + cell)] = 0
+
+
+@inline
+def _run_up(cells: Array, first: int, step: int, n: int, left: Array, channel: int) -> None:
+    """Turn one channel's cells into its running sums, and clear them."""
+    running = 0
+    for lane in range(n + 1):
+        running += cells[u64(first + step * lane)]
+        cells[u64(first + step * lane)] = 0
+        left[u64(channel * ROW + lane)] = running
+
+
 @inline
 def _sum_left(
     rows: Array, codes: Array, begin: int, end: int, only: int, n: int, w: Workspace, s: Record
 ) -> None:
     """Fill `w.left` from the rows `begin:end`: every channel, or `only` one if that is not -1."""
     fit, lane_of, cells, amount = s.fit, s.lanes.of_code, w.cells, w.amount
-    pack, pitch, per_copy = fit.pack, fit.pitch, fit.n_channels * ROW
-    last_copy = COPIES - 1 if end - begin > 8 * n + 32 else 0
+    pack, pitch, rest = fit.pack, fit.pitch, begin
+    if end - begin > 8 * n + 48:
+        rest = end - (end - begin) % COPIES
+        own = amount[begin if fit.n_classes else 2 * begin :]
+        _spread_rows(rows[begin:rest], codes[begin * pitch :], own, cells, n, s)
     if fit.n_classes:
-        for i in range(begin, end):
-            at = (i & last_copy) * per_copy + (class_of(rows[u64(i)]) >> pack) * ROW
-            cells[u64(at + lane_of[codes[u64(i * pitch)]])] += amount[u64(i)]
+        for i in range(rest, end):
+            lane = lane_of[codes[u64(i * pitch)]]
+            cells[u64((class_of(rows[u64(i)]) >> pack) * ROW + lane)] += amount[u64(i)]
     else:
+        for i in range(rest, end):
+            lane = lane_of[codes[u64(i * pitch)]]
+            add_pair(cells, 2 * lane, amount[u64(2 * i)], amount[u64(2 * i + 1)])
+        _run_up(cells, WEIGHT, 2, n, w.left, WEIGHT)
+        _run_up(cells, TARGET, 2, n, w.left, TARGET)
+    if fit.count_channel >= 0:
+        counts = fit.count_channel * ROW
         for i in range(begin, end):
-            at = (i & last_copy) * per_copy + 2 * lane_of[codes[u64(i * pitch)]]
-            add_pair(cells, at, amount[u64(2 * i)], amount[u64(2 * i + 1)])
-    for i in range(begin, end if fit.count_channel >= 0 and only < 0 else begin):
-        at = fit.count_channel * ROW + lane_of[codes[u64(i * pitch)]]
-        cells[u64(at)] += draws_of(rows[u64(i)])
-    for channel in range(max(only, 0), only + 1 if only >= 0 else fit.n_channels):
-        paired = fit.n_classes == 0 and channel <= TARGET
-        first, step = (channel, 2) if paired else (channel * ROW, 1)
-        for copy in range(1, last_copy + 1):
-            for at in range(first, first + step * (n + 1), step):
-                cells[u64(at)] += cells[u64(copy * per_copy + at)]
-                cells[u64(copy * per_copy + at)] = 0
-        running, at = 0, first
-        for lane in range(n + 1):
-            running += cells[u64(at)]
-            cells[u64(at)] = 0
-            w.left[u64(channel * ROW + lane)] = running
-            at += step
+            cells[u64(counts + lane_of[codes[u64(i * pitch)]])] += draws_of(rows[u64(i)])
+    for channel in range(0 if fit.n_classes else 2, fit.n_channels):
+        _run_up(cells, channel * ROW, 1, n, w.left, channel)
 
 
 @compiled
@@ -165,7 +194,7 @@ def score_across(
             at = stop
         if fit.min_samples_env > 0:
             smaller_children(w.left, n, fit.count_channel, s)
-            for lane in range(n):
+            for lane in range(padded(n)):
                 lanes.fewest[lane] = smaller(lanes.fewest[lane], s.scratch.smaller_child[lane])
         if not is_pooled(s) or fit.min_decrease > 0.0:
             root = w.root_weight[env_of(rows[u64(begin)])]

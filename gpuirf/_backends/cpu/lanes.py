@@ -44,16 +44,16 @@ def smaller_children(left: Array, n: int, count_channel: int, s: Record) -> None
     n_classes, pack, size = s.fit.n_classes, s.fit.pack, s.scratch.smaller_child
     if count_channel >= 0 or n_classes == 0:
         channel = count_channel if count_channel >= 0 else WEIGHT
-        for lane in range(n + 1):
+        for lane in range(padded(n + 1)):
             size[lane] = exact_float(left[u64(channel * ROW + lane)])
     else:
-        for lane in range(n + 1):
+        for lane in range(padded(n + 1)):
             size[lane] = class_weight(left, 0, lane, pack) + class_weight(left, 1, lane, pack)
         for k in range(2, n_classes):
-            for lane in range(n + 1):
+            for lane in range(padded(n + 1)):
                 size[lane] += class_weight(left, k, lane, pack)
     total = size[u64(n)]
-    for lane in range(n):
+    for lane in range(padded(n)):
         size[lane] = smaller(total - size[lane], size[lane])
 
 

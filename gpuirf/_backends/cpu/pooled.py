@@ -71,7 +71,7 @@ def _strike_small(
     left: Array, n: int, count_channel: int, least: float, pooled: Array, s: Record
 ) -> None:
     smaller_children(left, n, count_channel, s)
-    for c in range(n):
+    for c in range(padded(n)):
         pooled[c] = pooled[c] if s.scratch.smaller_child[c] >= least else math.inf
 
 

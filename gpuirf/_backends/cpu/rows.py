@@ -11,7 +11,7 @@ from gpuirf._types import Array, Record
 
 from .criteria import gini, variance
 from .intrinsics import peek, prefetch
-from .workspace import AHEAD, Workspace
+from .workspace import FAR_AHEAD, Workspace
 
 
 @inline
@@ -60,7 +60,7 @@ def _weigh_targets(rows: Array, sums: Array, amount: Array, totals: Array, s: Re
     weight = total = squares = differs = 0
     level, n_sums = sums[row_of(rows[0]), LEVEL], sums.shape[1]
     for i in range(len(rows)):
-        prefetch(sums, row_of(peek(rows, i + AHEAD)) * n_sums)
+        prefetch(sums, row_of(peek(rows, i + FAR_AHEAD)) * n_sums)
         row, draws = row_of(rows[i]), draws_of(rows[i])
         w, wy = draws * sums[row, WEIGHT], draws * sums[row, TARGET]
         amount[u64(2 * i)], amount[u64(2 * i + 1)] = w, wy

@@ -157,7 +157,8 @@ def search_node(
         rank += block.width
         _draw_block(key, w, s)
         if node.slot < 0:
-            count_block(rows, codes, w.amount, 0, is_cold(rows), w, s)
+            block.first_place = 0
+            count_block(rows, codes, w.amount, w.histogram, w.gathered, is_cold(rows), s)
         else:
             block.gathered = NONE_GATHERED
         for j in range(block.width):

@@ -21,6 +21,7 @@ BLOCK = 12
 PAIRED_BLOCK = 7
 # Rows between asking for a row's data and reading it: about one trip to memory.
 AHEAD = 32
+FAR_AHEAD = 128  # the same, in a loop that does little with each row
 # The most that one thread keeps in slots for subtraction.
 _SLOT_BYTES = 16 << 20
 _LINE = 64  # bytes in a cache line
@@ -89,6 +90,7 @@ NODE = _record(
 FEATURES = _record(
     first_rank="i8",  # how many the node drew before these
     width="i8",
+    first_place="i8",  # in `w.histogram`, where they are counted
     gathered="i8",  # which of them `w.gathered` holds: see `counting`
     feature=("i8", BLOCK),
     direction=("i8", BLOCK),  # of its monotonic constraint, or 0
@@ -217,7 +219,7 @@ def make_workspace(table: Table, plan: Plan, n_penalties: int) -> Workspace:
         monotonic=np.array(free if plan.monotonic is None else plan.monotonic, np.int8),
         place_in_slot=place_in_slot,
         # A fork copies rows only for the smaller sets of penalties, so copies nest log2 deep.
-        sample=np.zeros(n_rows * n_penalties.bit_length() + 2 * AHEAD, np.int64),
+        sample=np.zeros(n_rows * n_penalties.bit_length() + FAR_AHEAD, np.int64),
         amount=np.empty(n_rows if table.n_classes else 2 * n_rows, np.int64),
         gone_right=np.empty(n_rows + 1, np.int64),
         gathered=np.empty(n_rows * pitch, np.uint8),

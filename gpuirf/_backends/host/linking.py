@@ -41,7 +41,10 @@ def make_callable(
         flags.nrt, flags.error_model, flags.forceinline = False, "numpy", always_inline
         typing, target = cpu_target.typing_context, cpu_target.target_context
         library = _Unfinished(target.codegen(), function.__qualname__)
-        return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
+        done = compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
+        if not always_inline:  # its loops then have the registers to themselves
+            library.get_function(done.fndesc.llvm_func_name).add_function_attribute("noinline")
+        return done
 
     class Call(AbstractTemplate):
         key = function
