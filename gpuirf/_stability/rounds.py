@@ -43,7 +43,10 @@ def settle(
     best, outcome = 0, None
     if len(options) > 1:
         some = _thinned(training)
-        outcomes = [_try(some, _for_fewer_rows(own, training), seed, features) for own in options]
+        outcomes = [
+            _try(some, own if some is training else _lighter(own, training), seed, features)
+            for own in options
+        ]
         best = int(
             np.argmin([own.error * (1 + _MARGIN * (i > 0)) for i, own in enumerate(outcomes)])
         )
@@ -104,12 +107,12 @@ def _rounds(steps: float, settings: BoostSettings) -> int:
     return math.ceil(steps / settings.learning_rate)
 
 
-def _for_fewer_rows(settings: BoostSettings, training: Training) -> BoostSettings:
-    """A count of rows to draw becomes a share."""
+def _lighter(settings: BoostSettings, training: Training) -> BoostSettings:
+    """For a thinned table: one tree a round, and a share in place of a count of rows to draw."""
     drawn, n_rows = settings.trees.max_samples, len(training.y)
     if isinstance(drawn, Integral) and int(drawn) <= n_rows:
-        return replace(settings, trees=replace(settings.trees, max_samples=int(drawn) / n_rows))
-    return settings
+        drawn = int(drawn) / n_rows
+    return replace(settings, trees=replace(settings.trees, n_estimators=1, max_samples=drawn))
 
 
 def _thinned(training: Training) -> Training:
