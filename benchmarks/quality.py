@@ -28,11 +28,11 @@ from .tasks import GENERATED, REAL, REGRESSION, VARIANTS, Task
 Fit = Callable[[str, Task, int], tuple[Any, Rows]]
 
 
-def ours(family: str, **params: Any) -> Fit:
+def ours(family: str, with_envs: bool = True, **params: Any) -> Fit:
     def fit(kind: str, task: Task, seed: int) -> tuple[Any, Rows]:
         train, holdout = task
         model = getattr(gpuirf, family + kind)(random_state=seed, **params)
-        return model.fit(train.X, train.y, env=train.env), holdout
+        return model.fit(train.X, train.y, env=train.env if with_envs else None), holdout
 
     return fit
 
@@ -54,6 +54,14 @@ def lightgbm(kind: str, task: Task, seed: int) -> tuple[Any, Rows]:
     return model.fit(train.X, train.y), holdout
 
 
+def anchorboosting(kind: str, task: Task, seed: int) -> tuple[Any, Rows]:
+    from .anchors import AnchorClassifier, AnchorRegressor
+
+    train, holdout = encoded(kind, task)
+    model = AnchorRegressor() if kind == "Regressor" else AnchorClassifier()
+    return model.fit(train.X, train.y, train.env), holdout
+
+
 MODELS: dict[str, Fit] = {
     "plain": ours("InvariantRandomForest", invariance_penalty=0, min_samples_env=0),
     "stable": ours("StableForest"),
@@ -62,6 +70,9 @@ MODELS: dict[str, Fit] = {
     "time-robust": ours("TimeRobustForest"),
     "time-robust, 0": ours("TimeRobustForest", min_samples_env=0),
     "LightGBM": lightgbm,
+    "booster": ours("StableBoosting"),
+    "booster, no environments": ours("StableBoosting", with_envs=False),
+    "anchorboosting": anchorboosting,
 }
 ON_VARIANTS = ("plain", "stable")
 

@@ -9,8 +9,10 @@ from .tasks import GENERATED, REAL, VARIANTS
 
 # A model wins or loses by so much AUC or accuracy, and by so large a share of the MSE.
 WIN, LOSS = (0.003, 0.015), (0.01, 0.05)
+BOOSTER_LOSS = (0.02, 0.1)  # its rival is another library, so more differs between them
 
 _OTHERS = ["plain", "stable", "invariant", "invariant, 0", "time-robust", "time-robust, 0"]
+_BOOSTERS = ["booster", "booster, no environments", "LightGBM", "anchorboosting", "stable"]
 
 
 def tables(results: pd.DataFrame) -> dict[str, Table]:
@@ -20,11 +22,19 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
         "stable, generated": against(results, list(GENERATED), "stable", "plain"),
         "stable, variants": against(results, list(VARIANTS), "stable", "plain"),
         "all forests": side_by_side(results, [*REAL, *GENERATED], [*_OTHERS, "LightGBM"]),
+        "booster, real": against(results, list(REAL), "booster", "LightGBM", BOOSTER_LOSS),
+        "all boosters": side_by_side(results, [*REAL, *GENERATED], _BOOSTERS),
     }
     return {title: table for title, table in made.items() if table[1]}
 
 
-def against(results: pd.DataFrame, tasks: Sequence[str], model: str, rival: str) -> Table:
+def against(
+    results: pd.DataFrame,
+    tasks: Sequence[str],
+    model: str,
+    rival: str,
+    loss: Sequence[float] = LOSS,
+) -> Table:
     """A row for each task: both models' scores, the verdict, and what `model` dropped."""
     rows = []
     for task in tasks:
@@ -38,7 +48,7 @@ def against(results: pd.DataFrame, tasks: Sequence[str], model: str, rival: str)
                 task,
                 score,
                 *(with_spread(runs["mean"], digits) for runs in (theirs, own)),
-                _verdict(own["mean"].mean(), theirs["mean"].mean(), score == "MSE"),
+                _verdict(own["mean"].mean(), theirs["mean"].mean(), score == "MSE", loss),
                 " / ".join(f"{runs['worst'].mean():.{digits}f}" for runs in (theirs, own)),
                 f"{low if low == high else f'{low}–{high}'} of {own['features'].iloc[0]}",
             ]
@@ -72,9 +82,9 @@ def _digits(runs: pd.DataFrame) -> int:
     return 0 if mean >= 1000 else 1 if mean >= 100 else 3
 
 
-def _verdict(own: float, theirs: float, is_error: bool) -> str:
+def _verdict(own: float, theirs: float, is_error: bool, loss: Sequence[float]) -> str:
     lead = 1 - own / theirs if is_error else own - theirs
     change = f"{-lead:+.1%}" if is_error else f"{lead:+.4f}"
     if lead >= WIN[is_error]:
         return f"**{change}, win**"
-    return f"{change}, loss" if lead < -LOSS[is_error] else change
+    return f"{change}, loss" if lead < -loss[is_error] else change
