@@ -154,9 +154,8 @@ def _best_constant(objective: Objective, rows: Array) -> Array:
     y, weight = objective.y[rows], objective.weight[rows]
     if objective.link == Link.IDENTITY:
         return np.array([y[0] + np.average(y - y[0], weights=weight)])
-    totals = np.bincount(
-        y.astype(np.intp), weight, objective.n_outputs + (objective.link == Link.SIGMOID)
-    )
+    n_classes = 2 if objective.link == Link.SIGMOID else objective.n_outputs
+    totals = np.bincount(y.astype(np.intp), weight, n_classes)
     logs = np.log(np.maximum(totals / totals.sum(), np.finfo(np.float64).eps))
     return np.diff(logs) if objective.link == Link.SIGMOID else logs
 

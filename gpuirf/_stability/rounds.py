@@ -47,9 +47,8 @@ def settle(
             _try(some, own if some is training else _lighter(own, training), seed, features)
             for own in options
         ]
-        best = int(
-            np.argmin([own.error * (1 + _MARGIN * (i > 0)) for i, own in enumerate(outcomes)])
-        )
+        errors = [own.error for own in outcomes]
+        best = int(np.argmin([errors[0] * (1 - _MARGIN), *errors[1:]]))
         outcome = outcomes[best] if some is training else None
     if settings.n_rounds:
         return options[best]

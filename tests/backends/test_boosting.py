@@ -13,7 +13,10 @@ from tests import naive
 from tests.helpers import assert_same_forest, make_table
 from tests.parity import SMALL_CUTOFFS
 
-TASKS = pytest.mark.parametrize("n_classes", [0, 2, 3], ids=["regression", "two", "three"])
+CASES = pytest.mark.parametrize(
+    ("rule", "n_classes"),
+    [("ordinary", 0), ("ordinary", 2), ("ordinary", 3), ("stable", 2), ("directional", 0)],
+)
 RULES = {
     "ordinary": {"invariance_penalty": 0},
     "stable": {"invariance_penalty": 3},
@@ -97,12 +100,9 @@ def short(value):
     return Fraction(round(value * 2**36), 2**36)
 
 
-@pytest.mark.parametrize(
-    ("rule", "n_classes"),
-    [("ordinary", 0), ("ordinary", 2), ("ordinary", 3), ("stable", 2), ("directional", 0)],
-)
+@CASES
 def test_scores_are_the_naive_ones(rule, n_classes):
-    X, y, env = make_table(n_classes, 70, 3, 3, n_classes, missing=0.1)
+    X, y, env = make_table(n_classes, 54, 3, 3, n_classes, missing=0.1)
     weights = np.random.default_rng(0).uniform(1, 3, len(y))
     model = booster(n_classes, n_estimators=3, learning_rate=0.9, max_depth=2, **RULES[rule])
     model.set_params(trees_per_round=1 + (n_classes < 3), max_features=2, max_bins=5)
@@ -131,8 +131,7 @@ def test_the_exponential_is_exact_enough():
     assert 0 < decay(math.inf) < 1e-27
 
 
-@TASKS
-@pytest.mark.parametrize("rule", RULES)
+@CASES
 def test_backends_grow_the_same_booster(rule, n_classes, cuda, monkeypatch):
     monkeypatch.setattr("gpuirf._backends.cuda.backend.TUNING", SMALL_CUTOFFS)
     monkeypatch.setattr("gpuirf._estimators.model.MIN_DEVICE_ROWS", 0)

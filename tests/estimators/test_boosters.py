@@ -152,6 +152,31 @@ def test_it_takes_a_data_frame_as_the_forests_do():
     assert model.score(frame, labels) > 0.55 and model.apply(frame).shape == (200, 15)
 
 
+@pytest.mark.parametrize(("scale", "shift"), [(2.0**-200, 0), (2.0**200, 0), (1, 2.0**20)])
+def test_the_units_of_y_do_not_matter(scale, shift):
+    X, y, env = make_table(n_classes=0)
+    X[:4, 0] = [np.inf, -np.inf] * 2
+    model = StableBoostingRegressor(**QUICK)
+    expected = clone(model).fit(X, y, env=env).predict(X)
+    found = model.fit(X, scale * y + shift, env=env).predict(X)
+    np.testing.assert_allclose((found - shift) / scale, expected, atol=1e-6)
+
+
+@BOTH
+def test_a_constant_target_is_predicted(kind):
+    X, _, env = make_table()
+    assert (kind(**QUICK).fit(X, np.full(len(X), 7), env=env).predict(X) == 7).all()
+
+
+def test_a_class_may_lie_in_one_environment():
+    X, y, env = make_table(n_rows=600)
+    y[(env == 2) & (X[:, 1] > 1)] = 2
+    model = StableBoostingClassifier(env_intercepts=True, **QUICK).fit(X, y, env=env)
+    shares = model.predict_proba(X)
+    assert np.isfinite(shares).all()
+    assert shares[X[:, 1] > 1, 2].mean() > 5 * shares[X[:, 1] < 1, 2].mean()
+
+
 def test_it_warns_of_one_environment_and_of_no_split():
     X, y, env = make_table()
     with pytest.warns(gpuirf.GpuirfWarning, match="ordinary boosting"):
