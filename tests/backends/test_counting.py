@@ -21,6 +21,16 @@ def test_blocks_of_every_width_give_the_naive_split(n_classes):
         assert check_tree(model, 0, X, y, env, np.ones(len(y)), n_classes)[0] == 1
 
 
+@pytest.mark.parametrize("n_features", [1, 200])
+def test_short_and_long_rows_give_the_naive_tree(n_features):
+    X, y, env = make_table(n_rows=24, n_features=n_features, n_envs=2)
+    model = gpuirf.InvariantRandomForestClassifier(
+        1, max_depth=2, max_features=min(n_features, 5), backend="cpu", random_state=0
+    )
+    model.set_params(min_samples_env=0).fit(X, y, env=env)
+    assert check_tree(model, 0, X, y, env, np.ones(len(y)), 2)[0] >= 1
+
+
 @pytest.mark.parametrize("weighted", [False, True], ids=["counts", "weights"])
 @pytest.mark.parametrize("n_classes", [2, 3, 0])
 def test_subtracting_a_sibling_changes_nothing(n_classes, weighted, monkeypatch):

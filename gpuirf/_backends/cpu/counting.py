@@ -35,26 +35,22 @@ def _ask_for_row(entry: int, codes: Array) -> None:
 
 
 @inline
-def _count(width: int, paired: bool, gathers: bool, buffers: Any, cold: bool, s: Record) -> None:
+def _count(
+    width: int, paired: bool, gathered: bool, begin: int, end: int, buffers: Any, s: Record
+) -> None:
     """The hottest loop. Its first three arguments are constants in each copy of it."""
-    rows, codes, amount, cells, gathered = buffers
-    features, pitch, pack, plane = (
-        private_copy(s.block.feature),
-        s.fit.pitch,
-        s.fit.pack,
-        s.fit.plane,
-    )
-    for i in range(len(rows)):
+    rows, codes, amount, cells, kept, cold = buffers
+    features, pack, plane = private_copy(s.block.feature), s.fit.pack, s.fit.plane
+    pitch = s.fit.pitch
+    for i in range(begin, end):
         if cold:
-            _ask_for_row(peek(rows, i + AHEAD), codes)
-        row = row_of(rows[i])
+            _ask_for_row(peek(rows, i + (FAR_AHEAD if gathered else AHEAD)), codes)
+        entry = rows[u64(i)]
         weight = amount[u64(2 * i if paired else i)]
         target = amount[u64(2 * i + 1)] if paired else 0
-        channel = (class_of(rows[i]) >> pack) * plane
+        channel = (class_of(entry) >> pack) * plane
         for j in range(width):
-            code = codes[row, u64(features[j])]
-            if gathers:
-                gathered[u64(i * pitch + j)] = code
+            code = kept[u64(i * pitch + j)] if gathered else codes[row_of(entry), u64(features[j])]
             if paired:
                 add_pair(cells, 2 * (j * N_CODES + code), weight, target)
             else:
@@ -62,22 +58,32 @@ def _count(width: int, paired: bool, gathers: bool, buffers: Any, cold: bool, s:
 
 
 @specialised(range(1, BLOCK + 1))
-def _count_only_block(width: int, buffers: Any, cold: bool, s: Record) -> None:
-    if s.fit.n_classes:
-        _count(width, False, True, buffers, cold, s)
-    else:
-        _count(width, True, True, buffers, cold, s)
+def _count_only_block(width: int, buffers: Any, s: Record) -> None:
+    """Gather some rows' codes and then count them, so that no addition waits for memory."""
+    rows, codes, kept = buffers[0], buffers[1], buffers[4]
+    features, pitch, begin = private_copy(s.block.feature), s.fit.pitch, 0
+    while begin < len(rows):
+        end = begin + FAR_AHEAD if begin + FAR_AHEAD < len(rows) else len(rows)
+        for i in range(begin, end):
+            row = row_of(rows[u64(i)])
+            for j in range(width):
+                kept[u64(i * pitch + j)] = codes[row, u64(features[j])]
+        if s.fit.n_classes:
+            _count(width, False, True, begin, end, buffers, s)
+        else:
+            _count(width, True, True, begin, end, buffers, s)
+        begin = end
 
 
 # The widths that `even_width` gives to more than BLOCK features, and a late draw's.
 @specialised([1, *range(BLOCK // 2, BLOCK + 1)])
-def _count_classes(width: int, buffers: Any, cold: bool, s: Record) -> None:
-    _count(width, False, False, buffers, cold, s)
+def _count_classes(width: int, buffers: Any, s: Record) -> None:
+    _count(width, False, False, 0, len(buffers[0]), buffers, s)
 
 
 @specialised([1, *range(PAIRED_BLOCK // 2 + 1, PAIRED_BLOCK + 1)])
-def _count_targets(width: int, buffers: Any, cold: bool, s: Record) -> None:
-    _count(width, True, False, buffers, cold, s)
+def _count_targets(width: int, buffers: Any, s: Record) -> None:
+    _count(width, True, False, 0, len(buffers[0]), buffers, s)
 
 
 @inline
@@ -100,15 +106,15 @@ def count_block(
     `cold` rows are not expected in the cache.
     """
     fit, block = s.fit, s.block
-    buffers = rows, codes, amount, histogram[first_cell(block.first_place, s) :], gathered
     cold &= codes.shape[1] <= _NARROW_ROW
+    buffers = rows, codes, amount, histogram[first_cell(block.first_place, s) :], gathered, cold
     block.gathered = ALL_GATHERED if fit.max_features <= BLOCK else NONE_GATHERED
     if fit.max_features <= BLOCK:
-        _count_only_block(block.width, buffers, cold, s)
+        _count_only_block(block.width, buffers, s)
     elif fit.n_classes:
-        _count_classes(block.width, buffers, cold, s)
+        _count_classes(block.width, buffers, s)
     else:
-        _count_targets(block.width, buffers, cold, s)
+        _count_targets(block.width, buffers, s)
     for j in range(block.width if fit.count_channel >= 0 else 0):
         cells, feature = (
             fit.count_channel * fit.plane + (block.first_place + j) * N_CODES,
