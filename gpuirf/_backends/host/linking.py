@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from numba import types
-from numba.core import compiler
+from numba.core import cgutils, compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -41,10 +41,7 @@ def make_callable(
         flags.nrt, flags.error_model, flags.forceinline = False, "numpy", always_inline
         typing, target = cpu_target.typing_context, cpu_target.target_context
         library = _Unfinished(target.codegen(), function.__qualname__)
-        done = compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
-        if not always_inline:  # its loops then have the registers to themselves
-            library.get_function(done.fndesc.llvm_func_name).add_function_attribute("noinline")
-        return done
+        return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
 
     class Call(AbstractTemplate):
         key = function
@@ -58,14 +55,26 @@ def make_callable(
     def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         callee = translated(tuple(signature.args))
         context.add_linking_libs([callee.library])
+        declared = context.declare_function(builder.module, callee.fndesc)
+        # A function that stays apart has the registers to itself.
+        attributes = () if always_inline else ("noinline",)
+
+        def call_with(arguments: Sequence[Any]) -> Any:
+            status, result = context.call_conv.call_function(
+                builder, declared, signature.return_type, signature.args, arguments, attributes
+            )
+            with cgutils.if_unlikely(builder, status.is_error):
+                context.call_conv.return_status_propagate(builder, status)
+            return result
+
         if not constants:
-            return context.call_internal(builder, callee.fndesc, signature, values)
+            return call_with(values)
         unknown, done = builder.append_basic_block(), builder.append_basic_block()
         switch = builder.switch(values[0], unknown)
         for constant in map(values[0].type, map(int, constants)):
             builder.position_at_end(builder.append_basic_block())
             switch.add_case(constant, builder.block)
-            context.call_internal(builder, callee.fndesc, signature, [constant, *values[1:]])
+            call_with([constant, *values[1:]])
             builder.branch(done)
         builder.position_at_end(unknown)
         message = f"{function.__name__} is compiled only for {list(map(int, constants))}."
