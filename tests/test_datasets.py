@@ -120,3 +120,9 @@ def test_load_financial_refuses_a_folder_it_cannot_use(tmp_path):
     write_years(tmp_path, "Financial_Data", [2014])
     with pytest.raises(ValueError, match="two files for 2014"):
         datasets.load_financial(tmp_path)
+
+
+def test_the_shortcut_task_shifts_each_column_by_its_strength():
+    task = datasets.make_shortcut_task(20000, 2, random_state=0)
+    gaps = [X[y == 1].mean(axis=0) - X[y == 0].mean(axis=0) for X, y in environments(*task)]
+    np.testing.assert_allclose(gaps, [[1.2, 1.2, s] for s in (1.2, 0.8, 0.3, -1.2)], atol=0.05)

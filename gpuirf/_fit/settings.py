@@ -17,6 +17,7 @@ class DataSettings:
     max_bins: int = 255
     backend: str = "auto"
     n_jobs: int | None = -1
+    relative_class_weight: bool = False  # scale it to keep the total weight, so only ratios count
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A training set: checked, encoded, sorted and binned once, for any number of fits."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,6 +72,9 @@ def prepare(
         classes, y = encode_classes(y[rows])
         y = y.astype(np.int16)
         class_weight = _class_weights(settings.class_weight, classes, y, weight)
+        if settings.relative_class_weight and isinstance(settings.class_weight, Mapping):
+            class_weight = class_weight / class_weight.max()
+            class_weight /= np.average(class_weight[y], weights=weight)
         if (class_weight != 1).any():
             lightness = 1.0 if weight is None else min(weight.mean(), 1.0)
             weight = class_weight[y] * (1.0 if weight is None else weight)

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MARKERS = "osD^vP"
-_MOST_ENV_TICKS = 30
 
 
 def axes_for(ax: "Axes | None") -> "Axes":
@@ -35,9 +34,9 @@ def legend(ax: "Axes", **options: Any) -> None:
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, **options)
 
 
-def label_environments(ax: "Axes", envs: Array, room: int = 64) -> None:
-    """They slant if they need more characters than there is `room` for."""
-    places = np.arange(0, len(envs), -(-len(envs) // _MOST_ENV_TICKS))
+def label_environments(ax: "Axes", envs: Array, room: int = 64, most: int = 30) -> None:
+    """At `most` so many get a label. They slant if they need more characters than there is `room` for."""
+    places = np.arange(0, len(envs), -(-len(envs) // most))
     labels = [literal(label) for label in pd.Index(envs[places]).astype(str)]
     crowded = len(labels) * (max(map(len, labels)) + 1) > room
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}

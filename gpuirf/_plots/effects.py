@@ -70,4 +70,4 @@ def _draw_grid(ax: "Axes", effect: Array, envs: Array, label: str) -> None:
         effect, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
     )
     ax.figure.colorbar(image, ax=ax, label=label, extend="both")
-    label_environments(ax, envs, room=40)
+    label_environments(ax, envs, room=40, most=13)

@@ -18,8 +18,8 @@ from .screen import REVERSED, Screen, screen_features
 from .trial import Outcome, Trial
 
 _CLEARLY = 2.0  # standard errors
-# Dropping on suspicion alone is insurance. It is bought only where stable features are the rule,
-# and for a small part of what they explain.
+# Dropping is insurance. It is cheap if it costs this small a part of what the rest explain. With no
+# harm to show, it is bought only if it is cheap and few of the features are unstable.
 _FEW, _CHEAP = 1 / 3, 0.1
 
 
@@ -97,9 +97,9 @@ def _decide(outcome: Outcome, few: bool) -> tuple[bool, str]:
     hurts = gain < -_CLEARLY * chance
     if hurts.mean() > 0.5 and gain.mean() < 0:
         return True, "and most held-out environments were predicted better without it"
-    if hurts[weakest] and (after.max() < before.max() or gain.mean() < 0):
-        return True, "and such environments, held out, were predicted better without it"
     cheap = gain.mean() <= _CHEAP * explained.mean()
+    if hurts[weakest] and (cheap or (before + gain).max() < before.max()):
+        return True, "and such environments, held out, were predicted better without it"
     if gain[weakest] <= _CLEARLY * chance[weakest] and few and cheap:
         return True, "and the stable features predict nearly as well without it"
     return False, "but held-out environments gave no clear reason to drop it"

@@ -19,7 +19,7 @@ from gpuirf._types import Array
 
 # These bound the cost: a trial grows about as much as one forest on 16,000 rows.
 _GROUPS = 5  # of environments, at most
-_TREES, _DEPTH, _LEAF_ROWS = 16, 8, 5
+_TREES, _DEPTH, _LEAF_ROWS = 16, 8, 20
 _ROWS = 8192  # drawn for a tree, and scored in a group, at most
 _MOST_FEATURES = 16  # tried at a node, when looking for features that work only together
 

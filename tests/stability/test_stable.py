@@ -1,7 +1,8 @@
-"""The stable forest: its screen, its trial, its symmetries and its report."""
+"""The stable forest: its screen, its trial, its loss and its symmetries."""
+
+import tracemalloc
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
@@ -188,61 +189,6 @@ def test_it_beats_the_invariant_forest_on_the_regression_task():
     assert stable.score(holdout.X, holdout.y) > invariant.score(holdout.X, holdout.y) + 0.02
 
 
-@pytest.fixture(scope="module")
-def report():
-    rng = np.random.default_rng(0)
-    env, y = np.array(["north", "south", "west"]).repeat(6000), rng.integers(2, size=18000)
-    in_south = {"flips": -1, "fades": 0.25, "wobbles": 0.7, "steady": 1}
-    X = pd.DataFrame({name: y * np.where(env == "south", s, 1) for name, s in in_south.items()})
-    X = X.assign(noise=0) + rng.normal(size=(18000, 5))
-    return instability_report(X.iloc[:, ::-1], y, env=env, backend="cpu")
-
-
-def test_the_report_says_which_columns_differ_and_how(report):
-    assert list(report.features["pattern"].items()) == [
-        ("flips", "reverses"),
-        ("fades", "fades"),
-        ("wobbles", "varies"),
-        ("steady", "stable"),
-        ("noise", "no effect"),
-    ]
-    assert report.features["weakest_env"].tolist() == ["south"] * 3 + [None] * 2
-    effects = report.effects.set_index(["feature", "env"])
-    assert effects.loc["flips", "effect"].tolist() == pytest.approx([1.7, -1.7, 1.7], abs=0.15)
-    assert (effects.loc["noise", "effect"].abs() < 3 * effects.loc["noise", "error"]).all()
-
-
-def test_the_report_is_drawn(report):
-    figure = pytest.importorskip("matplotlib.figure").Figure()
-    ax = report.plot(figure.subplots(), n_features=2)
-    assert [label.get_text().split()[0] for label in ax.get_yticklabels()] == ["flips", "fades"]
-    south = ax.containers[1].lines[0].get_xdata()
-    assert south[0] < 0 < south[1]
-
-
-def test_the_report_gives_regression_effects_in_the_units_of_y():
-    rng = np.random.default_rng(0)
-    flag, env = rng.integers(2, size=4000), np.arange(4000) % 2
-    y = 1e6 + flag * np.where(env, 300, -100) + rng.normal(size=4000)
-    effects = instability_report(flag[:, None], y, env=env, backend="cpu").effects
-    assert effects["effect"].tolist() == pytest.approx([-100, 300], rel=0.01)
-
-
-@pytest.mark.parametrize(
-    ("change", "says"),
-    [
-        ({"y": np.arange(60)}, "Pass task="),
-        ({"task": "ranking"}, "task='ranking'"),
-        ({"env": np.zeros(60)}, "single environment"),
-        ({"backend": "gpu"}, "backend='gpu'"),
-    ],
-)
-def test_the_report_refuses_what_it_cannot_answer(change, says):
-    arguments = {"X": np.eye(60, 3), "y": np.arange(60) % 2, "env": np.arange(60) % 3}
-    with pytest.raises(ValueError, match=says):
-        instability_report(**arguments | change)
-
-
 @pytest.mark.parametrize("seed", range(8))
 def test_without_a_bootstrap_the_trial_takes_weights_as_copies(seed):
     """On so few rows the trial is a close call, which any sampling of rows would tip."""
@@ -252,3 +198,89 @@ def test_without_a_bootstrap_the_trial_takes_weights_as_copies(seed):
     weighted = fit(train, n_trees=2, weight=counts, bootstrap=False)
     assert (weighted.feature_instability_ >= 0.5).any()
     assert_same_forest(weighted, fit(copies, n_trees=2, bootstrap=False))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("strengths", [(1.2, 0.8, 0.3), (0.5, 0.5, 0.1)])
+def test_one_unstable_column_goes_though_it_helps_a_little(seed, strengths):
+    train, _ = datasets.make_shortcut_task(4000, strengths=strengths, random_state=seed)
+    order = np.random.default_rng(seed).permutation(len(train.y))
+    model = fit(datasets.Rows(*(part[order] for part in train)), n_trees=1)
+    assert model.features_kept_.tolist() == [True] * 5 + [False]
+    assert list(model.drop_reasons_) == [5]
+    assert model.drop_reasons_[5].startswith("Its effect fades in environment 2, and ")
+
+
+def test_a_reversing_column_goes_while_a_needed_one_that_fades_stays():
+    rng = np.random.default_rng(0)
+    env, y = np.arange(10000) % 5, rng.integers(2, size=10000)
+    strengths = np.array([[0.4] * 5, [3, 3, 3, 3, 1.2], [-1, 1, 1, 1, 1]]).T
+    model = fit(datasets.Rows(y[:, None] * strengths[env] + rng.normal(size=(10000, 3)), y, env))
+    assert (model.feature_instability_[1:] > 0.5).all()
+    assert model.features_kept_.tolist() == [True, True, False]
+    assert "reverses in environment 0" in model.drop_reasons_[2]
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 0])
+def test_a_split_that_only_tells_environments_apart_earns_next_to_nothing(n_classes):
+    rng, env = np.random.default_rng(0), np.arange(3000) % 3
+    X = np.column_stack([env, rng.normal(size=3000)])
+    y = 2 * env + X[:, 1] + rng.normal(size=3000)
+    y = np.digitize(y, [2, 4][: n_classes - 1]) if n_classes else y
+    kind = StableForestClassifier if n_classes else StableForestRegressor
+    stump = {"n_trees": 1, "max_depth": 1, "max_features": None, "max_instability": None}
+    chosen = [
+        fit(datasets.Rows(X, y, env), kind, invariance_penalty=p, **stump).feature_importances_
+        for p in (0, 1, 1e9)
+    ]
+    assert np.argmax(chosen, axis=1).tolist() == [0, 1, 1]
+
+
+def test_every_second_tree_is_a_plain_one():
+    train, _ = datasets.make_classification_task(500, 3, random_state=0)
+    leaves = [
+        fit(train, n_trees=4, max_instability=None, invariance_penalty=p).apply(train.X)
+        for p in (0, 1)
+    ]
+    assert (leaves[0] == leaves[1]).all(axis=0).tolist() == [False, True, False, True]
+
+
+@pytest.mark.parametrize("weight", [None, 0.25, 3.0])
+def test_the_scale_of_the_class_weights_changes_nothing(weight, backend):
+    train, _ = datasets.make_classification_task(
+        1000, 2, flip_rates=(0, 0.45), class_shares=[0.1] * 3, random_state=0
+    )
+    weights = None if weight is None else np.full(2000, weight)
+    light, heavy = (
+        fit(train, n_trees=1, weight=weights, max_depth=2, class_weight=given, backend=backend)
+        for given in ({0: 0.05, 1: 0.95}, {0: 100, 1: 1900})
+    )
+    assert light.feature_instability_.any()
+    np.testing.assert_allclose(light.feature_instability_, heavy.feature_instability_)
+    assert light.drop_reasons_ == heavy.drop_reasons_
+    np.testing.assert_allclose(light._forest.score, heavy._forest.score)
+
+
+@pytest.mark.parametrize("limits", [(None, 0.5), (0.5, None), (0.5, 0.5)])
+def test_after_a_warm_start_no_tree_splits_on_a_dropped_feature(limits, recwarn):
+    train, _ = datasets.make_classification_task(2000, 2, random_state=0)
+    model = fit(train, n_trees=2, max_instability=limits[0], warm_start=True)
+    model.set_params(n_estimators=4, max_instability=limits[1]).fit(*train[:2], env=train.env)
+    np.testing.assert_array_equal(model.features_kept_, model.feature_importances_ > 0)
+    assert list(model.drop_reasons_) == ([] if None in limits else [2, 3])
+    told = any("would now be dropped" in str(caught.message) for caught in recwarn)
+    assert told == (limits == (None, 0.5))
+
+
+@pytest.mark.filterwarnings("ignore::gpuirf.GpuirfWarning")
+def test_memory_follows_the_occupied_cells():
+    rng = np.random.default_rng(0)
+    rows = datasets.Rows(
+        rng.normal(size=(20000, 5)), rng.integers(1000, size=20000), np.arange(20000) % 2000
+    )
+    fit(datasets.Rows(*(part[:3000] for part in rows)), n_trees=1, max_depth=1)  # compiles
+    tracemalloc.start()
+    fit(rows, n_trees=1, max_depth=3, n_jobs=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 60e6  # one feature's sums by environment and class would take 128 MB
