@@ -21,3 +21,10 @@ def on_device(values: Any) -> bool:
             "which makes no copy."
         )
     return True
+
+
+def on_host(X: Matrix) -> Array:
+    """An encoded matrix in host memory. Only on the device may it be of other types than floats."""
+    if not on_device(X):
+        return X
+    return X.get() if X.dtype in ("float32", "float64") else X.get().astype("float64")

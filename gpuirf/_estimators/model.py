@@ -16,7 +16,7 @@ from gpuirf._input.frames import as_table
 from gpuirf._model.fitted import Fitted
 from gpuirf._model.forest import Forest
 from gpuirf._model.stored import Stored
-from gpuirf._types import Array, Matrix, on_device
+from gpuirf._types import Array, Matrix, on_device, on_host
 from gpuirf._warnings import warn
 
 from .parameters import check_parameters
@@ -76,7 +76,7 @@ class BaseModel(Stored, BaseEstimator):
         categories become NaN.
         """
         matrix = self._encode(X)
-        return np.array(matrix.get() if on_device(matrix) else matrix, np.float64, order="C")
+        return np.array(on_host(matrix), np.float64, order="C")
 
     @property
     def feature_importances_(self) -> Array:
@@ -178,7 +178,7 @@ class BaseModel(Stored, BaseEstimator):
                 f'backend="cuda" cannot be used, so this predicts on the CPU, with the same '
                 f'results. {cuda_status()[1]} Or pass backend="auto".'
             )
-        return backend, matrix.get() if on_device(matrix) and backend.name == "cpu" else matrix
+        return backend, on_host(matrix) if backend.name == "cpu" else matrix
 
 
 def check_model(estimator: Any) -> None:

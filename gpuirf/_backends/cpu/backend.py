@@ -13,7 +13,7 @@ from gpuirf._backends.host.sampling import list_entries
 from gpuirf._backends.host.score import score_branches
 from gpuirf._backends.protocol import Bins, Branches, Objective, Plan, Sample, Scores, Table, Wanted
 from gpuirf._model.forest import Forest
-from gpuirf._types import Array, Matrix, on_device
+from gpuirf._types import Array, Matrix, on_host
 
 from .binning import bin_matrix
 from .boost import CpuScores
@@ -32,7 +32,7 @@ class CpuBackend:
     threads: int
 
     def send(self, X: Matrix) -> Callable[[], Array]:
-        return X.get if on_device(X) else lambda: X
+        return lambda: on_host(X)
 
     def bin(self, X: Array, order: Array, weight: Array | None, max_bins: int) -> Bins:
         return bin_matrix(X, order, weight, max_bins, self.threads)

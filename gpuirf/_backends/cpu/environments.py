@@ -27,8 +27,13 @@ def is_pooled(s: Record) -> bool:
 
 
 @compiled
-def _spread_rows(rows: Array, codes: Array, amount: Array, cells: Array, n: int, s: Record) -> None:
-    """Add many rows to the cells of a few lanes, taking turns among copies of those cells."""
+def _spread_rows(
+    rows: Array, codes: Array, amount: Array, cells: Array, low: int, high: int, n: int, s: Record
+) -> None:
+    """Add many rows to the cells of a few lanes, taking turns among copies of those cells.
+
+    The rows' classes lie in the channels `low:high`.
+    """
     fit, lane_of = s.fit, s.lanes.of_code
     pack, pitch, per_copy = fit.pack, fit.pitch, fit.n_channels * ROW
     paired, at = fit.n_classes == 0, 0
@@ -43,7 +48,7 @@ def _spread_rows(rows: Array, codes: Array, amount: Array, cells: Array, n: int,
                 channel = class_of(rows[u64(i)]) >> pack
                 cells[u64(copy * per_copy + channel * ROW + lane)] += amount[u64(i)]
             at += pitch
-    for channel in range(1 if paired else fit.n_channels):
+    for channel in range(low, 1 if paired else high):
         for cell in range(channel * ROW, channel * ROW + (n + 1) * (1 + paired)):
             for copy in range(1, COPIES):
                 cells[u64(cell)] += cells[u64(copy * per_copy + cell)]
@@ -67,10 +72,11 @@ def _sum_left(
     """Fill `w.left` from the rows `begin:end`: every channel, or `only` one if that is not -1."""
     fit, lane_of, cells, amount = s.fit, s.lanes.of_code, w.cells, w.amount
     pack, pitch, rest = fit.pack, fit.pitch, begin
+    low, high = (only, only + 1) if only >= 0 else (0, fit.n_channels)
     if end - begin > 8 * n + 48:
         rest = end - (end - begin) % COPIES
         own = amount[begin if fit.n_classes else 2 * begin :]
-        _spread_rows(rows[begin:rest], codes[begin * pitch :], own, cells, n, s)
+        _spread_rows(rows[begin:rest], codes[begin * pitch :], own, cells, low, high, n, s)
     if fit.n_classes:
         for i in range(rest, end):
             lane = lane_of[codes[u64(i * pitch)]]
@@ -81,11 +87,11 @@ def _sum_left(
             add_pair(cells, 2 * lane, amount[u64(2 * i)], amount[u64(2 * i + 1)])
         _run_up(cells, WEIGHT, 2, n, w.left, WEIGHT)
         _run_up(cells, TARGET, 2, n, w.left, TARGET)
-    if fit.count_channel >= 0:
+    if low <= fit.count_channel < high:
         counts = fit.count_channel * ROW
         for i in range(begin, end):
             cells[u64(counts + lane_of[codes[u64(i * pitch)]])] += draws_of(rows[u64(i)])
-    for channel in range(0 if fit.n_classes else 2, fit.n_channels):
+    for channel in range(low if fit.n_classes else 2, high):
         _run_up(cells, channel * ROW, 1, n, w.left, channel)
 
 

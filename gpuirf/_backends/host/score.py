@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuirf._backends.protocol import Branches, Sample, Scores, Table, Wanted
-from gpuirf._types import Array, Record, on_device
+from gpuirf._types import Array, Record, on_host
 
 from .extract import read_nodes, read_splits
 from .jit import entry_point, frozen, in_threads, inline
@@ -165,7 +165,7 @@ def _judge(
     def walk(first: int) -> None:
         rows = slice(first, first + block)
         X = sample.X[sample.rows[rows]]
-        columns = np.ascontiguousarray((X.get() if on_device(X) else X).T, np.float64)
+        columns = np.ascontiguousarray(on_host(X).T, np.float64)
         total = np.zeros((*shape, len(X)))
         order, marked = np.empty((2, len(X)), np.uint32)
         stretch = np.empty((2 * most_forks, 2), np.uint32)
