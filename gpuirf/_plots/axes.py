@@ -35,7 +35,7 @@ def legend(ax: "Axes", **options: Any) -> None:
 
 
 def label_environments(ax: "Axes", envs: Array, room: int = 64, most: int = 30) -> None:
-    """At `most` so many get a label. They slant if they need more characters than there is `room` for."""
+    """At `most` so many get a label. They slant if they need more than `room` characters."""
     places = np.arange(0, len(envs), -(-len(envs) // most))
     labels = [literal(label) for label in pd.Index(envs[places]).astype(str)]
     crowded = len(labels) * (max(map(len, labels)) + 1) > room
