@@ -65,7 +65,7 @@ INLINE Fold odds_add(Fold fold, f64 l1, f64 n1, f64 l0, f64 n0) {
   const f64 r1 = n1 - l1, r0 = n0 - l0, n = n1 + n0;
   const f64 margins = (l1 + l0) * (r1 + r0) * (n1 * n0);
   const f64 effect = (l1 * r0 - l0 * r1) * (n * n) / larger(margins, 1.0);
-  return effect_add(fold, effect, margins * (1.0 / (n * n * n)));
+  return effect_add(fold, smaller(larger(effect, -4.0), 4.0), margins * (1.0 / (n * n * n)));
 }
 
 INLINE Fold contrast_add(Fold fold, f64 sl, f64 wl, f64 sr, f64 wr) {

@@ -1,13 +1,14 @@
 // Each tree's bootstrap, and each node's features.
 #include "sampling.cuh"
 
-// A thread owns one draw of one tree. `env_start` and `draw_start` are [n_envs + 1].
-// `drawn` is [trees][rows], by place, and starts at 0.
-KERNEL draw_places(Table table, Wave wave, const i64* env_start, const i64* draw_start,
-                   i32 bootstrap, u32* drawn) {
-  const i64 n_draws = draw_start[table.n_envs];
-  const i64 tree = thread_in_grid() / n_draws, draw = thread_in_grid() % n_draws;
+// A thread owns one of `most_draws` draws of one tree. `env_start` is [n_envs + 1], and
+// `draw_starts` [trees][n_envs + 1]. `drawn` is [trees][rows], by place, and starts at 0.
+KERNEL draw_places(Table table, Wave wave, const i64* env_start, const i64* draw_starts,
+                   i64 most_draws, i32 bootstrap, u32* drawn) {
+  const i64 tree = thread_in_grid() / most_draws, draw = thread_in_grid() % most_draws;
   if (tree >= wave.n_trees) return;
+  const i64* draw_start = draw_starts + tree * (table.n_envs + 1);
+  if (draw >= draw_start[table.n_envs]) return;
   const int env = first_where(0, table.n_envs, [&](int e) { return draw_start[e + 1] > draw; });
   const u64 bits = derive(tree_key(wave.seed, wave.first_tree + (int)tree, BOOTSTRAP), draw);
   const int size = (int)(env_start[env + 1] - env_start[env]);

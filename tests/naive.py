@@ -46,16 +46,24 @@ def uniform(key, counter, n):
 
 
 def tree_keys(seed, tree):
-    """The keys of a tree's bootstrap and of its root."""
+    """The keys of a tree's bootstrap, of its root and of its environments' shares."""
     key = splitmix(splitmix(seed, 0), tree)
-    return splitmix(key, 0), splitmix(key, 1)
+    return splitmix(key, 0), splitmix(key, 1), splitmix(key, 2)
 
 
-def bootstrap(env, key):
-    drawn = []
-    for e in sorted(set(env)):
-        members = [i for i, own in enumerate(env) if own == e]
-        for _ in members:
+def resampled(sizes, key):
+    """How many rows a tree draws of each environment, when it resamples those too."""
+    weights = [(uniform(key, e, 2**30) + 1) ** 2 * size for e, size in enumerate(sizes)]
+    ends = [round(Fraction(end * sum(sizes), sum(weights))) for end in accumulate(weights)]
+    return [min(b - a, 3 * size) for (a, b), size in zip(pairwise([0, *ends]), sizes, strict=True)]
+
+
+def bootstrap(env, key, shares_key=None):
+    groups = [[i for i, own in enumerate(env) if own == e] for e in sorted(set(env))]
+    sizes, drawn = list(map(len, groups)), []
+    sizes = sizes if shares_key is None else resampled(sizes, shares_key)
+    for members, size in zip(groups, sizes, strict=True):
+        for _ in range(size):
             drawn.append(members[uniform(key, len(drawn), len(members))])
     return Counter(drawn)
 
@@ -202,7 +210,8 @@ class Definition:
             a, b, c, d = (weight(side, k) for side in (left, right) for k in (one, zero))
             n = a + b + c + d
             precision = (a + b) * (c + d) * (a + c) * (b + d) / n**3
-            return precision and (a - (a + b) * (a + c) / n) / precision, precision
+            effect = precision and (a - (a + b) * (a + c) / n) / precision
+            return min(max(effect, -4), 4), precision
 
         def mean_effect(left, right):
             precision = weight(left) * weight(right) / weight(left + right) / self.impurity(rows)

@@ -5,12 +5,13 @@ of *entries*, one 64-bit word for each distinct row that it drew:
 
     bits 63-48 environment | 47-36 class | 35-5 row of the table | 4-0 times drawn
 
-Splits partition that list stably, so every node's entries stay sorted. A row is drawn 32 times
-with probability under 1e-35, which is why five bits do.
+Splits partition that list stably, so every node's entries stay sorted. A tree makes at most
+MOST_SHARE draws for each row of an environment. So a row is drawn 32 times with probability under
+1e-21, which is why five bits do.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -22,7 +23,7 @@ from gpuirf._types import Array, Matrix
 from .rules import Criterion
 
 ENV_SHIFT, CLASS_SHIFT, ROW_SHIFT = 48, 36, 5
-MAX_DRAWS = 31
+MAX_DRAWS, MOST_SHARE = 31, 3
 
 N_CODES = 256
 MISSING_CODE = 255
@@ -109,6 +110,11 @@ class Plan:
     # int8 per column, or None if all would be 0: 1 or -1 where a node's value may only rise or only
     # fall with the column. That value is the share of class 1, or TARGET / WEIGHT.
     monotonic: Array | None = None
+    resample_envs: bool = False  # each tree shares the draws among the environments at random
+
+    def for_penalty(self, penalty: float) -> "Plan":
+        """With no penalty, the environments count for nothing in a tree's sample either."""
+        return self if penalty else replace(self, resample_envs=False)
 
 
 class Branches(NamedTuple):

@@ -172,6 +172,7 @@ class BaseForest(BaseModel):
     def _finish(
         self, training: Training, plan: Plan, selection: Selection | None, forest: Forest
     ) -> Self:
+        plan = plan.for_penalty(self._tree_settings().penalty)
         warn_if_stunted(forest.n_nodes, training, plan)
         metric = self.oob_score if callable(self.oob_score) else None
         fitted = Fitted(

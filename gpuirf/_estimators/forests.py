@@ -49,7 +49,8 @@ class _Stable(BaseForest):
 
     def _tree_settings(self) -> TreeSettings:
         settings = super()._tree_settings()
-        return replace(settings, penalty=levelled(settings.penalty), plain_every=_PLAIN_EVERY)
+        penalty = levelled(settings.penalty)
+        return replace(settings, penalty=penalty, plain_every=_PLAIN_EVERY, resample_envs=True)
 
     def _select_features(self, training: Training, grow: Grower) -> Selection:
         return select_features(training, self.max_instability, bool(self.bootstrap), grow)

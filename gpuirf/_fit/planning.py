@@ -37,7 +37,12 @@ def make_plan(settings: TreeSettings, training: Training, seed: int, features: A
         plain_every=settings.plain_every,
     )
     monotonic = monotonic_directions(settings.monotonic_cst, training.columns, table.n_classes)
-    return Plan(rule, seed, features.astype(np.int32), draw_start, bootstrap, balanced, monotonic)
+    # A tree that draws little of an environment could make no split that needs rows of each. And
+    # of many classes, one may live in few environments, and would be outvoted by such trees.
+    resample = settings.resample_envs and invariant and bootstrap
+    resample &= rule.min_samples_env == 0 and table.n_classes <= 2
+    features = features.astype(np.int32)
+    return Plan(rule, seed, features, draw_start, bootstrap, balanced, monotonic, resample)
 
 
 def _row_count(minimum: Any, n_rows: int) -> int:

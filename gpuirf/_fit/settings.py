@@ -38,6 +38,7 @@ class TreeSettings:
     max_samples: int | float | None = None
     monotonic_cst: Any = None
     plain_every: int = 0  # no parameter: see `Rule`
+    resample_envs: bool = False  # nor this: see `Plan`
 
 
 @dataclass(frozen=True)

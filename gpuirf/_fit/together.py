@@ -52,7 +52,9 @@ def grow_together(
                 yield part
 
         for group in groups:
-            with closing(counted(grow(training, plan, trees, group))) as grown:
+            with closing(
+                counted(grow(training, plan.for_penalty(group[0]), trees, group))
+            ) as grown:
                 parts = list(grown) if len(group) > 1 else grown  # one takes them as they come
                 for index, penalty in enumerate(group):
                     forest = extract(parts, group, index, training.table)
@@ -83,10 +85,11 @@ def score_together(
             Wanted(int(group.searchsorted(asked[i])), forests[i].max_depth, forests[i].n_estimators)
             for i in members
         ]
+        shared = plan.for_penalty(group[0])
         if grow is grow_here:
-            scores = training.backend.score(training.table, plan, group, wanted, samples)
+            scores = training.backend.score(training.table, shared, group, wanted, samples)
         else:
-            parts = grow(training, plan, range(n_trees), group)
+            parts = grow(training, shared, range(n_trees), group)
             threads = thread_count(training.settings.n_jobs)
             scores = score_branches(parts, training.table, wanted, samples, threads)
         for at, i in enumerate(members):
@@ -102,7 +105,11 @@ def _group_penalties(
     asked = [own.penalty if len(training.envs) > 1 else 0.0 for own in forests]
     penalties = np.unique(asked)
     n_groups = -(-len(penalties) * n_trees * _tree_bytes(training, plan) // GROUP_BYTES)
-    return asked, np.array_split(penalties, min(n_groups, len(penalties)))
+    n_groups = min(n_groups, len(penalties))
+    # Only penalties whose trees draw the same rows can grow at once.
+    n_apart = int(plan.resample_envs and penalties[0] == 0)
+    groups = [penalties[:n_apart], *np.array_split(penalties[n_apart:], n_groups)]
+    return asked, [group for group in groups if len(group)]
 
 
 def _tree_bytes(training: Training, plan: Plan) -> int:

@@ -98,7 +98,9 @@ def _decide(outcome: Outcome, few: bool) -> tuple[bool, str]:
     if hurts.mean() > 0.5 and gain.mean() < 0:
         return True, "and most held-out environments were predicted better without it"
     cheap = gain.mean() <= _CHEAP * explained.mean()
-    if hurts[weakest] and (cheap or (before + gain).max() < before.max()):
+    # The screen has shown that they are weak there, so a large harm need not be certain as well.
+    harmed = hurts[weakest] or gain[weakest] < -_CHEAP * explained.mean()
+    if harmed and (cheap or (before + gain).max() < before.max()):
         return True, "and such environments, held out, were predicted better without it"
     if gain[weakest] <= _CLEARLY * chance[weakest] and few and cheap:
         return True, "and the stable features predict nearly as well without it"

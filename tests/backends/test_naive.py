@@ -51,15 +51,17 @@ def random_case(kind, n_classes, seed):
 def check_tree(model, tree, X, y, env, weights, n_classes):
     """Walk a fitted tree beside the naive one. Return the numbers of splits and of close calls."""
     params, forest = model.get_params(), model._forest.trees(tree, tree + 1)
+    sample_key, root_key, shares_key = naive.tree_keys(model.seed_, tree)
+    if "max_instability" not in params or params["min_samples_env"] or n_classes > 2:
+        shares_key = None
     if "max_instability" in params:  # a stable forest levels its penalty off, and has plain trees
         penalty = 0 if tree % 2 == 1 else Fraction(params["invariance_penalty"])
         params["invariance_penalty"] = 20 * penalty / (1 + 19 * penalty)
     definition = naive.Definition(params, n_classes)
     bins = [naive.bins(column, weights, params["max_bins"]) for column in X.T.tolist()]
-    sample_key, root_key = naive.tree_keys(model.seed_, tree)
-    draws = (
-        naive.bootstrap(env, sample_key) if params["bootstrap"] else dict.fromkeys(range(len(y)), 1)
-    )
+    draws = dict.fromkeys(range(len(y)), 1)
+    if params["bootstrap"]:
+        draws = naive.bootstrap(env, sample_key, shares_key)
     targets = [value if n_classes else Fraction(value) for value in y.tolist()]
     root = [
         naive.Row(tuple(X[i].tolist()), targets[i], env[i], n, n * Fraction(weights[i]))
@@ -132,3 +134,10 @@ def test_predictions_are_the_mean_of_the_leaves(n_classes, backend, monkeypatch)
     np.testing.assert_array_equal(predicted, [naive.predict(model._forest, x) for x in X])
     leaves = model.apply(X) + model._forest.start[:-1]
     np.testing.assert_allclose(model._forest.value[leaves].mean(axis=1), predicted, atol=1e-14)
+
+
+@pytest.mark.parametrize("n_classes", [2, 0])
+def test_a_stable_forest_resamples_environments_as_the_naive_one(n_classes, backend):
+    model, X, y, env, weights = random_case("stable", n_classes, 2)
+    model.set_params(backend=backend, min_samples_env=0).fit(X, y, weights, env=env)
+    assert sum(check_tree(model, tree, X, y, env, weights, n_classes)[0] for tree in range(2)) > 5

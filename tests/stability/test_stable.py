@@ -8,6 +8,8 @@ from sklearn.metrics import roc_auc_score
 
 import gpuirf
 from gpuirf import StableForestClassifier, StableForestRegressor, datasets, instability_report
+from gpuirf._backends.host.bootstrap import draw_start
+from gpuirf._backends.protocol import MOST_SHARE, Plan
 from gpuirf._stability.screen import cut_buckets
 from tests.helpers import assert_same_forest
 
@@ -240,9 +242,41 @@ def test_every_second_tree_is_a_plain_one():
     train, _ = datasets.make_classification_task(500, 3, random_state=0)
     leaves = [
         fit(train, n_trees=4, max_instability=None, invariance_penalty=p).apply(train.X)
-        for p in (0, 1)
+        for p in (1e-12, 1)
     ]
     assert (leaves[0] == leaves[1]).all(axis=0).tolist() == [False, True, False, True]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_trees_share_their_draws_among_the_environments_at_random(seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(1, rng.choice([4, 100, 10**6]), rng.integers(2, 30))
+    usual = np.cumsum([0, *sizes])
+    plan = Plan(None, seed, None, usual, True, False, resample_envs=True)
+    draws = np.diff([draw_start(plan, tree) for tree in range(300)])
+    assert (draws >= 0).all() and (draws <= MOST_SHARE * sizes).all()
+    assert (draws.sum(axis=1) > 0).all() and (draws.sum(axis=1) <= sizes.sum()).all()
+    assert (draws / sizes).mean(axis=0) == pytest.approx(1, abs=0.35)
+    assert (draws / sizes).std(axis=0).max() > 0.5
+
+
+@pytest.mark.parametrize("kind", [StableForestClassifier, StableForestRegressor])
+def test_with_no_penalty_and_no_screen_it_is_the_plain_forest_even_in_a_path(kind, backend):
+    train, _ = datasets.make_classification_task(300, 2, random_state=0)
+    options = {"max_depth": 3, "oob_score": True, "backend": backend, "random_state": 0}
+    stable, data = kind(40, max_instability=None, **options), train._asdict()
+    invariant = getattr(gpuirf, kind.__name__.replace("Stable", "InvariantRandom"))
+    plain = invariant(40, invariance_penalty=0, min_samples_env=0, **options).fit(**data)
+    path = gpuirf.penalty_path(stable, **data, penalties=[0, 1])
+    for together, alone in zip(path, [plain, stable.fit(**data)], strict=True):
+        assert_same_forest(together, alone)
+        assert together.oob_score_ == alone.oob_score_
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_it_drops_the_spurious_columns_of_a_small_table(seed):
+    train, _ = datasets.make_classification_task(1500, 5, random_state=seed)
+    assert fit(train, n_trees=1).features_kept_.tolist() == [True] * 5 + [False] * 5
 
 
 @pytest.mark.parametrize("weight", [None, 0.25, 3.0])

@@ -112,11 +112,15 @@ def effect_add(fold: Fold, effect: float, precision: float) -> Fold:
 
 @inline
 def odds_add(fold: Fold, l1: float, n1: float, l0: float, n0: float) -> Fold:
-    """The effect is Peto's estimate of the log odds ratio, which needs no logarithm."""
+    """The effect is Peto's estimate of the log odds ratio, which needs no logarithm.
+
+    A perfect split of even classes gives 4, and of uneven ones any amount more. So it is capped
+    there, or a perfect split would seem to differ wherever the classes' shares do.
+    """
     r1, r0, n = n1 - l1, n0 - l0, n1 + n0
     margins = (l1 + l0) * (r1 + r0) * (n1 * n0)
     effect = (l1 * r0 - l0 * r1) * (n * n) / larger(margins, 1.0)
-    return effect_add(fold, effect, margins * (1.0 / (n * n * n)))
+    return effect_add(fold, smaller(larger(effect, -4.0), 4.0), margins * (1.0 / (n * n * n)))
 
 
 @inline

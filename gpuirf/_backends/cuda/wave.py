@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuirf._backends.host.bootstrap import draw_start
 from gpuirf._backends.protocol import SPLIT, Branches, Plan, Table
 from gpuirf._backends.rules import Base, look_up
 from gpuirf._model.limits import MAX_ROWS
@@ -94,7 +95,7 @@ class WaveGrower:
         self._place = gpu.resident("i32", table.place)
         self._draws = {
             "env_start": gpu.resident("i64", table.env_start),
-            "draw_start": gpu.resident("i64", plan.draw_start),
+            "most_draws": plan.draw_start[-1],
             "bootstrap": plan.bootstrap,
         }
         kind = "WEIGHTED" if table.weighted else "COUNT" if table.n_classes else "TARGET"
@@ -118,7 +119,7 @@ class WaveGrower:
     def grow(self, trees: range, penalties: Array, which: range) -> Grown:
         """Grow `trees` for `penalties[which]`."""
         wave = self._wave(trees, penalties[which.start : which.stop])
-        cuts = self._plant(wave)
+        cuts = self._plant(wave, trees)
         levels: list[GrownLevel] = []
         n_splits = len(trees)
         while cuts.n_cuts:
@@ -171,10 +172,12 @@ class WaveGrower:
         }
         return pack("Wave", fields)
 
-    def _plant(self, wave: Packed) -> _Cuts:
-        gpu, n_trees, n_rows = self._gpu, wave.fields["n_trees"], len(self._table.entries)
+    def _plant(self, wave: Packed, trees: range) -> _Cuts:
+        gpu, n_trees, n_rows = self._gpu, len(trees), len(self._table.entries)
         drawn, n_draws = gpu.zeros("u32", n_trees, n_rows), n_trees * int(self._plan.draw_start[-1])
         args: dict[str, Any] = {"table": self._fit["table"], "wave": wave, "drawn": drawn}
+        starts = np.array([draw_start(self._plan, tree) for tree in trees])
+        args["draw_starts"] = gpu.upload("i64", starts)
         gpu.launch("sample.cu", "draw_places", n_draws, **args, **self._draws)
         if self._plan.balance_classes:
             args = {"table": self._fit["table"], "wave": wave}

@@ -16,7 +16,7 @@ from .jit import entry_point, inline
 u64: Any = np.uint64
 
 # Counters of a tree's key, and of a node's: its two children come before its feature draws.
-BOOTSTRAP, ROOT = 0, 1
+BOOTSTRAP, ROOT, SHARES = 0, 1, 2
 FIRST_FEATURE = 2
 
 
@@ -68,6 +68,14 @@ def child_key(parent_key: int, parent_weight: float, weight: float, side: int) -
     return derive(
         parent_key, side if 2.0 * weight == parent_weight else 2.0 * weight < parent_weight
     )
+
+
+@entry_point
+def draw_uniform(seed: int, tree: int, out: Array) -> None:
+    """Fill `out` with a tree's numbers in (0, 1] for the environments' shares."""
+    key = tree_key(seed, tree, SHARES)
+    for env in range(len(out)):
+        out[env] = (below(derive(key, env), 2**30) + 1) / 2**30
 
 
 @entry_point
