@@ -33,13 +33,15 @@ class SplitRule(NamedTuple):
     # With two classes, one more environment never lowers the loss. So a candidate that is behind
     # part of the way through them has lost.
     loss_only_grows: bool = False
+    # An environment of one class, or of one row, adds nothing to the loss, and may be skipped.
+    needs_contrast: bool = False
 
 
 RULES: dict[int, SplitRule] = {
     Criterion.INVARIANT: SplitRule(Base.POOLED, has_loss=True, loss_only_grows=True),
     Criterion.WORST_ENV: SplitRule(Base.WORST),
     Criterion.MEAN_ENV: SplitRule(Base.MEAN),
-    Criterion.STABLE: SplitRule(Base.POOLED, has_loss=True),
+    Criterion.STABLE: SplitRule(Base.POOLED, has_loss=True, needs_contrast=True),
     # For boosters, whose trees are all regressions. It has no loss for classes.
     Criterion.DIRECTIONAL: SplitRule(Base.POOLED, has_loss=True),
 }

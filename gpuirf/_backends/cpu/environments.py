@@ -9,8 +9,8 @@ from gpuirf._backends.rules import Base
 from gpuirf._types import Array, Record
 
 from .criteria import larger, smaller, variance
-from .intrinsics import add_pair
-from .lanes import class_impurities, padded, smaller_children, target_impurities
+from .intrinsics import add_pair, run_up, run_up_pairs
+from .lanes import VECTOR, class_impurities, padded, smaller_children, target_impurities
 from .losses import EMPTY, add_environment, add_loss, finish_losses, load, run_end, store
 from .workspace import COPIES, ROW, Workspace
 
@@ -59,6 +59,14 @@ def _spread_rows(
 def _run_up(cells: Array, first: int, step: int, n: int, left: Array, channel: int) -> None:
     """Turn one channel's cells into its running sums, and clear them."""
     running = 0
+    if n > 2:
+        to = channel * ROW
+        for lane in range(0, n + 1, VECTOR):
+            if step == 1:
+                running = run_up(cells, first + lane, left, to + lane, running)
+            else:
+                running = run_up_pairs(cells, first + 2 * lane, left, to + lane, running)
+        return
     for lane in range(n + 1):
         running += cells[u64(first + step * lane)]
         cells[u64(first + step * lane)] = 0
@@ -121,6 +129,14 @@ def _add_impurities(rows: Array, sums: Array, left: Array, n: int, root: float, 
 
 
 @inline
+def _is_uniform(rows: Array, begin: int, end: int, s: Record) -> bool:
+    """Whether an environment's rows are of one class or, in regression, are one row."""
+    if s.fit.n_classes:
+        return class_of(rows[u64(begin)]) == class_of(rows[u64(end - 1)])
+    return end - begin == 1
+
+
+@inline
 def _is_checkpoint(n_done: int, n_envs: int) -> bool:
     """Beaten lanes are dropped after 4, 8, 16... environments, while half or more are to come."""
     is_power_of_two = n_done & (n_done - 1) == 0
@@ -147,10 +163,17 @@ def _drop_beaten(folds: Array, penalties: Array, best: Array, n: int, s: Record)
             )
     kept = 0
     for lane in range(n):
+        scratch.can_win[lane] &= lanes.fewest[lane] >= fit.min_samples_env
+        kept += scratch.can_win[lane]
+    # Closing up costs more than a few lanes do.
+    if kept > n - VECTOR and kept > 2:
+        return n
+    kept = 0
+    for lane in range(n):
         scratch.new_lane[lane] = kept
         at, fold = u64(kept), load(folds, 1, lane)
         store(folds, 1, lane, EMPTY)
-        if scratch.can_win[lane] and lanes.fewest[lane] >= fit.min_samples_env:
+        if scratch.can_win[lane]:
             lanes.candidate[at], lanes.pooled[at] = lanes.candidate[lane], lanes.pooled[lane]
             lanes.fewest[at], lanes.decrease[at] = lanes.fewest[lane], lanes.decrease[lane]
             lanes.base[at] = lanes.base[lane]
@@ -159,7 +182,7 @@ def _drop_beaten(folds: Array, penalties: Array, best: Array, n: int, s: Record)
     for lane in range(n, padded(n)):
         store(folds, 1, lane, EMPTY)
     scratch.new_lane[u64(n)] = kept
-    for code in range(N_CODES):
+    for code in range(N_CODES if kept else 0):
         lanes.of_code[code] = scratch.new_lane[lanes.of_code[code]]
     return kept
 
@@ -181,8 +204,10 @@ def score_across(
     """
     fit, node, lanes = s.fit, s.node, s.lanes
     may_drop = fit.n_classes == 2 and fit.base != _MEAN
+    may_drop &= fit.loss_only_grows != 0 or fit.base == _WORST or fit.min_samples_env > 0
+    only_loss = is_pooled(s) and fit.min_samples_env + fit.min_decrease == 0
     # The loss reads only the classes that an environment holds, which may be few of very many.
-    by_channel = fit.n_classes > 2 and is_pooled(s) and fit.min_samples_env + fit.min_decrease == 0
+    by_channel = fit.n_classes > 2 and only_loss
     for lane in range(n):
         lanes.base[lane] = lanes.pooled[lane] if is_pooled(s) else 0.0
         lanes.loss[lane], lanes.fewest[lane] = 0.0, math.inf
@@ -190,6 +215,9 @@ def score_across(
     begin = 0
     for env in range(node.n_envs):
         end = w.env_end[env]
+        if only_loss and fit.needs_contrast and _is_uniform(rows, begin, end, s):
+            begin = end
+            continue
         if by_channel:
             w.left[u64((node.commonest >> fit.pack) * ROW + n)] = 0
         at = begin

@@ -82,6 +82,37 @@ def _nonzero_finder(step: int) -> Any:
     return nonzero_bits
 
 
+def _running_summer(step: int) -> Any:
+    @intrinsic
+    def run_up(typing_context: Any, cells: Any, first: Any, sums: Any, to: Any, total: Any) -> Any:
+        """Write 8 running sums, from `total` on, to `sums.flat[to:]`, and return the last.
+
+        What they add are the int64 `cells.flat[first::step]`, which are cleared.
+        """
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            def pick(a: Any, b: Any, items: Any) -> Any:
+                return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(items))(list(items)))
+
+            wide = ir.VectorType(_I64, 8 * step)
+            at = builder.bitcast(_address(context, builder, signature, args), wide.as_pointer())
+            read = builder.load(at, align=8)
+            others = [i + 8 * step * (i % step == 0) for i in range(8 * step)]
+            builder.store(pick(read, wide(None), others), at, align=8)
+            running = pick(read, read, range(0, 8 * step, step))
+            for back in (1, 2, 4):
+                earlier = pick(running.type(None), running, range(8 - back, 16 - back))
+                running = builder.add(running, earlier)
+            out = context.make_array(signature.args[2])(context, builder, args[2]).data
+            out = builder.bitcast(builder.gep(out, [args[3]]), running.type.as_pointer())
+            builder.store(builder.add(running, _repeated(builder, args[4], 8)), out, align=8)
+            return builder.add(args[4], builder.extract_element(running, _I32(7)))
+
+        return types.int64(cells, types.int64, sums, types.int64, types.int64), generate
+
+    return run_up
+
+
 @intrinsic
 def _add_pair(typing_context: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
     """Add to the int64 `array.flat[index]` and to the one after it, in one operation."""
@@ -146,6 +177,7 @@ prefetch: Any = _prefetch
 peek: Any = _peek
 private_copy: Any = _private_copy
 nonzero_bits, nonzero_pair_bits = _nonzero_finder(step=1), _nonzero_finder(step=2)
+run_up, run_up_pairs = _running_summer(step=1), _running_summer(step=2)
 add_pair: Any = _add_pair
 count_below: Any = _count_below
 lowest_bit: Any = _lowest_bit
