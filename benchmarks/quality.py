@@ -75,6 +75,8 @@ MODELS: dict[str, Fit] = {
     "anchorboosting": anchorboosting,
 }
 ON_VARIANTS = ("plain", "stable")
+# Seeds matter most on a small real table, where they also cost least.
+SMALL_ROWS, MORE_SEEDS = 5000, 6
 
 
 def measure(name: str, task: Task, seed: int, models: list[str]) -> Iterator[dict[str, Any]]:
@@ -103,6 +105,7 @@ def draws(name: str, data: Path | None, n_seeds: int) -> Iterator[Task]:
         yield from (GENERATED[name](random_state=seed) for seed in range(n_seeds))
     elif data is not None and (data / table).is_dir():
         task = REAL[table](data / table)
+        n_seeds *= MORE_SEEDS if len(task[0].y) < SMALL_ROWS else 1
         yield from (change(task, seed) for seed in range(n_seeds))
     else:
         print(f"Skipped {name}, which needs --data with a subfolder {table}/.", file=sys.stderr)
@@ -119,7 +122,9 @@ def main() -> None:
         parser.add_argument(
             flag, nargs="+", choices=names, default=names, metavar="NAME", help="of %(choices)s"
         )
-    parser.add_argument("--seeds", type=int, default=3, help="default: %(default)s")
+    parser.add_argument(
+        "--seeds", type=int, default=3, help=f"default: 3; a small table gets {MORE_SEEDS} times"
+    )
     args = parser.parse_args()
     if args.seeds < 1:
         parser.error(f"--seeds {args.seeds} is not valid. It must be 1 or more.")

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuirf._backends.choice import choose_backend, thread_count
+from gpuirf._backends.host.jit import in_threads
 from gpuirf._backends.host.ordering import sort_rows
 from gpuirf._backends.protocol import ERROR, PULL, WEIGHT, Criterion
 from gpuirf._fit.boosting import boost, row_weights
@@ -25,6 +27,7 @@ _FOLDS = 3
 _FEW_STEPS, _USUAL_STEPS, MOST_STEPS = 2, 10, 60
 _LEAST_ROWS = 100  # a third of fewer would choose at random
 _MOST_ROWS = 25_000  # are enough to compare settings, though not to count rounds
+_TRIAL_RATE = 0.4  # and so are steps this long
 _MARGIN = 0.01  # of the error, for a setting to displace the first
 
 
@@ -43,10 +46,8 @@ def settle(
     best, outcome = 0, None
     if len(options) > 1:
         some = _thinned(training)
-        outcomes = [
-            _try(some, own if some is training else _lighter(own, training), seed, features)
-            for own in options
-        ]
+        tried = options if some is training else [_lighter(own, training) for own in options]
+        outcomes = _try(some, tried, seed, features)
         errors = [own.error for own in outcomes]
         best = int(np.argmin([errors[0] * (1 - _MARGIN), *errors[1:]]))
         outcome = outcomes[best] if some is training else None
@@ -56,7 +57,7 @@ def settle(
         # Rows are dealt into stand-ins for environments, which the trees then ignore.
         dealt = np.random.default_rng(seed).permutation(len(training.y)) % _FOLDS
         training = _regrouped(training, np.arange(len(dealt)), dealt[training.table.place])
-    outcome = outcome or _try(training, options[best], seed, features)
+    outcome = outcome or _try(training, [options[best]], seed, features)[0]
     return replace(options[best], n_rounds=max(outcome.n_rounds, _rounds(_FEW_STEPS, settings)))
 
 
@@ -77,29 +78,45 @@ def _options(settings: BoostSettings, n_envs: int) -> list[BoostSettings]:
     return options
 
 
-def _try(training: Training, settings: BoostSettings, seed: int, features: Array) -> _Outcome:
-    """The sum of each fold's least error, and the most rounds that any fold needed for it.
+def _try(
+    training: Training, options: list[BoostSettings], seed: int, features: Array
+) -> list[_Outcome]:
+    """For each option, the sum of the folds' least errors, and the most rounds that any needed.
 
     The most, as the fit that follows has more rows than any fold.
     """
     n_envs = len(training.envs)
     fold_of = np.arange(n_envs) * min(_FOLDS, n_envs) // n_envs
+    folds = fold_of == np.unique(fold_of)[:, None]
+    # Small fits keep few threads busy, and take little memory, so they run side by side.
+    threads = 1
+    if training.backend.name == "cpu" and len(training.y) <= 2 * _MOST_ROWS:
+        threads = thread_count(training.settings.n_jobs)
+        training = replace(training, backend=choose_backend("cpu", 1))
+    found = in_threads(
+        lambda job: _boost_without(job[0], job[1], training, seed, features),
+        list(itertools.product(options, folds)),
+        threads,
+    )
+    by_option = np.reshape(list(found), (len(options), len(folds), 2))
+    return [_Outcome(own[:, 0].sum(), int(own[:, 1].max())) for own in by_option]
+
+
+def _boost_without(
+    settings: BoostSettings, held_out: Array, training: Training, seed: int, features: Array
+) -> _Outcome:
     env_weight = np.add.reduceat(row_weights(training), training.table.env_start[:-1])
-    most = settings.n_rounds or _rounds(MOST_STEPS, settings)
-    found = []
-    for held_out in fold_of == np.unique(fold_of)[:, None]:
-        best = _Outcome(math.inf, 0)
-        rounds = itertools.islice(boost(training, settings, seed, features, held_out), most)
-        for n, last in enumerate(rounds, 1):
-            errors = last.totals[..., ERROR]
-            if training.classes is not None:
-                # No model can know how common the classes are in a new environment.
-                errors = errors - last.totals[..., PULL] ** 2 / (env_weight + 1)
-            best = min(best, _Outcome(float(errors[:, held_out].sum()), n))
-            if n - best.n_rounds >= _rounds(_FEW_STEPS, settings):
-                break
-        found.append(best)
-    return _Outcome(sum(own.error for own in found), max(own.n_rounds for own in found))
+    most, best = settings.n_rounds or _rounds(MOST_STEPS, settings), _Outcome(math.inf, 0)
+    rounds = itertools.islice(boost(training, settings, seed, features, held_out), most)
+    for n, last in enumerate(rounds, 1):
+        errors = last.totals[..., ERROR]
+        if training.classes is not None:
+            # No model can know how common the classes are in a new environment.
+            errors = errors - last.totals[..., PULL] ** 2 / (env_weight + 1)
+        best = min(best, _Outcome(float(errors[:, held_out].sum()), n))
+        if n - best.n_rounds >= _rounds(_FEW_STEPS, settings):
+            break
+    return best
 
 
 def _rounds(steps: float, settings: BoostSettings) -> int:
@@ -107,11 +124,14 @@ def _rounds(steps: float, settings: BoostSettings) -> int:
 
 
 def _lighter(settings: BoostSettings, training: Training) -> BoostSettings:
-    """For a thinned table: one tree a round, and a share in place of a count of rows to draw."""
+    """For a thinned table: fewer and longer rounds of one tree, and a share of rows to draw."""
     drawn, n_rows = settings.trees.max_samples, len(training.y)
     if isinstance(drawn, Integral) and int(drawn) <= n_rows:
         drawn = int(drawn) / n_rows
-    return replace(settings, trees=replace(settings.trees, n_estimators=1, max_samples=drawn))
+    trees = replace(settings.trees, n_estimators=1, max_samples=drawn)
+    rate = max(settings.learning_rate, _TRIAL_RATE)
+    n_rounds = settings.n_rounds and math.ceil(settings.n_rounds * settings.learning_rate / rate)
+    return replace(settings, trees=trees, learning_rate=rate, n_rounds=n_rounds)
 
 
 def _thinned(training: Training) -> Training:

@@ -41,7 +41,9 @@ def test_it_keeps_exactly_the_stable_columns_of_the_synthetic_task(seed):
 
 def test_the_penalty_helps_without_the_screen():
     train, holdout = datasets.make_classification_task(3000, 10, random_state=0)
-    none, some = (fit(train, n_trees=60, max_instability=None, invariance_penalty=p) for p in (0, 1))
+    none, some = (
+        fit(train, n_trees=60, max_instability=None, invariance_penalty=p) for p in (0, 1)
+    )
     assert auc(some, holdout) > auc(none, holdout) + 0.02
 
 
