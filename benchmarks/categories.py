@@ -18,13 +18,13 @@ from sklearn.metrics import roc_auc_score
 from gpuirf import InvariantRandomForestClassifier, StableBoostingClassifier
 from gpuirf.datasets import Rows
 
-from .reporting import print_table
+from .reporting import Table, markdown
 from .tasks import Task, flights_task, hotels
 
 RESULTS = Path(__file__).parent / "results" / "categories.csv"
 
 
-def tables(folder: Path) -> Iterator[tuple[str, Task, list[str]]]:
+def _tasks(folder: Path) -> Iterator[tuple[str, Task, list[str]]]:
     """Each task, with the names of its columns of many categories."""
     yield "hotels", hotels(folder / "hotels"), ["agent", "company"]
     table = pd.read_csv(folder / "flights" / "flights.csv.gz")
@@ -56,7 +56,7 @@ def variants(
 
 def measure(folder: Path, n_rows: int, n_seeds: int) -> Iterator[dict[str, Any]]:
     """Plain models, so that only the reading of the categories differs."""
-    for table, (whole, holdout), names in tables(folder):
+    for table, (whole, holdout), names in _tasks(folder):
         for seed in range(n_seeds):
             rng = np.random.default_rng(seed)
             train, test = (_some(rows, n_rows, rng) for rows in (whole, holdout))
@@ -79,6 +79,13 @@ def _some(rows: Rows, n_rows: int, rng: np.random.Generator) -> Rows:
     return Rows(rows.X.iloc[some], rows.y[some], rows.env[some])
 
 
+def tables(results: pd.DataFrame) -> dict[str, Table]:
+    """The docs' table of mean AUCs, from a results file."""
+    means = results.drop(columns="seed").groupby(["table", "columns"], sort=False).mean()
+    shown = means.map("{:.3f}".format).reset_index()
+    return {"categories": (list(shown), shown.to_numpy().tolist())}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -88,10 +95,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", "Column .* never saw")  # later months have new labels
     results = pd.DataFrame(measure(args.folder, args.rows, args.seeds)).round(4)
     results.to_csv(RESULTS, index=False)
-    means = results.drop(columns="seed").groupby(["table", "columns"], sort=False).mean()
-    shown = means.map("{:.3f}".format).reset_index()
-    note = f"AUC, the mean of {args.seeds} samples of {args.rows:,} rows."
-    print_table("Columns of many categories", note, list(shown), shown.to_numpy().tolist())
+    print(markdown(*tables(results)["categories"]))
 
 
 if __name__ == "__main__":

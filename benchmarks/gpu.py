@@ -22,6 +22,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from .reporting import Table
+
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
 
@@ -40,6 +42,19 @@ _SANITIZED = ("memcheck", "racecheck")
 _REHEARSAL_SLACK = 10  # its kernels are compiled by g++, perhaps on a busy machine
 _LOG_CHARACTERS = 3000
 UNAVAILABLE = "This stage cannot run here."
+_SHOWN = {
+    "fit_invariant": "the fit, from a host array",
+    "fit_from_device": "from a CuPy array",
+    "fit_on_cpu": "on that machine's CPU cores",
+    "fit_plain": "a plain forest",
+    "fit_stable": "a stable forest",
+    "fit_boosting": "a stable booster of 50 rounds",
+    "fit_small": "the fit on 10,000 × 20",
+    "sweep_32": "a scored sweep of 32 penalties",
+    "sweep_128": "of 128",
+    "path_128": "a path of 128",
+    "predict_from_device": "predicting the rows, from a CuPy array",
+}
 
 Stage = dict[str, Any]
 
@@ -94,6 +109,13 @@ def headlines(stages: dict[str, Stage]) -> dict[str, Any]:
         "predict_1m_seconds": seconds("predict_from_device"),
         "cpu_fit_1m_seconds": seconds("fit_on_cpu"),
     }
+
+
+def table(report: dict[str, Any]) -> Table:
+    """The docs' table: those of the timings that the report holds."""
+    timings = report["stages"]["timings"]["results"]
+    rows = [[text, f"{timings[k]['seconds']:.3g}"] for k, text in _SHOWN.items() if k in timings]
+    return ["work", "seconds"], rows
 
 
 def run_stage(name: str, limit: float, rehearse: bool, flights: Path | None = None) -> Stage:

@@ -23,6 +23,7 @@ from gpuirf.datasets import Rows
 from gpuirf.model_selection import EnvGridSearchCV, EnvKFold, score_by_env
 
 from .clock import seconds
+from .reporting import Table, markdown
 
 _RESULTS = Path(__file__).parent / "results" / "sharing.csv"
 _forest = partial(InvariantRandomForestClassifier, backend="cpu", n_jobs=2, random_state=0)
@@ -80,13 +81,23 @@ def search() -> Timing:
     return Timing("search", len(expected) * ours.n_splits_, apart, together)
 
 
+def tables(results: pd.DataFrame) -> dict[str, Table]:
+    """The docs' table, from a results file."""
+    header = ["work", "fits", "seconds apart", "together", "speed-up", "cost in mean fits"]
+    rows = []
+    for work, fits, apart, together in results.to_numpy():
+        times = f"{apart:.1f}", f"{together:.1f}"
+        rows.append(
+            [work, fits, *times, f"{apart / together:.1f}×", f"{fits * together / apart:.0f}"]
+        )
+    return {"sharing": (header, rows)}
+
+
 def main() -> None:
     warnings.filterwarnings("ignore", category=GpuirfWarning)  # the grid stunts some forests
-    table = pd.DataFrame([*path_and_sweep(32), *path_and_sweep(128), search()])
-    table["times_faster"] = table["seconds_apart"] / table["seconds_together"]
-    table["cost_in_mean_fits"] = table["fits"] / table["times_faster"]
-    print(table.round(2).to_string(index=False))
-    table.round(3).to_csv(_RESULTS, index=False)
+    results = pd.DataFrame([*path_and_sweep(32), *path_and_sweep(128), search()]).round(3)
+    results.to_csv(_RESULTS, index=False)
+    print(markdown(*tables(results)["sharing"]))
 
 
 if __name__ == "__main__":

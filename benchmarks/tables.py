@@ -8,20 +8,33 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from . import quality_tables, scaling, speed
+from . import categories, gpu, quality_tables, scaling, sharing, speed
 from .reporting import Table, markdown
 
 RESULTS = Path(__file__).parent / "results"
 PAGES = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
+_FROM_CSV = {
+    "categories": categories,
+    "quality": quality_tables,
+    "scaling": scaling,
+    "sharing": sharing,
+    "speed": speed,
+}
+
+
+def _json(name: str) -> Any:
+    return json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
 
 
 def _all_tables() -> Iterator[tuple[str, Table]]:
     """By name. A results file is read only if the search comes as far as it."""
-    yield from json.loads((RESULTS / "published.json").read_text(encoding="utf-8")).items()
-    for name, module in {"quality": quality_tables, "speed": speed, "scaling": scaling}.items():
+    yield from _json("published").items()
+    yield "gpu", gpu.table(_json("gpu"))
+    for name, module in _FROM_CSV.items():
         if (path := RESULTS / f"{name}.csv").exists():
             yield from module.tables(pd.read_csv(path)).items()
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpuirf._backends.protocol import Criterion
-from gpuirf._fit.settings import DataSettings, TreeSettings, levelled
+from gpuirf._fit.settings import TreeSettings, levelled
 from gpuirf._fit.together import Grower
 from gpuirf._fit.training import Training
 from gpuirf._model.fitted import Selection
@@ -43,9 +43,6 @@ class _Stable(BaseForest):
 
     def _criterion(self) -> Criterion:
         return Criterion.STABLE
-
-    def _data_settings(self) -> DataSettings:
-        return replace(super()._data_settings(), relative_class_weight=True)
 
     def _tree_settings(self) -> TreeSettings:
         settings = super()._tree_settings()

@@ -112,6 +112,7 @@ class BaseModel(Stored, BaseEstimator):
             self.max_bins,
             self.backend,
             self.n_jobs,
+            relative_class_weight=hasattr(self, "max_instability"),  # the stable models
         )
 
     def _adopt(self, columns: Columns, fitted: Fitted) -> Self:

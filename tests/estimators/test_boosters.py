@@ -241,3 +241,12 @@ def test_the_command_line_takes_it(tmp_path, capsys):
     for words in ["Fitted the booster", "3 rounds at the penalty 3", "the plain booster's"]:
         assert words in printed
     assert gpuirf.load(path).learning_rate == 0.5
+
+
+def test_only_the_ratio_of_the_class_weights_counts():
+    (X, y, env), _ = datasets.make_classification_task(500, 2, random_state=0)
+    light, heavy = (
+        StableBoostingClassifier(5, class_weight=own, random_state=0).fit(X, y, env=env)
+        for own in ({0: 0.25, 1: 1}, {0: 16, 1: 64})
+    )
+    np.testing.assert_array_equal(light.predict_proba(X), heavy.predict_proba(X))
