@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from gpuirf._input.text import CATEGORY, DATE, NUMBER, kind_of_text
+from gpuirf._input.text import CATEGORY, DATE, DURATION, NUMBER, kind_of_text
 from gpuirf._warnings import warn
 
-from .dates import to_dates
+from .dates import to_dates, to_durations
 from .files import TableFile
 from .numbers import choose_decimal, may_be_grouped, to_numbers, without_marks
 from .wording import some
@@ -29,7 +29,7 @@ def read_cells(file: TableFile, kinds: Mapping[str, str | None]) -> pd.DataFrame
         for name, kind in kinds.items()
         if _is_text(columns[name]) or (kind in (CATEGORY, DATE) and not file.is_typed)
     ]
-    unread: dict[str, dict[str, pd.Series]] = {NUMBER: {}, DATE: {}}
+    unread: dict[str, dict[str, pd.Series]] = {NUMBER: {}, DATE: {}, DURATION: {}}
     for name, labels in _labels(file, as_text).items():
         # NA, null and the like are missing among numbers and dates, and labels among labels.
         values = labels.mask(columns[name].isna())
@@ -61,6 +61,8 @@ def read_cells(file: TableFile, kinds: Mapping[str, str | None]) -> pd.DataFrame
                 columns[name] = to_numbers(unread[NUMBER][name], file, hint)
             elif name in unread[DATE]:
                 columns[name] = to_dates(unread[DATE][name], file)
+            elif name in unread[DURATION]:
+                columns[name] = to_durations(unread[DURATION][name])
         except ValueError as error:
             faults.append((name, str(error)))
     if faults:

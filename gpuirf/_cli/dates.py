@@ -12,8 +12,9 @@ from .wording import cell
 # The forms of a day once its marks are spaces and its month's name is cut to three letters.
 _FORMS = (
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%m %Y"),
-    *("%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y", "%b %Y"),
+    *("%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y", "%b %Y", "%b %y"),
 )
+_FAR_AHEAD = pd.Timedelta(days=2 * 365)
 _DAY_AND_TIME = re.compile(
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(.*?)(?:[T,\s]+(\d\d?[:.]\d\d.*))?$", re.I
 )
@@ -38,6 +39,11 @@ def to_dates(values: pd.Series, file: TableFile) -> pd.Series:
             f"{given if form == given else shown}. Mend the row, or give the form, as in "
             "--date-format %d/%m/%Y, or a missing value's mark with --na-values. If the column is "
             "not dates, train with it in --drop or --categories."
+        )
+    if "%y" in form and (ahead := dates > pd.Timestamp.now("UTC") + _FAR_AHEAD).any():
+        warn(
+            f"{cell(distinct[ahead])}, which is read as {dates[ahead].iloc[0].year}: years of two "
+            "digits run from 1969 to 2068. If it is earlier, write the years in full."
         )
     if (day_first := _is_day_first(form)) is not None:
         file.reading.day_first[str(values.name)] = day_first
@@ -106,3 +112,11 @@ def _known_order(values: pd.Series, file: TableFile) -> bool | None:
 def _is_day_first(form: str) -> bool | None:
     fields = re.findall("%([dmyY])", form)
     return fields[0] == "d" if sorted(fields[:2]) == ["d", "m"] else None
+
+
+def to_durations(values: pd.Series) -> pd.Series:
+    """For a model that was fitted on durations or times of day, which a CSV holds as text."""
+    read = pd.to_timedelta(values.astype(object), errors="coerce")
+    if (unread := read.isna() & values.notna()).any():
+        raise ValueError(f"{cell(values[unread])}. Write it as 09:30:00, or 2 days 09:30:00.")
+    return read

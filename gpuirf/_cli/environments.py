@@ -1,13 +1,15 @@
 """A column as environments: their names, and their order."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 from .wording import some
 
 PERIODS = {"year": "Y", "quarter": "Q", "month": "M"}
+# Months that read like fractions, and would sort wrongly as such.
+_YEAR_FIRST, _YEAR_LAST = r"(19|20)\d\d\.(0?[1-9]|1[0-2])", r"\d\d?\.(19|20)\d\d"
 
 
 def read_environments(column: pd.Series, period: str | None, keep_text: bool) -> pd.Series:
@@ -23,7 +25,7 @@ def read_environments(column: pd.Series, period: str | None, keep_text: bool) ->
         labels = pd.Series(column.unique()).astype(str)
         numbers = pd.to_numeric(labels, errors="coerce")
         same = numbers.astype(str).str.removesuffix(".0") == labels.str.removesuffix(".0")
-        if numbers.dtype.kind == "f" and same.all():
+        if numbers.dtype.kind == "f" and same.all() and not _all_match(_YEAR_FIRST, labels):
             return column.astype(float)  # no name changes, and 0.25 comes before 0.5
     return plain_values(column)
 
@@ -46,10 +48,16 @@ def _by_numbers(name: str) -> list[str | int]:
 
 def have_an_order(names: Sequence[str]) -> bool:
     """Numbers do, and so do names that differ only in one number, or in several from a year on."""
+    if _all_match(_YEAR_LAST, names):
+        return False
     if pd.to_numeric(pd.Series(names), errors="coerce").notna().all():
         return True
     alike = len({re.sub(r"\d+", "0", name) for name in names}) == 1
     return alike and re.fullmatch(r"\D*(\d+\D*|\d{4}\D.*)", names[0]) is not None
+
+
+def _all_match(pattern: str, names: Iterable[str]) -> bool:
+    return all(re.fullmatch(pattern, name) for name in names)
 
 
 def look_like_times(names: Sequence[str]) -> bool:

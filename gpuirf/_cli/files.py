@@ -104,7 +104,8 @@ class TableFile:
                     "table. If this one has no title, pass --skip-rows 0."
                 )
         separators = reading.sep or SEPARATORS + (remembered.sep or "")
-        header = find_header(self._top_lines(), needed, separators, reading.skip_rows)
+        lines = self._top_lines()
+        header = find_header(lines, needed, separators, reading.skip_rows)
         if header is None:
             raise ValueError(f"{self.path} is empty, or --skip-rows passes its end.")
         reading.sep, reading.skip_rows = header.sep, header.skip_rows
@@ -117,8 +118,10 @@ class TableFile:
             "skiprows": header.title,  # told to skip a blank line ending in CR, pandas skips two
             "header": None if reading.no_header else 0,
             "names": match_names(names, needed, self.path),
-            "skipinitialspace": True,
+            "skipinitialspace": header.sep != " " or _is_aligned(lines[header.skip_rows :]),
         }
+        if len(names) == 1:  # a blank line is then a row with an empty cell
+            self._layout |= {"skiprows": header.skip_rows, "skip_blank_lines": False}
         return self._read_csv(
             **self._layout, decimal=reading.decimal or ".", na_values=reading.na_values
         )
@@ -158,7 +161,8 @@ class TableFile:
             raise ValueError(f"{error}. Pass an --encoding such as cp1252 or utf-16.") from error
         except pd.errors.ParserWarning as error:
             raise ValueError(
-                f"{self.path} has rows with more fields than its header. {LAYOUT}"
+                f"{self.path} has rows with more fields than its header. If each starts with a "
+                f"row name, as R writes them, add a name for that column. {LAYOUT}"
             ) from error
         except pd.errors.ParserError as error:
             cause = str(error).rpartition("C error: ")[2].strip()
@@ -190,6 +194,12 @@ class TableFile:
         marks = pd.Series(self.reading.na_values, dtype=object)
         gaps = [*marks, *pd.to_numeric(marks, errors="coerce").dropna()]
         return self._stored.apply(_without, gaps=gaps) if gaps else self._stored
+
+
+def _is_aligned(lines: list[str]) -> bool:
+    """Whether runs of spaces line the columns up. If not, two spaces hold an empty cell."""
+    rows = [row for row in csv.reader(lines, delimiter=" ") if row]
+    return "" in rows[0][1:] or len(set(map(len, rows))) > 1
 
 
 def _has_line_break(cells: Any) -> bool:

@@ -32,9 +32,12 @@ def with_folder(path: Path) -> Path:
     return path
 
 
-def write_csv(table: pd.DataFrame, to: Path | TextIO) -> None:
+def write_csv(table: pd.DataFrame, to: Path | TextIO) -> list[str]:
+    """Return the columns in which some text had to be marked as such."""
     safe = table.apply(lambda c: c.astype(object).map(_as_text) if c.dtype.kind == "O" else c)
     safe.rename(columns=_as_text).to_csv(to, index=False, lineterminator="\n")
+    texts = (name for name, column in table.items() if column.dtype.kind == "O")
+    return [name for name in texts if any(_as_text(v) is not v for v in table[name].unique())]
 
 
 def _as_text(value: Any) -> Any:

@@ -154,7 +154,7 @@ def _add_forest(parser: argparse.ArgumentParser, kinds: list[str]) -> Callable[.
         "--max-features",
         type=_value,
         metavar="N",
-        help="a count, a share, sqrt or log2 (default: sqrt; 1.0 for regression)",
+        help="a count, a share, sqrt or log2 (default: sqrt; in regression 1.0, or 0.5 boosted)",
     )
     add("--min-samples-leaf", type=_value, metavar="N", help="a count or a share (default: 1)")
     add(

@@ -2,11 +2,14 @@
 
 import sys
 from argparse import Namespace
+from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 from sklearn.base import is_classifier
 
 from gpuirf._io.atomic import replacing
+from gpuirf._warnings import warn
 
 from .cells import read_cells, respelled
 from .files import UNNAMED, TableFile
@@ -20,7 +23,7 @@ from .wording import count, some
 
 def predict(args: Namespace) -> None:
     if args.out is None:
-        write_csv(_predictions(args), sys.stdout)
+        _write_as_csv(_predictions(args), sys.stdout)
         return
     if is_parquet(args.out):
         need_pyarrow()
@@ -30,8 +33,16 @@ def predict(args: Namespace) -> None:
         if is_parquet(args.out):
             table.to_parquet(draft, engine="pyarrow", index=False)
         else:
-            write_csv(table, draft)
+            _write_as_csv(table, draft)
     print(f"Wrote {count(len(table), 'prediction')} to {args.out}.")
+
+
+def _write_as_csv(table: pd.DataFrame, to: Path | TextIO) -> None:
+    if marked := write_csv(table, to):
+        warn(
+            f"Text in {some(marked)} got a leading apostrophe, as a spreadsheet would run it as a "
+            "formula. To keep it as it is, give an --out that ends in .parquet."
+        )
 
 
 def _predictions(args: Namespace) -> pd.DataFrame:

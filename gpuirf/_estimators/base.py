@@ -139,7 +139,7 @@ class BaseForest(BaseModel):
         forest = Forest.join(forests) if kept else forests[0]
         if kept and selection:
             selection = self._with_kept_trees(selection)
-        return self._finish(training, plan, selection, forest)
+        return self._finish(training, plan, selection, forest, kept.n_trees if kept else 0)
 
     def _with_kept_trees(self, selection: Selection) -> Selection:
         """A feature counts as dropped only if the trees that a warm start keeps dropped it too."""
@@ -170,7 +170,12 @@ class BaseForest(BaseModel):
         return training
 
     def _finish(
-        self, training: Training, plan: Plan, selection: Selection | None, forest: Forest
+        self,
+        training: Training,
+        plan: Plan,
+        selection: Selection | None,
+        forest: Forest,
+        n_kept: int = 0,
     ) -> Self:
         plan = plan.for_penalty(self._tree_settings().penalty)
         warn_if_stunted(forest.n_nodes, training, plan)
@@ -182,7 +187,7 @@ class BaseForest(BaseModel):
             training.envs,
             training.classes,
             selection,
-            score_out_of_bag(forest, training, plan, metric) if self.oob_score else None,
+            score_out_of_bag(forest, training, plan, metric, n_kept) if self.oob_score else None,
         )
         return self._adopt(training.columns, fitted)
 

@@ -12,6 +12,7 @@ from gpuirf._fit.boosting import fit_rounds
 from gpuirf._fit.settings import BoostSettings, TreeSettings
 from gpuirf._fit.together import grow_here
 from gpuirf._fit.training import prepare
+from gpuirf._input.frames import warn_of_a_selector
 from gpuirf._model.fitted import Fitted
 from gpuirf._model.limits import MAX_ROWS
 from gpuirf._stability.rounds import settle
@@ -86,6 +87,7 @@ class BaseBooster(BaseModel):
     def feature_importances_(self) -> Array:
         """Each feature's share of the gain of all splits."""
         check_is_fitted(self)
+        warn_of_a_selector(self.env_column)
         return self._forest.importances(len(self._columns.kinds), by_tree=False)
 
     def _check_parameters(self) -> None:

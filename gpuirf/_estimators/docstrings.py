@@ -119,7 +119,7 @@ _BOOSTER_PARAMETERS = {
     "env_intercepts": (
         'bool or "auto"',
         "Whether each training environment has an intercept, so that trees learn only from "
-        'differences within them. Predictions take their mean. "auto" asks held-out environments '
+        'differences within them. Predictions use none. "auto" asks held-out environments '
         'if `invariance_penalty` is "auto" too, and is otherwise False.',
     ),
     "split_rule": (

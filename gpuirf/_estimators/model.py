@@ -12,7 +12,7 @@ from gpuirf._backends.choice import choose_backend, cuda_status
 from gpuirf._backends.protocol import Backend
 from gpuirf._fit.settings import DataSettings
 from gpuirf._input.columns import Columns, column_names
-from gpuirf._input.frames import as_table
+from gpuirf._input.frames import as_table, warn_of_a_selector
 from gpuirf._model.fitted import Fitted
 from gpuirf._model.forest import Forest
 from gpuirf._model.stored import Stored
@@ -82,6 +82,7 @@ class BaseModel(Stored, BaseEstimator):
     def feature_importances_(self) -> Array:
         """Each feature's share of the decrease in pooled impurity."""
         check_is_fitted(self)
+        warn_of_a_selector(self.env_column)
         return self._forest.importances(len(self._columns.kinds))
 
     @property

@@ -10,6 +10,8 @@ import pandas as pd
 from sklearn.model_selection import BaseCrossValidator
 
 from gpuirf._estimators.parameters import check_parameters, seed_from
+from gpuirf._input.frames import to_pandas
+from gpuirf._input.values import without_backing
 from gpuirf._input.vectors import as_vector, check_environment_count, encode_environments
 from gpuirf._model.stored import Stored
 from gpuirf._types import Array
@@ -179,12 +181,11 @@ def _in_time(X: Any, env: Any) -> Array:
 
 def declared_order(env: Any) -> Array | None:
     """Each row's place among the categories, if `env` is an ordered category."""
+    env = to_pandas(env)
+    env = without_backing(env) if isinstance(env, pd.Series) else env
     dtype = getattr(env, "dtype", None)
-    return (
-        pd.Categorical(env).codes
-        if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
-        else None
-    )
+    ordered = isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
+    return pd.Categorical(env).codes if ordered else None
 
 
 def _refuse_text_out_of_time(envs: Array) -> None:
@@ -200,7 +201,7 @@ def _refuse_text_out_of_time(envs: Array) -> None:
     if counted != sorted(counted) or years != sorted(years) or has_days or len(months) > 1:
         raise ValueError(
             f"The environments are text that sorts as {envs[:12].tolist()}, which may not be how "
-            "time runs. Pass numbers, dates or periods, or an ordered pandas category."
+            "time runs. Pass numbers, dates or periods, or an ordered category."
         )
 
 

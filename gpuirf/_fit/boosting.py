@@ -94,12 +94,16 @@ def boost(
     n_trees = settings.trees.n_estimators
     rate = damping * settings.learning_rate / n_trees
 
-    env_weight = np.add.reduceat(objective.weight, table.env_start[:-1]) * learned
+    unit = objective.one * MEASURE_SCALE
     base = _best_constant(objective, np.repeat(learned, np.diff(table.env_start)))
     offsets = np.zeros((n_outputs, len(learned)))
 
     def measure() -> Array:
-        return scores.measure(base[:, None] + offsets) / (objective.one * MEASURE_SCALE)
+        return scores.measure(base[:, None] + offsets) / unit
+
+    def newton_step(sums: Array) -> Array:
+        """With one more row, which pulls nowhere."""
+        return damping * objective.reach * sums[..., PULL] / (sums[..., CURVATURE] + 1)
 
     totals = measure()
     plan = make_plan(settings.trees, training, seed, features)
@@ -110,10 +114,11 @@ def boost(
     ]
     for first in itertools.count(0, n_trees * n_outputs):
         if settings.intercepts:
-            # Each environment gets one more row, which pulls it nowhere.
-            offsets += damping * objective.reach * totals[..., PULL] / (totals[..., CURVATURE] + 1)
-            mean = np.average(offsets, axis=1, weights=env_weight)
-            base, offsets = base + mean, (offsets - mean[:, None]) * learned
+            # The base is fitted with no intercepts, as it predicts with none. Their mean would not
+            # do: where a class is absent, its intercept falls without end.
+            pooled = scores.measure(base[:, None] + 0 * offsets)[:, learned].sum(axis=1)
+            shift = newton_step(pooled / unit)
+            base, offsets = base + shift, (offsets + newton_step(totals) - shift[:, None]) * learned
             measure()
         grown = []
         for k, plan in enumerate(plans):

@@ -1,11 +1,13 @@
 """Predict each training row from the trees that did not draw it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 
 from gpuirf._backends.host.bootstrap import times_drawn
+from gpuirf._backends.host.extract import extract
 from gpuirf._backends.protocol import Plan
 from gpuirf._model.fitted import OutOfBag
 from gpuirf._model.forest import Forest
@@ -18,10 +20,24 @@ _LEAVES_AT_ONCE = 1 << 25
 
 
 def score_out_of_bag(
-    forest: Forest, training: Training, plan: Plan, metric: Callable[[Array, Array], float] | None
+    forest: Forest,
+    training: Training,
+    plan: Plan,
+    metric: Callable[[Array, Array], float] | None,
+    n_kept: int,
 ) -> OutOfBag:
-    """By `metric(y_true, y_pred)` or, with none, by accuracy or R²."""
-    values = predict_out_of_bag(forest, training, plan)
+    """By `metric(y_true, y_pred)` or, with none, by accuracy or R².
+
+    The first `n_kept` trees are an earlier fit's.
+    """
+    n_unknown_samples = 0 if _drew_by_plan(forest, n_kept, training, plan) else n_kept
+    if n_unknown_samples:
+        warn(
+            f"The {n_kept} trees already grown drew other rows than they would now, as the rows or "
+            "the parameters have changed. So the out-of-bag scores use only the new trees. Set "
+            "warm_start=False to score them all."
+        )
+    values = predict_out_of_bag(forest, training, plan, n_unknown_samples)
     if n_unknown := np.count_nonzero(np.isnan(values[:, 0])):
         warn(
             f"{n_unknown} rows were drawn by every tree, so they have no "
@@ -37,12 +53,24 @@ def score_out_of_bag(
     return OutOfBag(float(metric(y, predicted)) if known.any() else np.nan, values)
 
 
-def predict_out_of_bag(forest: Forest, training: Training, plan: Plan) -> Array:
+def _drew_by_plan(forest: Forest, n_trees: int, training: Training, plan: Plan) -> bool:
+    """Whether the first trees' roots are those of the plan's samples."""
+    if not n_trees:
+        return True
+    only_roots, penalty = replace(plan, rule=plan.rule._replace(max_depth=0)), np.zeros(1)
+    parts = training.backend.grow(training.table, only_roots, range(n_trees), penalty)
+    roots = extract(parts, penalty, 0, training.table).value
+    return np.allclose(roots, forest.value[forest.start[:n_trees]], rtol=1e-9, atol=0)
+
+
+def predict_out_of_bag(
+    forest: Forest, training: Training, plan: Plan, first_tree: int = 0
+) -> Array:
     """Mean leaf values for the caller's rows; NaN for a row that every tree drew."""
     n_rows = training.X_binned.shape[0]
     total, votes = np.zeros((n_rows, forest.value.shape[1])), np.zeros((n_rows, 1))
     step = max(1, _LEAVES_AT_ONCE // n_rows)
-    for first in range(0, forest.n_trees, step):
+    for first in range(first_tree, forest.n_trees, step):
         some = forest.trees(first, min(first + step, forest.n_trees))
         for t, leaves in enumerate(training.backend.apply(some, training.X_binned).T):
             out = np.ones(n_rows, bool)

@@ -89,12 +89,16 @@ def split_env_column(X: Any, env: Any, env_column: Any) -> tuple[Any, Any]:
         )
     if X.shape[1] == 1:
         raise ValueError(f"X has no column but env_column={env_column!r}. Add a feature.")
-    if called_from("sklearn.feature_selection"):
+    warn_of_a_selector(env_column)
+    return X.drop(columns=env_column), X[env_column]
+
+
+def warn_of_a_selector(env_column: Any) -> None:
+    if env_column is not None and called_from("sklearn.feature_selection"):
         warn(
             f"env_column={env_column!r} is no feature, so the model has one importance fewer than "
             f"X has columns, and a selector cannot transform X. To mend it, {_KEEP_ENV_OUT}."
         )
-    return X.drop(columns=env_column), X[env_column]
 
 
 def take_rows(X: Any, rows: Array) -> Any:

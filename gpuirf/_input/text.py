@@ -20,14 +20,14 @@ _WEEKDAY = r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _DAY = r"\d\d?(st|nd|rd|th)?"
 # 2020-01-31, 31.1.2020, 1/31/20, 31JAN2020, Friday, March 3rd, 2020; each with any time of day
 LOOKS_LIKE_A_DATE = re.compile(
-    rf"\s*{_WEEKDAY}((\d{{4}}|\d\d?)(?P<mark>[-/.])(\d\d?|{_MONTH})(?P=mark)"
+    rf"\s*{_WEEKDAY}((\d{{4}}|\d\d?)(?P<mark>[-/.])(0?[1-9]|[1-3]\d|{_MONTH})(?P=mark)"
     rf"|{_DAY}\.?[-/ ]?{_MONTH},?[-/ ]?|{_MONTH}[-/ ]{_DAY},?[-/ ])(\d{{4}}|\d\d?)([T,\s].*)?",
     re.IGNORECASE,
 )
 # 2020-01, 1/2020, 2020Q1, 2020-W05, Jan 2020, Dec-11, 12:30, 9:30:15 PM
 LOOKS_LIKE_A_MONTH_OR_TIME = re.compile(
     rf"\s*((19|20)\d\d([-/][01]?\d|[- ]?[QW]\d\d?)|[01]?\d[-/](19|20)\d\d|{_MONTH}[- ](\d\d){{1,2}}"
-    r"|\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?)\s*",
+    r"|\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?|\d\d?\.\d\d\.\d\d)\s*",
     re.IGNORECASE,
 )
 

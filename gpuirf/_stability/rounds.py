@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from gpuirf._backends.choice import choose_backend, thread_count
 from gpuirf._backends.host.jit import in_threads
@@ -106,17 +107,32 @@ def _boost_without(
     settings: BoostSettings, held_out: Array, training: Training, seed: int, features: Array
 ) -> _Outcome:
     env_weight = np.add.reduceat(row_weights(training), training.table.env_start[:-1])
+    level_free = _ignores_class_shares(training)
     most, best = settings.n_rounds or _rounds(MOST_STEPS, settings), _Outcome(math.inf, 0)
     rounds = itertools.islice(boost(training, settings, seed, features, held_out), most)
     for n, last in enumerate(rounds, 1):
         errors = last.totals[..., ERROR]
-        if training.classes is not None:
-            # No model can know how common the classes are in a new environment.
+        if level_free:
             errors = errors - last.totals[..., PULL] ** 2 / (env_weight + 1)
         best = min(best, _Outcome(float(errors[:, held_out].sum()), n))
         if n - best.n_rounds >= _rounds(_FEW_STEPS, settings):
             break
     return best
+
+
+def _ignores_class_shares(training: Training) -> bool:
+    """Whether errors are taken about each environment's mean miss.
+
+    No model can know how common the classes are in a new environment. But where most of the
+    impurity lies between the environments, as with one label for each patient, that is the task.
+    """
+    if training.classes is None:
+        return False
+    env = np.repeat(np.arange(len(training.envs)), np.diff(training.table.env_start))
+    cells = sparse.csr_array((row_weights(training), (env, training.y)))
+    total = cells.sum()
+    within = total - (cells.power(2).sum(axis=1) / cells.sum(axis=1)).sum()
+    return bool(2 * within >= total - (cells.sum(axis=0) ** 2).sum() / total)
 
 
 def _rounds(steps: float, settings: BoostSettings) -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import pandas as pd
 
 from gpuirf._fit.together import Grower
 from gpuirf._fit.training import Training
@@ -52,10 +53,11 @@ def judge_features(
     if (key := (max_instability, bootstrap)) not in verdicts:
         flagged = screen.instability >= (max_instability or np.inf)
         dropped, finding = _try_in_turn(training, screen, flagged, bootstrap, grow)
-        reasons = [""] * len(flagged)
+        reasons, envs = [""] * len(flagged), training.envs
+        env_names = pd.Index(envs).astype(str) if envs.dtype.kind == "M" else envs
         for j in np.flatnonzero(flagged):
             change = "reverses" if screen.instability[j] > REVERSED else "fades"
-            where = training.envs[screen.weakest[j]]
+            where = env_names[screen.weakest[j]]
             reasons[j] = f"Its effect {change} in environment {where}, {finding[j]}."
         verdicts[key] = Verdict(dropped, reasons)
     return screen, verdicts[key]

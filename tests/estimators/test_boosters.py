@@ -250,3 +250,20 @@ def test_only_the_ratio_of_the_class_weights_counts():
         for own in ({0: 0.25, 1: 1}, {0: 16, 1: 64})
     )
     np.testing.assert_array_equal(light.predict_proba(X), heavy.predict_proba(X))
+
+
+def test_it_learns_where_each_environment_has_one_label():
+    env = np.arange(1500) // 50
+    y = env % 3 == 0
+    X = np.random.default_rng(0).normal(size=(1500, 5)) + np.outer(y, [2, 0, 0, 0, 0])
+    assert StableBoostingClassifier(random_state=0).fit(X, y, env=env).score(X, y) > 0.85
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_intercepts_keep_a_class_that_some_environments_lack(n_classes):
+    rng, env = np.random.default_rng(0), np.arange(2400) % 12
+    y = rng.integers(n_classes - env % 2)
+    X = rng.normal(size=(2400, 5)) + 1.5 * np.eye(5)[y]
+    model = StableBoostingClassifier(40, env_intercepts=True, invariance_penalty=1, random_state=0)
+    shares = model.fit(X, y, env=env).predict_proba(X).mean(axis=0)
+    assert shares == pytest.approx(np.bincount(y) / len(y), abs=0.02)

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn
 from sklearn.linear_model import LogisticRegression
@@ -155,3 +157,16 @@ def test_scikit_learn_walks_with_and_without_routing():
     with sklearn.config_context(enable_metadata_routing=True):
         search = GridSearchCV(forest, {}, cv=cv).fit(X, y, env=env)
     assert search.best_score_ == np.mean(expected)
+
+
+@pytest.mark.parametrize("backing", ["polars", "arrow", "pandas on arrow"])
+def test_a_declared_order_holds_in_any_backing(backing):
+    seasons = ["spring", "summer", "autumn", "winter"]
+    ordered = pd.Categorical(seasons * 3, seasons, ordered=True)
+    given = {
+        "polars": pl.Series(seasons * 3, dtype=pl.Enum(seasons)),
+        "arrow": pa.array(ordered),
+        "pandas on arrow": pd.Series(pd.arrays.ArrowExtensionArray(pa.array(ordered))),
+    }[backing]
+    tested = [test.tolist() for _, test in WalkForward().split(X[:12], groups=given)]
+    assert tested == [[2, 6, 10], [3, 7, 11]]

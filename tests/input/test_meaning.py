@@ -221,6 +221,9 @@ def test_feature_selectors_are_told_how_to_pass_environments():
     X = pd.DataFrame({"site": np.arange(N) // 100, "noise": np.arange(N) // 2 % 3, "signal": Y})
     with pytest.warns(UserWarning, match=r"env_column='site'.*fit\(X, y, env="):
         SelectFromModel(plain(env_column="site")).fit(X, Y)
+    fitted = plain(env_column="site").fit(X, Y)
+    with pytest.warns(UserWarning, match="one importance fewer"):
+        SelectFromModel(fitted, prefit=True).get_support()
     with pytest.raises(ValueError, match=r"env_column='site'.*RFE.*fit\(X, y, env="):
         RFE(plain(env_column="site")).fit(X, Y)
     for selector in SelectFromModel(plain()), RFE(plain()):

@@ -320,3 +320,20 @@ def test_memory_follows_the_occupied_cells():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 60e6  # one feature's sums by environment and class would take 128 MB
+
+
+@pytest.mark.filterwarnings("ignore:.*drawn by every tree")
+@pytest.mark.parametrize("change", [{"invariance_penalty": 0}, {"max_samples": 0.5}])
+def test_a_warm_start_that_changes_the_samples_does_not_flatter_the_oob_score(change, backend):
+    rng = np.random.default_rng(0)
+    noise = datasets.Rows(rng.normal(size=(300, 3)), rng.integers(2, size=300), np.arange(300) % 5)
+    model = fit(noise, n_trees=12, oob_score=True, warm_start=True, backend=backend)
+    with pytest.warns(gpuirf.GpuirfWarning, match="12 trees already grown drew other rows"):
+        model.set_params(n_estimators=16, **change).fit(*noise[:2], env=noise.env)
+    assert model.oob_score_ < 0.6
+
+
+def test_reasons_name_dates_as_dates():
+    train, _ = datasets.make_shortcut_task(4000, random_state=0)
+    days = np.datetime64("2024-01-01", "us") + train.env * np.timedelta64(1, "D")
+    assert "2024-01-03, and" in fit(train._replace(env=days), n_trees=1).drop_reasons_[5]
