@@ -98,12 +98,13 @@ def prepare(
         weight = np.ones(len(y))
     else:
         weight = None
-    by_group, place, entries, env_start = sort_rows(
+    by_group, sorted_classes, place, entries, env_start = sort_rows(
         env, y if n_classes else None, len(envs), n_classes
     )
-    order, y = by_group if isinstance(rows, slice) else rows[by_group], y.take(by_group)
+    order = by_group if isinstance(rows, slice) else rows[by_group]
+    y = sorted_classes if n_classes else y.take(by_group)
     weight = None if weight is None else weight[by_group]
-    del rows, env, by_group  # binning is where memory peaks
+    del rows, env, by_group, sorted_classes  # binning is where memory peaks
     sums, units = to_sums(len(order), weight, None if n_classes else y)
     binned = sending()
     X = binned if to_bin is encoded else backend.send(encoded)()

@@ -166,7 +166,7 @@ def _regrouped(training: Training, rows: Array, env: Array) -> Training:
     """Some rows of the table as a training set, in environments that are numbered from 0."""
     table, n_envs = training.table, int(env.max()) + 1
     y = training.y[rows] if table.n_classes else None
-    by_group, place, entries, env_start = sort_rows(env, y, n_envs, table.n_classes)
+    by_group, _, place, entries, env_start = sort_rows(env, y, n_envs, table.n_classes)
     rows = rows[by_group]
     order, sums = training.order[rows], table.sums[rows]
     weight = sums[:, WEIGHT] if table.weighted else None

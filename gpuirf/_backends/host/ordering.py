@@ -13,6 +13,7 @@ from .sampling import u64
 
 class Ordering(NamedTuple):
     order: Array  # int32: the given row behind each sorted one. Equal rows keep their order.
+    classes: Array  # int16: each sorted row's; 0 in regression
     # The rest are the fields of `Table`.
     place: Array
     entries: Array
@@ -35,7 +36,8 @@ def sort_rows(env: Array, y: Array | None, n_envs: int, n_classes: int) -> Order
     env_start = np.zeros(n_envs + 1, np.int64)
     cursors = np.zeros(len(cells), np.int64), np.zeros(n_envs, np.int64)
     _sort(frozen(cell, np.int32), env_of, heads, *cursors, order, place, entries, env_start)
-    return Ordering(order, place, entries.view(np.uint64), env_start)
+    classes = np.repeat(class_of.astype(np.int16), np.diff(cursors[0], prepend=0))
+    return Ordering(order, classes, place, entries.view(np.uint64), env_start)
 
 
 @entry_point
