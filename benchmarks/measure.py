@@ -62,7 +62,7 @@ def measure(name: str, settings: Settings, data: Path, may_estimate: bool) -> di
         per_tree = (time_fit(n_trees, repeats=1) - two) / (n_trees - 2)
         fit_seconds = two + max(per_tree, 0) * (settings.n_trees - 2)
     if not may_estimate or fit_seconds <= _SLOW_SECONDS:
-        n_trees, fit_seconds = settings.n_trees, time_fit(settings.n_trees, repeats=3)
+        n_trees, fit_seconds = settings.n_trees, time_fit(settings.n_trees, repeats=15)
     predict_seconds = seconds(lambda: predict(model, X[:_PREDICTED_ROWS]), budget=1.5)
     metric = r2_score if settings.regression else roc_auc_score
     return {
