@@ -17,7 +17,7 @@ def test_a_small_environment_that_stunts_the_trees_is_named(forest_class, size):
     env[:size] = 9
     with pytest.warns(UserWarning, match=rf"min_samples_env=1.* 9 \({size} rows\).*0 turns it off"):
         forest_class(10, random_state=0).fit(X, y, env=env)
-    assert forest_class(2, min_samples_env=0).fit(X, y, env=env).n_nodes_.min() > 50
+    assert forest_class(2, min_samples_env=0, random_state=0).fit(X, y, env=env).n_nodes_.min() > 50
 
 
 @pytest.mark.parametrize(("drift", "cost"), [(0.4, "leaves"), (0.25, "variation in y")])
@@ -50,7 +50,7 @@ def test_a_huge_target_is_named(forest_class, value, n_rows, whole):
     X, y, env = make_table(n_classes=2 * whole)
     y = np.where(np.arange(200) < n_rows, value, y)
     with pytest.warns(UserWarning) as told:
-        forest_class(2, min_samples_env=0).fit(X, y, env=env)
+        forest_class(2, min_samples_env=0, random_state=0).fit(X, y, env=env)
     assert f"y reaches {value:g}" in str(told[0].message)
 
 
