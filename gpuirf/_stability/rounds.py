@@ -89,13 +89,16 @@ def _try(
     n_envs = len(training.envs)
     fold_of = np.arange(n_envs) * min(_FOLDS, n_envs) // n_envs
     folds = fold_of == np.unique(fold_of)[:, None]
+    env_weight = None
+    if _ignores_class_shares(training):
+        env_weight = np.add.reduceat(row_weights(training), training.table.env_start[:-1])
     # Small fits keep few threads busy, and take little memory, so they run side by side.
     threads = 1
     if training.backend.name == "cpu" and len(training.y) <= 2 * _MOST_ROWS:
         threads = thread_count(training.settings.n_jobs)
         training = replace(training, backend=choose_backend("cpu", 1))
     found = in_threads(
-        lambda job: _boost_without(job[0], job[1], training, seed, features),
+        lambda job: _boost_without(job[0], job[1], training, seed, features, env_weight),
         list(itertools.product(options, folds)),
         threads,
     )
@@ -104,15 +107,19 @@ def _try(
 
 
 def _boost_without(
-    settings: BoostSettings, held_out: Array, training: Training, seed: int, features: Array
+    settings: BoostSettings,
+    held_out: Array,
+    training: Training,
+    seed: int,
+    features: Array,
+    env_weight: Array | None,
 ) -> _Outcome:
-    env_weight = np.add.reduceat(row_weights(training), training.table.env_start[:-1])
-    level_free = _ignores_class_shares(training)
+    """With `env_weight`, errors are taken about each environment's mean miss."""
     most, best = settings.n_rounds or _rounds(MOST_STEPS, settings), _Outcome(math.inf, 0)
     rounds = itertools.islice(boost(training, settings, seed, features, held_out), most)
     for n, last in enumerate(rounds, 1):
         errors = last.totals[..., ERROR]
-        if level_free:
+        if env_weight is not None:
             errors = errors - last.totals[..., PULL] ** 2 / (env_weight + 1)
         best = min(best, _Outcome(float(errors[:, held_out].sum()), n))
         if n - best.n_rounds >= _rounds(_FEW_STEPS, settings):
