@@ -125,7 +125,8 @@ def parity(size: Size) -> Findings:
         for test, outcome in iter(plugin.found.get, None):
             outcomes.add(outcome)
             yield test, outcome
-    if run.result() or outcomes != {"passed"}:
+    # A test of an optional library's tables is skipped without it. The report names each one.
+    if run.result() or outcomes - {"skipped"} != {"passed"}:
         raise SystemExit("Some parity tests did not pass.")
 
 
