@@ -15,10 +15,13 @@ from gpuirf._backends.protocol import N_CODES, TARGET
 from gpuirf._types import Array, Record
 
 from .intrinsics import add_pair, peek, prefetch, private_copy
+from .shuffles import PICKED, WIDEST, has_shuffles, pick_of_32, pick_of_64, pick_of_128
 from .workspace import AHEAD, BLOCK, FAR_AHEAD, PAIRED_BLOCK, Workspace
 
 # `block.gathered`, when it does not name one feature of the block.
 NONE_GATHERED, ALL_GATHERED = -1, -2
+# How a histogram is laid out: for two packed classes, for any classes, and for regression.
+_ONE_PLANE, _PLANES, _PAIRS = range(3)
 
 # So many rows are taken to be in the level-2 cache, where their parent's pass left them.
 _CACHED_ROWS = 2048
@@ -30,25 +33,24 @@ _NARROW_ROW = 192
 def _ask_for_row(entry: int, codes: Array) -> None:
     n_features = codes.shape[1]
     prefetch(codes, row_of(entry) * n_features)
-    prefetch(codes, row_of(entry) * n_features + (n_features >> 1))
+    if n_features > 64:
+        prefetch(codes, row_of(entry) * n_features + (n_features >> 1))
     prefetch(codes, row_of(entry) * n_features + (n_features - 1))
 
 
 @inline
-def _count(
-    width: int, paired: bool, gathered: bool, begin: int, end: int, buffers: Any, s: Record
-) -> None:
+def _count(width: int, layout: int, gathered: bool, buffers: Any, s: Record) -> None:
     """The hottest loop. Its first three arguments are constants in each copy of it."""
     rows, codes, amount, cells, kept, cold = buffers
     features, pack, plane = private_copy(s.block.feature), s.fit.pack, s.fit.plane
-    pitch = s.fit.pitch
-    for i in range(begin, end):
+    pitch, paired = s.fit.pitch, layout == _PAIRS
+    for i in range(len(rows)):
         if cold:
             _ask_for_row(peek(rows, i + (FAR_AHEAD if gathered else AHEAD)), codes)
         entry = rows[u64(i)]
         weight = amount[u64(2 * i if paired else i)]
         target = amount[u64(2 * i + 1)] if paired else 0
-        channel = (class_of(entry) >> pack) * plane
+        channel = (class_of(entry) >> pack) * plane if layout == _PLANES else 0
         for j in range(width):
             code = kept[u64(i * pitch + j)] if gathered else codes[row_of(entry), u64(features[j])]
             if paired:
@@ -58,32 +60,65 @@ def _count(
 
 
 @specialised(range(1, BLOCK + 1))
-def _count_only_block(width: int, buffers: Any, s: Record) -> None:
-    """Gather some rows' codes and then count them, so that no addition waits for memory."""
-    rows, codes, kept = buffers[0], buffers[1], buffers[4]
-    features, pitch, begin = private_copy(s.block.feature), s.fit.pitch, 0
-    while begin < len(rows):
-        end = begin + FAR_AHEAD if begin + FAR_AHEAD < len(rows) else len(rows)
-        for i in range(begin, end):
-            row = row_of(rows[u64(i)])
-            for j in range(width):
-                kept[u64(i * pitch + j)] = codes[row, u64(features[j])]
-        if s.fit.n_classes:
-            _count(width, False, True, begin, end, buffers, s)
+def _count_gathered(width: int, buffers: Any, s: Record) -> None:
+    if s.fit.n_classes == 0:
+        _count(width, _PAIRS, True, buffers, s)
+    elif s.fit.n_channels == 1:
+        _count(width, _ONE_PLANE, True, buffers, s)
+    else:
+        _count(width, _PLANES, True, buffers, s)
+
+
+@specialised(range(1, BLOCK + 1))
+def _copy_codes(width: int, rows: Array, codes: Array, kept: Array, s: Record) -> None:
+    features, pitch = private_copy(s.block.feature), s.fit.pitch
+    for i in range(len(rows)):
+        row = row_of(rows[i])
+        for j in range(width):
+            kept[u64(i * pitch + j)] = codes[row, u64(features[j])]
+
+
+@compiled
+def _gather_block(rows: Array, codes: Array, kept: Array, s: Record) -> None:
+    """Write the rows' codes for all the block's features to `kept`."""
+    block, pitch, n_features = s.block, s.fit.pitch, codes.shape[1]
+    if not (has_shuffles() and PICKED <= n_features <= 2 * WIDEST):
+        _copy_codes(block.width, rows, codes, kept, s)
+        return
+    # Two vectors hold a row's two ends, and overlap in its middle.
+    half = 16 if n_features <= 32 else 32 if n_features <= 64 else 64
+    for j in range(block.width):
+        overlap = 2 * half - n_features if block.feature[j] >= half else 0
+        block.place_in_row[j] = block.feature[j] + overlap
+    for i in range(len(rows)):
+        if half == 16:
+            pick_of_32(codes, row_of(rows[i]), block.place_in_row, kept, i * pitch)
+        elif half == 32:
+            pick_of_64(codes, row_of(rows[i]), block.place_in_row, kept, i * pitch)
         else:
-            _count(width, True, True, begin, end, buffers, s)
-        begin = end
+            pick_of_128(codes, row_of(rows[i]), block.place_in_row, kept, i * pitch)
+
+
+@compiled
+def _count_only_block(buffers: Any, s: Record) -> None:
+    """Gather some rows' codes and then count them, so that no addition waits for memory."""
+    rows, codes, amount, cells, kept, cold = buffers
+    for first in range(0, len(rows), FAR_AHEAD):
+        some, own = rows[first : first + FAR_AHEAD], kept[first * s.fit.pitch :]
+        _gather_block(some, codes, own, s)
+        amounts = amount[first if s.fit.n_classes else 2 * first :]
+        _count_gathered(s.block.width, (some, codes, amounts, cells, own, cold), s)
 
 
 # The widths that `even_width` gives to more than BLOCK features, and a late draw's.
 @specialised([1, *range(BLOCK // 2, BLOCK + 1)])
 def _count_classes(width: int, buffers: Any, s: Record) -> None:
-    _count(width, False, False, 0, len(buffers[0]), buffers, s)
+    _count(width, _PLANES, False, buffers, s)
 
 
 @specialised([1, *range(PAIRED_BLOCK // 2 + 1, PAIRED_BLOCK + 1)])
 def _count_targets(width: int, buffers: Any, s: Record) -> None:
-    _count(width, True, False, 0, len(buffers[0]), buffers, s)
+    _count(width, _PAIRS, False, buffers, s)
 
 
 @inline
@@ -110,7 +145,7 @@ def count_block(
     buffers = rows, codes, amount, histogram[first_cell(block.first_place, s) :], gathered, cold
     block.gathered = ALL_GATHERED if fit.max_features <= BLOCK else NONE_GATHERED
     if fit.max_features <= BLOCK:
-        _count_only_block(block.width, buffers, s)
+        _count_only_block(buffers, s)
     elif fit.n_classes:
         _count_classes(block.width, buffers, s)
     else:
@@ -139,14 +174,8 @@ def gather(rows: Array, codes: Array, j: int, gathered: Array, s: Record) -> Non
             prefetch(codes, row_of(peek(rows, i + FAR_AHEAD)) * codes.shape[1] + feature)
             gathered[u64(i * pitch + j)] = codes[row_of(rows[i]), u64(feature)]
     elif block.gathered != j and block.gathered != ALL_GATHERED:
-        features, width, block.gathered = private_copy(block.feature), block.width, ALL_GATHERED
-        for i in range(len(rows)):
-            _ask_for_row(peek(rows, i + AHEAD), codes)
-            row = row_of(rows[i])
-            for k in range(BLOCK):
-                if k >= width:
-                    break
-                gathered[u64(i * pitch + k)] = codes[row, u64(features[k])]
+        block.gathered = ALL_GATHERED
+        _gather_block(rows, codes, gathered, s)
 
 
 @inline

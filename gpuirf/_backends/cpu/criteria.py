@@ -13,6 +13,8 @@ from typing import TypeAlias
 from gpuirf._backends.host.jit import inline
 from gpuirf._backends.rules import Criterion
 
+from . import intrinsics
+
 Fold: TypeAlias = tuple[float, float, float, float]
 EMPTY = (0.0, 0.0, 0.0, 0.0)
 
@@ -65,8 +67,8 @@ def ratio_add(fold: Fold, l1: float, n1: float, l0: float, n0: float, one: float
     """Invariant classification. The fold holds the highest and lowest ratio, 0 before any."""
     half = 0.5 * one
     ratio = ((l1 + half) * (n0 + one)) / ((l0 + half) * (n1 + one))
-    lowest = smaller(fold[1], ratio) if fold[1] > 0.0 else ratio
-    return larger(fold[0], ratio), lowest, fold[2], fold[3]
+    lowest = intrinsics.lower(fold[1] if fold[1] > 0.0 else ratio, ratio)
+    return intrinsics.higher(fold[0], ratio), lowest, fold[2], fold[3]
 
 
 @inline

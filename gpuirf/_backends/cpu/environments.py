@@ -44,6 +44,8 @@ def _spread_rows(
                 add_pair(
                     cells, copy * per_copy + 2 * lane, amount[u64(2 * i)], amount[u64(2 * i + 1)]
                 )
+            elif fit.n_channels == 1:
+                cells[u64(copy * per_copy + lane)] += amount[u64(i)]
             else:
                 channel = class_of(rows[u64(i)]) >> pack
                 cells[u64(copy * per_copy + channel * ROW + lane)] += amount[u64(i)]
@@ -85,7 +87,10 @@ def _sum_left(
         rest = end - (end - begin) % COPIES
         own = amount[begin if fit.n_classes else 2 * begin :]
         _spread_rows(rows[begin:rest], codes[begin * pitch :], own, cells, low, high, n, s)
-    if fit.n_classes:
+    if fit.n_channels == 1:
+        for i in range(rest, end):
+            cells[lane_of[codes[u64(i * pitch)]]] += amount[u64(i)]
+    elif fit.n_classes:
         for i in range(rest, end):
             lane = lane_of[codes[u64(i * pitch)]]
             cells[u64((class_of(rows[u64(i)]) >> pack) * ROW + lane)] += amount[u64(i)]
@@ -187,7 +192,7 @@ def _drop_beaten(folds: Array, penalties: Array, best: Array, n: int, s: Record)
     return kept
 
 
-@inline
+@compiled
 def score_across(
     rows: Array,
     codes: Array,

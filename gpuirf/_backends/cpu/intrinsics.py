@@ -10,18 +10,21 @@ from numba.extending import intrinsic
 _I32, _I64, _F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 
 
+def address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    """The address of `array.flat[index]`."""
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+
+
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """The address of `args[0].flat[args[1]]`."""
-    array = context.make_array(signature.args[0])(context, builder, args[0])
-    return builder.gep(array.data, [args[1]])
+    return address(context, builder, signature.args[0], args[0], args[1])
 
 
-def _call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
+def call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
     kind = ir.FunctionType(returns, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-def _repeated(builder: Any, value: Any, count: int) -> Any:
+def repeated(builder: Any, value: Any, count: int) -> Any:
     first = builder.insert_element(ir.VectorType(value.type, count)(None), value, _I32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_I32, count)(None))
 
@@ -35,7 +38,7 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         at = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), at, _I32(0), _I32(1), _I32(1))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), at, _I32(0), _I32(1), _I32(1))
 
     return types.void(array, types.int64), generate
 
@@ -103,9 +106,9 @@ def _running_summer(step: int) -> Any:
             for back in (1, 2, 4):
                 earlier = pick(running.type(None), running, range(8 - back, 16 - back))
                 running = builder.add(running, earlier)
-            out = context.make_array(signature.args[2])(context, builder, args[2]).data
-            out = builder.bitcast(builder.gep(out, [args[3]]), running.type.as_pointer())
-            builder.store(builder.add(running, _repeated(builder, args[4], 8)), out, align=8)
+            out = address(context, builder, signature.args[2], args[2], args[3])
+            out = builder.bitcast(out, running.type.as_pointer())
+            builder.store(builder.add(running, repeated(builder, args[4], 8)), out, align=8)
             return builder.add(args[4], builder.extract_element(running, _I32(7)))
 
         return types.int64(cells, types.int64, sums, types.int64, types.int64), generate
@@ -118,7 +121,7 @@ def _add_pair(typing_context: Any, array: Any, index: Any, first: Any, second: A
     """Add to the int64 `array.flat[index]` and to the one after it, in one operation."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pair = builder.insert_element(_repeated(builder, args[2], 2), args[3], _I32(1))
+        pair = builder.insert_element(repeated(builder, args[2], 2), args[3], _I32(1))
         at = builder.bitcast(_address(context, builder, signature, args), pair.type.as_pointer())
         builder.store(builder.add(builder.load(at, align=8), pair), at, align=8)
 
@@ -130,7 +133,7 @@ def _count_below(typing_context: Any, array: Any, index: Any, value: Any) -> Any
     """How many of the 16 floats from `array.flat[index]` on are below `value`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        limit = _repeated(builder, args[2], 16)
+        limit = repeated(builder, args[2], 16)
         at = builder.bitcast(_address(context, builder, signature, args), limit.type.as_pointer())
         below = builder.fcmp_ordered("<", builder.load(at, align=4), limit)
         return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(16)), _I64))
@@ -148,17 +151,23 @@ def _lowest_bit(typing_context: Any, word: Any) -> Any:
     return types.uint64(types.int64), generate
 
 
-@intrinsic
-def _lower(typing_context: Any, a: Any, b: Any) -> Any:
-    """The lower of two floats, neither NaN. Unlike `min`, a loop over it is vectorised."""
+def _extreme(name: str) -> Any:
+    @intrinsic
+    def extreme(typing_context: Any, a: Any, b: Any) -> Any:
+        """The lower or the higher of two floats, neither NaN.
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = _call(builder, "llvm.minnum.f64", _F64, *args)
-        result.fastmath.add("nnan")
-        result.fastmath.add("nsz")
-        return result
+        Unlike a comparison, it lets a loop over it be vectorised, and with no slow masked store.
+        """
 
-    return types.float64(types.float64, types.float64), generate
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            result = call(builder, name, _F64, *args)
+            result.fastmath.add("nnan")
+            result.fastmath.add("nsz")
+            return result
+
+        return types.float64(types.float64, types.float64), generate
+
+    return extreme
 
 
 @intrinsic
@@ -181,5 +190,5 @@ run_up, run_up_pairs = _running_summer(step=1), _running_summer(step=2)
 add_pair: Any = _add_pair
 count_below: Any = _count_below
 lowest_bit: Any = _lowest_bit
-lower: Any = _lower
+lower, higher = _extreme("llvm.minnum.f64"), _extreme("llvm.maxnum.f64")
 exact_float: Any = _exact_float

@@ -9,7 +9,7 @@ from gpuirf._types import Array, Record
 
 from .counting import first_cell
 from .criteria import in_order
-from .intrinsics import lower, lowest_bit, nonzero_bits, nonzero_pair_bits
+from .intrinsics import lower, lowest_bit, nonzero_bits, nonzero_pair_bits, run_up
 from .lanes import (
     VECTOR,
     class_impurities,
@@ -19,7 +19,40 @@ from .lanes import (
     target_impurities,
     target_sums,
 )
+from .shuffles import compress, has_shuffles, list_bits
 from .workspace import ROW
+
+_MANY_ROWS = 32  # fewer fill so few cells that they are better taken one by one
+
+
+@inline
+def _occupied(histogram: Array, first: int, s: Record) -> int:
+    """A bit for each of 64 cells, which says whether it holds a row of any class."""
+    occupied = nonzero_bits(histogram, first)
+    for channel in range(1, s.fit.n_channels):
+        occupied |= nonzero_bits(histogram, channel * s.fit.plane + first)
+    return occupied
+
+
+@compiled
+def _shuffle_bins(histogram: Array, place: int, left: Array, j: int, s: Record) -> int:
+    """As `_sum_bins`, for classes. It passes over all the cells, but eight at a time."""
+    fit, n = s.fit, 0
+    for first in range(0, N_CODES, 64):
+        occupied = _occupied(histogram, place * N_CODES + first, s)
+        for channel in range(fit.n_channels):
+            at, to = channel * fit.plane + place * N_CODES + first, channel * ROW + n
+            for eight in range(0, 64, 8):
+                to += compress(histogram, at + eight, occupied >> eight, left, to)
+            if s.node.slot < 0:
+                for cell in range(64):
+                    histogram[u64(at + cell)] = 0
+        n += list_bits(occupied, first, s.block.bin[u64(j)], n)
+    for channel in range(fit.n_channels):
+        running = 0
+        for at in range(channel * ROW, channel * ROW + n, VECTOR):
+            running = run_up(left, at, left, at, running)
+    return n
 
 
 @inline
@@ -34,9 +67,7 @@ def _sum_bins(histogram: Array, place: int, left: Array, j: int, s: Record) -> i
     cells, n, running, target = histogram[first_cell(place, s) :], 0, 0, 0
     for first in range(0, N_CODES, 64):
         if fit.n_classes:
-            occupied = nonzero_bits(cells, first)
-            for channel in range(1, fit.n_channels):
-                occupied |= nonzero_bits(histogram, channel * fit.plane + place * N_CODES + first)
+            occupied = _occupied(histogram, place * N_CODES + first, s)
             while occupied:
                 code = u64(first) + lowest_bit(occupied)
                 running += cells[code]
@@ -92,14 +123,17 @@ def _strike_unordered(left: Array, n: int, j: int, side: int, s: Record) -> None
 
 
 @inline
-def score_pooled(histogram: Array, place: int, left: Array, j: int, s: Record) -> bool:
+def score_pooled(histogram: Array, place: int, left: Array, j: int, n_rows: int, s: Record) -> bool:
     """Fill the block's fields for its feature j, whose histogram is at `place`.
 
     Return if it varies. Missing values come last among the occupied bins, so where there are any,
     the last candidate parts them from the rest.
     """
     fit, block = s.fit, s.block
-    n_codes = _sum_bins(histogram, place, left, j, s)
+    if has_shuffles() and fit.n_classes and n_rows >= _MANY_ROWS:
+        n_codes = _shuffle_bins(histogram, place, left, j, s)
+    else:
+        n_codes = _sum_bins(histogram, place, left, j, s)
     n = n_codes - 1
     has_missing = block.bin[u64(j), u64(n)] == MISSING_CODE
     block.n_bins[u64(j)], block.has_missing[u64(j)] = n_codes - has_missing, has_missing

@@ -11,6 +11,7 @@ from gpuirf._types import Array, Record
 
 from .criteria import gini, variance
 from .intrinsics import peek, prefetch
+from .shuffles import bits_above, compress, has_shuffles
 from .workspace import FAR_AHEAD, Workspace
 
 
@@ -113,9 +114,14 @@ def part(
     turn = 1 if split.missing == MISSING_LEFT else 0
     limit = np.uint8(split.bin + turn)
     n_left = n_right = 0
-    for i in range(len(rows)):
+    in_eights = len(rows) & -8 if has_shuffles() else 0
+    for i in range(0, in_eights, 8):
+        bits = bits_above(gathered, i * pitch, pitch, turn, limit)
+        n_right += compress(rows, i, bits, gone_right, n_right)
+        n_left += compress(rows, i, ~bits, to, n_left)
+    for i in range(u64(in_eights), u64(len(rows))):
         to[u64(n_left)] = gone_right[u64(n_right)] = rows[i]
-        goes_right: Any = np.uint8(gathered[u64(i * pitch)] + turn) > limit
+        goes_right: Any = np.uint8(gathered[i * u64(pitch)] + turn) > limit
         n_left, n_right = n_left + (not goes_right), n_right + goes_right
     for i in range(n_right):
         to[u64(n_left + i)] = gone_right[i]

@@ -165,7 +165,7 @@ def search_node(
             place = j
             if node.slot >= 0:
                 place = first_place(node.slot, s) + w.place_in_slot[u64(block.feature[j])]
-            varies |= score_pooled(w.histogram, place, w.left, j, s)
+            varies |= score_pooled(w.histogram, place, w.left, j, len(rows), s)
         if not by_env:
             _take_lowest(w.best, s)
             continue

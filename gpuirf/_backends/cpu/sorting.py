@@ -1,6 +1,6 @@
 """A radix sort of floats, with their weights.
 
-NumPy's sort is as fast on some processors, but five times slower on others, and carries no weights.
+NumPy's sort is faster with AVX-512, but up to five times slower without, and carries no weights.
 """
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from gpuirf._backends.host.jit import entry_point
 from gpuirf._backends.host.sampling import u64
 from gpuirf._types import Array
+
+from . import shuffles
 
 _BITS = 11
 _VALUES = 1 << _BITS
@@ -24,7 +26,11 @@ def sort_column(column: Array, weight: Array | None, room: Array) -> tuple[Array
     keys[0].view(column.dtype)[:] = column
     if weight is not None:
         weights[0] = weight
-    side = _sort(keys, weights, np.zeros((-(-8 * width // _BITS), _VALUES), np.uint32))
+    if weight is None and shuffles.are_present():
+        side = 0
+        keys[0].view(column.dtype).sort()
+    else:
+        side = _sort(keys, weights, np.zeros((-(-8 * width // _BITS), _VALUES), np.uint32))
     if weight is None:
         room[2 * n : 3 * n] = 1
     return keys[side].view(column.dtype), room[2 * n : 3 * n] if weight is None else weights[side]

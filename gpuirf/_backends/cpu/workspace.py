@@ -15,6 +15,8 @@ from gpuirf._backends.protocol import N_CODES, SPLIT, Plan, Rule, Table
 from gpuirf._backends.rules import SplitRule, look_up
 from gpuirf._types import Array
 
+from .shuffles import WIDEST
+
 # Features counted in one pass over a node's rows. Their histograms fit a 32 KB cache.
 BLOCK = 12
 # The same for regression, whose cells are twice as wide, where one pass will not do anyway.
@@ -93,6 +95,7 @@ FEATURES = _record(
     first_place="i8",  # in `w.histogram`, where they are counted
     gathered="i8",  # which of them `w.gathered` holds: see `counting`
     feature=("i8", BLOCK),
+    place_in_row=("u1", WIDEST),  # where a shuffle finds it
     direction=("i8", BLOCK),  # of its monotonic constraint, or 0
     n_bins=("i8", BLOCK),  # bins that hold a row of the node, but for the missing one
     has_missing=("i8", BLOCK),
@@ -222,7 +225,7 @@ def make_workspace(table: Table, plan: Plan, n_penalties: int) -> Workspace:
         sample=np.zeros(n_rows * n_penalties.bit_length() + FAR_AHEAD, np.int64),
         amount=np.empty(n_rows if table.n_classes else 2 * n_rows, np.int64),
         gone_right=np.empty(n_rows + 1, np.int64),
-        gathered=np.empty(n_rows * pitch, np.uint8),
+        gathered=np.empty(n_rows * pitch + 2 * WIDEST, np.uint8),
         histogram=_aligned_zeros((BLOCK + n_slots * n_usable) * per_feature, np.int64),
         cells=_aligned_zeros(COPIES * n_channels * ROW, np.int64),
         left=_aligned_zeros(n_channels * ROW, np.int64),

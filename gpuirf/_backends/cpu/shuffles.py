@@ -1,0 +1,153 @@
+"""AVX-512's shuffles, which pick a row's codes or part eight rows in a few instructions.
+
+Intel's servers have them since Ice Lake, and AMD's processors since Zen 4. Call the others only
+under `has_shuffles()`, which is a constant: elsewhere they compile to nothing.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from .intrinsics import address, call, repeated
+
+_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+PICKED = 16  # bytes that a picker writes
+WIDEST = 64  # bytes in a vector; a shuffle reads two
+
+
+def are_present() -> bool:
+    """Whether the processor that Numba compiles for has them."""
+    features = cpu_target.target_context.codegen().magic_tuple()[2]
+    return {"+avx512vbmi", "+avx512vbmi2"} <= set(features.split(","))
+
+
+def _vector_at(context: Any, builder: Any, kind: Any, array: Any, index: Any, length: int) -> Any:
+    """A pointer to so many items from `array.flat[index]` on."""
+    first = address(context, builder, kind, array, index)
+    item = context.get_data_type(kind.dtype)
+    return builder.bitcast(first, ir.VectorType(item, length).as_pointer())
+
+
+def _shuffle(builder: Any, low: Any, high: Any, places: Any, length: int) -> Any:
+    """The bytes at the first `length` of `places`, in `low` followed by `high`."""
+    name = f"llvm.x86.avx512.vpermi2var.qi.{8 * low.type.count}"
+    picked = call(builder, name, low.type, low, places, high)
+    return builder.shuffle_vector(picked, picked, ir.VectorType(_I32, length)(list(range(length))))
+
+
+def _store_compressed(builder: Any, items: Any, bits: Any, out: Any) -> Any:
+    """Close up the items whose bit is set, and count them."""
+    length = items.type.count
+    bits = builder.trunc(bits, ir.IntType(length))
+    mask = builder.bitcast(bits, ir.VectorType(ir.IntType(1), length))
+    # In a register and then stored: compressing straight to memory is very slow on Zen 4.
+    name = f"llvm.x86.avx512.mask.compress.v{length}{items.type.element}"
+    builder.store(call(builder, name, items.type, items, items, mask), out, align=1)
+    return builder.ctpop(builder.zext(bits, _I64))
+
+
+@intrinsic
+def _has_shuffles(typing_context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.get_constant(types.boolean, are_present())
+
+    return types.boolean(), generate
+
+
+def _picker(half: int) -> Any:
+    @intrinsic
+    def pick(typing_context: Any, codes: Any, row: Any, places: Any, out: Any, to: Any) -> Any:
+        """Write to `out[to:]` the bytes at `places`, in a row's first `half` and then its last."""
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            if not are_present():
+                return
+
+            def at(i: int, index: Any, length: int) -> Any:
+                return _vector_at(context, builder, signature.args[i], args[i], index, length)
+
+            shape = context.make_array(signature.args[0])(context, builder, args[0]).shape
+            width = builder.extract_value(shape, 1)
+            first = builder.mul(args[1], width)
+            last = builder.add(first, builder.sub(width, _I64(half)))
+            low, high = (builder.load(at(0, index, half), align=1) for index in (first, last))
+            picked = _shuffle(
+                builder, low, high, builder.load(at(2, _I64(0), half), align=1), PICKED
+            )
+            builder.store(picked, at(3, args[4], PICKED), align=1)
+
+        return types.void(codes, types.int64, places, out, types.int64), generate
+
+    return pick
+
+
+@intrinsic
+def _bits_above(typing_context: Any, array: Any, at: Any, step: Any, turn: Any, limit: Any) -> Any:
+    """Bit i of 8 says whether the byte `array[at + step * i] + turn` is above `limit`.
+
+    It reads two whole vectors from `at` on.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if not are_present():
+            return _I64(0)
+        low, high = (
+            builder.load(
+                _vector_at(context, builder, signature.args[0], args[0], index, WIDEST), align=1
+            )
+            for index in (args[1], builder.add(args[1], _I64(WIDEST)))
+        )
+        step, turn, limit = (builder.trunc(value, _I8) for value in args[2:])
+        places = builder.mul(repeated(builder, step, WIDEST), low.type(list(range(WIDEST))))
+        turned = builder.add(_shuffle(builder, low, high, places, 8), repeated(builder, turn, 8))
+        above = builder.icmp_unsigned(">", turned, repeated(builder, limit, 8))
+        return builder.zext(builder.bitcast(above, _I8), _I64)
+
+    return types.int64(array, types.int64, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def _compress(typing_context: Any, array: Any, at: Any, bits: Any, out: Any, to: Any) -> Any:
+    """Write to `out[to:]` those of the 8 int64 from `array[at]` on whose bit is set; count them.
+
+    All 8 places in `out` are overwritten.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if not are_present():
+            return _I64(0)
+        source, out = (
+            _vector_at(context, builder, signature.args[i], args[i], args[i + 1], 8) for i in (0, 3)
+        )
+        return _store_compressed(builder, builder.load(source, align=8), args[2], out)
+
+    return types.int64(array, types.int64, types.int64, out, types.int64), generate
+
+
+@intrinsic
+def _list_bits(typing_context: Any, bits: Any, first: Any, out: Any, to: Any) -> Any:
+    """Write to the bytes `out[to:]` the index of each set bit, plus `first`; count them.
+
+    All 64 places in `out` are overwritten.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if not are_present():
+            return _I64(0)
+        first = repeated(builder, builder.trunc(args[1], _I8), WIDEST)
+        listed = builder.add(first, first.type(list(range(WIDEST))))
+        out = _vector_at(context, builder, signature.args[2], args[2], args[3], WIDEST)
+        return _store_compressed(builder, listed, args[0], out)
+
+    return types.int64(types.int64, types.int64, out, types.int64), generate
+
+
+list_bits: Any = _list_bits
+has_shuffles: Any = _has_shuffles
+pick_of_32, pick_of_64, pick_of_128 = _picker(16), _picker(32), _picker(WIDEST)
+bits_above: Any = _bits_above
+compress: Any = _compress
