@@ -16,7 +16,9 @@ _FORMS = (
 )
 _FAR_AHEAD = pd.Timedelta(days=2 * 365)
 _DAY_AND_TIME = re.compile(
-    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(.*?)(?:[T,\s]+(\d\d?[:.]\d\d.*))?$", re.I
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(.*?)"
+    r"(?:(?:(?<=\d)[T:]|[,\s]+(?:at )?)(\d\d?[:.]\d\d.*))?$",
+    re.I,
 )
 
 

@@ -79,6 +79,21 @@ def test_dates_come_back_from_any_spelling(day, seed):
     assert list(cells(text).a) == list(dates)
 
 
+@pytest.mark.filterwarnings("ignore:.*years of two digits")
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%d%b%Y:%H:%M:%S", "%d%b%y:%H:%M:%S", "%d/%b/%Y:%H:%M:%S %z"),
+        *("%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%B %d, %Y at %I:%M:%S %p"),
+    ],
+)
+def test_a_time_may_be_joined_to_its_day_in_other_ways(form):
+    seconds = np.random.default_rng(0).integers(0, 2 * 10**9, 100)
+    dates = pd.Series(pd.to_datetime(seconds, unit="s", utc=True))
+    text = pd.DataFrame({"a": dates.dt.strftime(form).str.upper(), "b": 1}).to_csv(index=False)
+    assert list(cells(text).a) == list(dates)
+
+
 def test_a_date_format_also_orders_columns_of_other_forms():
     table = cells("a,b,c\n01/02/2020,1.2.2020 0:00,2020-02-01\n", date_format="%d/%m/%Y")
     assert list(table.iloc[0]) == [pd.Timestamp("2020-02-01", tz="UTC")] * 3

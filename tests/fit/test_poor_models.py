@@ -39,7 +39,9 @@ def test_an_ordinary_fit_is_not_called_stunted(forest_class, n_rows, n_envs):
 
 def test_small_trees_may_be_all_that_the_target_needs():
     X, _, env = make_table(n_rows=3000)
-    forest = gpuirf.InvariantRandomForestClassifier(5, max_features=None, invariance_penalty=0)
+    forest = gpuirf.InvariantRandomForestClassifier(
+        5, max_features=None, invariance_penalty=0, random_state=0
+    )
     assert forest.fit(X, X[:, 1] > 0, env=env).n_nodes_.max() == 3
 
 

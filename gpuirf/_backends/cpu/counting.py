@@ -23,8 +23,9 @@ NONE_GATHERED, ALL_GATHERED = -1, -2
 # How a histogram is laid out: for two packed classes, for any classes, and for regression.
 _ONE_PLANE, _PLANES, _PAIRS = range(3)
 
-# So many rows are taken to be in the level-2 cache, where their parent's pass left them.
-_CACHED_ROWS = 2048
+# So many codes are taken to be in the level-2 cache, where their parent's pass left them.
+_CACHED_BYTES = 1 << 18
+_SLOT_ROWS = 2048  # that stay there while one block of features after another is counted
 # Three requests fetch most of a row this wide. A wider one keeps memory busy without any.
 _NARROW_ROW = 192
 
@@ -160,8 +161,8 @@ def count_block(
 
 
 @inline
-def is_cold(rows: Array) -> bool:
-    return len(rows) > _CACHED_ROWS
+def is_cold(rows: Array, codes: Array) -> bool:
+    return len(rows) * codes.shape[1] > _CACHED_BYTES
 
 
 @compiled
@@ -199,8 +200,8 @@ def count_slot(rows: Array, codes: Array, slot: int, w: Workspace, s: Record) ->
         first, n_cells = _slot_cells(slot, channel, s)
         for cell in range(n_cells):
             w.histogram[u64(first + cell)] = 0
-    for first_row in range(0, len(rows), _CACHED_ROWS):
-        some = rows[first_row : first_row + _CACHED_ROWS]
+    for first_row in range(0, len(rows), _SLOT_ROWS):
+        some = rows[first_row : first_row + _SLOT_ROWS]
         amount = w.amount[first_row if fit.n_classes else 2 * first_row :]
         done = 0
         while done < fit.n_usable:

@@ -158,7 +158,7 @@ def search_node(
         _draw_block(key, w, s)
         if node.slot < 0:
             block.first_place = 0
-            count_block(rows, codes, w.amount, w.histogram, w.gathered, is_cold(rows), s)
+            count_block(rows, codes, w.amount, w.histogram, w.gathered, is_cold(rows, codes), s)
         else:
             block.gathered = NONE_GATHERED
         for j in range(block.width):
