@@ -4,8 +4,10 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import gpuirf
+from gpuirf._backends.cpu import shuffles
 from tests.backends.test_process import run
 from tests.helpers import assert_same_forest, make_table
 
@@ -34,6 +36,7 @@ def random_fits():
             yield model.fit(X.astype(rng.choice(["f4", "f8"])), y, env=env, sample_weight=weight)
 
 
+@pytest.mark.skipif(not shuffles.are_present(), reason="this processor has none either")
 def test_a_processor_with_none_grows_the_same_trees(tmp_path):
     script = """
         import pickle

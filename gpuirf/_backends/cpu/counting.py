@@ -15,7 +15,7 @@ from gpuirf._backends.protocol import N_CODES, TARGET
 from gpuirf._types import Array, Record
 
 from .intrinsics import add_pair, peek, prefetch, private_copy
-from .shuffles import PICKED, WIDEST, has_shuffles, pick_of_32, pick_of_64, pick_of_128
+from .shuffles import NARROWEST, WIDEST, has_shuffles, pick_of_32, pick_of_64, pick_of_128
 from .workspace import AHEAD, BLOCK, FAR_AHEAD, PAIRED_BLOCK, Workspace
 
 # `block.gathered`, when it does not name one feature of the block.
@@ -83,7 +83,7 @@ def _copy_codes(width: int, rows: Array, codes: Array, kept: Array, s: Record) -
 def _gather_block(rows: Array, codes: Array, kept: Array, s: Record) -> None:
     """Write the rows' codes for all the block's features to `kept`."""
     block, pitch, n_features = s.block, s.fit.pitch, codes.shape[1]
-    if not (has_shuffles() and PICKED <= n_features <= 2 * WIDEST):
+    if not (has_shuffles() and NARROWEST <= n_features <= 2 * WIDEST):
         _copy_codes(block.width, rows, codes, kept, s)
         return
     # Two vectors hold a row's two ends, and overlap in its middle.

@@ -1,4 +1,4 @@
-"""Split scores from sums. The twin of `kernels/criteria.cuh`, expression for expression.
+"""Split scores from sums. The twin of `kernels/criteria.cuh`, rounding for rounding.
 
 Names: w is a weight, s a sum of weight * target, p a sum over pairs of classes of the product of
 their weights; l and r mark the children. In a pair of classes, l1 of n1 and l0 of n0 go left.

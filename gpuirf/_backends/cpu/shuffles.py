@@ -1,7 +1,7 @@
 """AVX-512's shuffles, which pick a row's codes or part eight rows in a few instructions.
 
-Intel's servers have them since Ice Lake, and AMD's processors since Zen 4. Call the others only
-under `has_shuffles()`, which is a constant: elsewhere they compile to nothing.
+Intel's servers have them since Ice Lake, and AMD's processors since Zen 4. On other processors
+these intrinsics do no work, so call them only under `has_shuffles()`, which compiles to a constant.
 """
 
 from typing import Any
@@ -15,8 +15,7 @@ from .intrinsics import address, call, repeated
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
-PICKED = 16  # bytes that a picker writes
-WIDEST = 64  # bytes in a vector; a shuffle reads two
+NARROWEST, WIDEST = 16, 64  # bytes in a vector; a shuffle reads two
 
 
 def are_present() -> bool:
@@ -61,7 +60,10 @@ def _has_shuffles(typing_context: Any) -> Any:
 def _picker(half: int) -> Any:
     @intrinsic
     def pick(typing_context: Any, codes: Any, row: Any, places: Any, out: Any, to: Any) -> Any:
-        """Write to `out[to:]` the bytes at `places`, in a row's first `half` and then its last."""
+        """Join a row's first `half` bytes to its last, and write those at `places` to `out[to:]`.
+
+        All NARROWEST places in `out` are overwritten, so rows must be picked in order.
+        """
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
             if not are_present():
@@ -76,9 +78,9 @@ def _picker(half: int) -> Any:
             last = builder.add(first, builder.sub(width, _I64(half)))
             low, high = (builder.load(at(0, index, half), align=1) for index in (first, last))
             picked = _shuffle(
-                builder, low, high, builder.load(at(2, _I64(0), half), align=1), PICKED
+                builder, low, high, builder.load(at(2, _I64(0), half), align=1), NARROWEST
             )
-            builder.store(picked, at(3, args[4], PICKED), align=1)
+            builder.store(picked, at(3, args[4], NARROWEST), align=1)
 
         return types.void(codes, types.int64, places, out, types.int64), generate
 

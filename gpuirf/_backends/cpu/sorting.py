@@ -1,6 +1,7 @@
-"""A radix sort of floats, with their weights.
+"""Sort floats, with their weights.
 
-NumPy's sort is faster with AVX-512, but up to five times slower without, and carries no weights.
+NumPy's sort is the faster with AVX-512. But it can be five times slower than a radix sort without,
+and it carries no weights.
 """
 
 import numpy as np

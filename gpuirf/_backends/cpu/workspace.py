@@ -18,6 +18,7 @@ from gpuirf._types import Array
 from .shuffles import WIDEST
 
 # Features counted in one pass over a node's rows. Their histograms fit a 32 KB cache.
+# A shuffle picks at most 16.
 BLOCK = 12
 # The same for regression, whose cells are twice as wide, where one pass will not do anyway.
 PAIRED_BLOCK = 7
@@ -166,7 +167,7 @@ class Workspace(NamedTuple):
     best: Array  # BEST (penalties,)
     gone_right: Array  # entries, while they are parted
     # For a block of features.
-    gathered: Array  # uint8 (rows, pitch): the node's codes
+    gathered: Array  # uint8 (rows, pitch): the node's codes; then room for a shuffle to overrun
     histogram: Array  # (channels, places, 256); the block's are all 0 between uses
     # For the lanes of one feature.
     cells: Array  # (COPIES, channels, ROW): the sums between two lanes, all 0 between uses
