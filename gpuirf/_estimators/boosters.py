@@ -29,8 +29,28 @@ _RULES = {"stable": Criterion.STABLE, "directional": Criterion.DIRECTIONAL}
 _MAY_BE_AUTO = ("n_estimators", "invariance_penalty", "env_intercepts", "min_child_weight")
 
 
-class BaseBooster(BaseModel):
-    """Rounds of trees whose leaves add up to a score."""
+class BaseTreeSum(BaseModel):
+    """Trees whose leaves add up to a score: a booster, or an ensemble."""
+
+    base_score_: Array
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of the gain of all splits."""
+        check_is_fitted(self)
+        warn_of_a_selector(self.env_column)
+        return self._forest.importances(len(self._columns.kinds), by_tree=False)
+
+    def _scores(self, X: Any) -> Array:
+        """float64 (rows, outputs)."""
+        backend, matrix = self._place(self._encode(X))
+        outputs = self._forest.parts(len(self.base_score_))
+        sums = [trees.n_trees * backend.predict(trees, matrix) for trees in outputs]
+        return self.base_score_ + np.hstack(sums)
+
+
+class BaseBooster(BaseTreeSum):
+    """Rounds of trees, each fitted to what the earlier ones missed."""
 
     _name = "stable-boosting"
     n_estimators: Any
@@ -46,7 +66,6 @@ class BaseBooster(BaseModel):
     min_samples_leaf: int | float
     bootstrap: bool
     max_samples: int | float | None
-    base_score_: Array
     n_estimators_: int
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, env: Any = None) -> Self:
@@ -83,13 +102,6 @@ class BaseBooster(BaseModel):
         fitted = Fitted(forest, name, seed, envs, classes, selection, boosting=boosting)
         return self._adopt(training.columns, fitted)
 
-    @property
-    def feature_importances_(self) -> Array:
-        """Each feature's share of the gain of all splits."""
-        check_is_fitted(self)
-        warn_of_a_selector(self.env_column)
-        return self._forest.importances(len(self._columns.kinds), by_tree=False)
-
     def _check_parameters(self) -> None:
         check_parameters(self.get_params(deep=False), _MAY_BE_AUTO)
         if getattr(self, "class_weight", None) == "balanced_subsample":
@@ -118,13 +130,6 @@ class BaseBooster(BaseModel):
             penalty=_unless_auto(self.invariance_penalty, float),
             intercepts=_unless_auto(self.env_intercepts, bool),
         )
-
-    def _scores(self, X: Any) -> Array:
-        """float64 (rows, outputs)."""
-        backend, matrix = self._place(self._encode(X))
-        outputs = self._forest.parts(len(self.base_score_))
-        sums = [trees.n_trees * backend.predict(trees, matrix) for trees in outputs]
-        return self.base_score_ + np.hstack(sums)
 
 
 @documented

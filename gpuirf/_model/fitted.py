@@ -22,15 +22,20 @@ class Selection(NamedTuple):
 
 
 class Boosting(NamedTuple):
-    """What makes a `Forest` of scalar leaves a booster, and the settings that it came to.
+    """What makes a `Forest` of scalar leaves a sum of trees, and the settings that it came to.
 
     Each output owns an equal run of the trees. Its score is its base plus the sum of their leaves.
     """
 
     base_score: Array  # float64 (outputs,): one for regression or two classes, else one a class
-    n_rounds: int
-    penalty: float
-    intercepts: bool
+    # These three are None in an ensemble, whose members each have their own.
+    n_rounds: int | None
+    penalty: float | None
+    intercepts: bool | None
+    # "identity", "log", "logistic" or "softmax": the score is this function of the prediction.
+    link: str = "identity"
+    ordered: bool = False  # whether it predicts for the period after the last
+    weights: dict[str, float] | None = None  # of an ensemble's members
 
 
 @dataclass(frozen=True)
