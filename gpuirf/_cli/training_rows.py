@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from gpuirf._input.dates import LOOKS_LIKE_A_MONTH_OR_TIME
 from gpuirf._input.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
-from gpuirf._input.text import CATEGORY, DATE, LOOKS_LIKE_A_MONTH_OR_TIME, mostly
+from gpuirf._input.text import CATEGORY, DATE, mostly
 from gpuirf._warnings import warn
 
 from .cells import read_cells, respelled

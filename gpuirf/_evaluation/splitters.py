@@ -1,6 +1,5 @@
 """scikit-learn splitters that know environments."""
 
-import re
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, ClassVar
@@ -10,15 +9,15 @@ import pandas as pd
 from sklearn.model_selection import BaseCrossValidator
 
 from gpuirf._estimators.parameters import check_parameters, seed_from
-from gpuirf._input.frames import to_pandas
-from gpuirf._input.values import without_backing
-from gpuirf._input.vectors import as_vector, check_environment_count, encode_environments
+from gpuirf._input.periods import are_plain_words, as_environments, encode_periods
+from gpuirf._input.values import is_ordered
+from gpuirf._input.vectors import as_vector, encode_environments
 from gpuirf._model.stored import Stored
 from gpuirf._types import Array
+from gpuirf._warnings import warn
 
 # EnvKFold spreads y's values over the folds too, if it has at most this many.
 _FEW_CLASSES = 100
-_MONTHS = "january february march april may june july august september october november december"
 
 
 class EnvKFold(Stored, BaseCrossValidator):
@@ -82,10 +81,11 @@ class EnvKFold(Stored, BaseCrossValidator):
 
 
 class WalkForward(Stored, BaseCrossValidator):
-    """Test on each environment in sorted order, training only on earlier ones.
+    """Test on each environment in time order, training only on earlier ones.
 
-    The labels must sort as time runs, as numbers, dates, periods and ISO text such as "2024-03" do.
-    An ordered pandas category is taken in its own order.
+    The labels must show how time runs: numbers, dates, periods, an ordered category, or text such
+    as "2024-03", "Q1 2024", "Mar 2024" or "week 9". Labels that leave it in doubt, such as "11/19"
+    or 112019, are refused. Plain words are taken in alphabetical order, with a warning.
 
     Parameters
     ----------
@@ -169,40 +169,21 @@ def _in_time(X: Any, env: Any) -> Array:
     """Each row's environment, numbered from the earliest."""
     if env is None:
         raise ValueError("WalkForward needs the environments. Pass them as groups= or env=.")
-    labels = as_vector(env, "env", len(env) if X is None else _n_rows(X))
-    envs, codes = encode_environments(labels)
-    check_environment_count(len(envs), len(codes))
-    if (places := declared_order(env)) is not None:
-        codes = encode_environments(places)[1]
-    elif all(isinstance(label, str) for label in envs):
-        _refuse_text_out_of_time(envs)
+    labels = as_environments(env, None if X is None else _n_rows(X))
+    envs, codes, _ = encode_periods(labels, False)
+    if is_ordered(labels) or not are_plain_words(envs):
+        codes = encode_periods(labels, True, "WalkForward")[1]
+    else:
+        warn(
+            f"WalkForward takes the environments in alphabetical order, {envs[:12].tolist()}. If "
+            "that is not how time runs, it trains on the future. Pass an ordered category."
+        )
     return codes.astype(np.int64)
 
 
 def declared_order(env: Any) -> Array | None:
     """Each row's place among the categories, if `env` is an ordered category."""
-    env = to_pandas(env)
-    env = without_backing(env) if isinstance(env, pd.Series) else env
-    dtype = getattr(env, "dtype", None)
-    ordered = isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
-    return pd.Categorical(env).codes if ordered else None
-
-
-def _refuse_text_out_of_time(envs: Array) -> None:
-    """Refuse sorted text that would train on the future: "week 10" before "week 2", "Feb" first."""
-    pieces = [re.split(r"(\d+)", label) for label in envs]
-    counted = [[int(piece) if i % 2 else piece for i, piece in enumerate(own)] for own in pieces]
-    numbers = [own[1::2] for own in pieces if len(own) > 1]
-    year_last = [own for own in numbers if len(own[-1]) == 4 and (len(own) == 1 or len(own[0]) < 4)]
-    years = [own[-1] for own in year_last]
-    words = {word for word in re.findall("[a-z]+", " ".join(envs).lower()) if len(word) > 2}
-    months = [month for month in _MONTHS.split() if any(map(month.startswith, words))]
-    has_days = any(len(own) > 2 for own in year_last)  # which may come before the month
-    if counted != sorted(counted) or years != sorted(years) or has_days or len(months) > 1:
-        raise ValueError(
-            f"The environments are text that sorts as {envs[:12].tolist()}, which may not be how "
-            "time runs. Pass numbers, dates or periods, or an ordered category."
-        )
+    return getattr(as_environments(env, None), "codes", None)
 
 
 def _n_rows(X: Any) -> int:

@@ -10,9 +10,9 @@ import pandas as pd
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
+from .dates import LOOKS_LIKE_A_MONTH_OR_TIME
 from .text import (
     DATE,
-    LOOKS_LIKE_A_MONTH_OR_TIME,
     LOOKS_LIKE_A_NUMBER,
     NUMBER,
     kind_of_text,

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .dates import LOOKS_LIKE_A_DATE
+
 NUMBER, DATE, DURATION, CATEGORY = "number", "date", "duration", "category"
 
 CURRENCIES = "$€£¥₹₩₽"
@@ -14,23 +16,6 @@ LOOKS_LIKE_A_NUMBER = re.compile(
     rf"\s*\(?[-+−]?[{CURRENCIES}]?\s?[-+−]?(?=[.,]?\d)"
     r"(\d{1,3}(,\d\d)*([.,'’\s]\d{3})+|\d*)([.,]\d*)?"
     rf"([eE][-+]?\d+)?-?\s?[%{CURRENCIES}]?\)?\s*"
-)
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_WEEKDAY = r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_DAY = r"\d\d?(st|nd|rd|th)?"
-# 2020-01-31, 31.1.2020, 1/31/20, 31JAN2020, Friday, March 3rd, 2020; each with any time of day.
-# Also 20200131T093000.
-LOOKS_LIKE_A_DATE = re.compile(
-    rf"\s*{_WEEKDAY}((\d{{4}}|\d\d?)(?P<mark>[-/.])(0?[1-9]|[1-3]\d|{_MONTH})(?P=mark)"
-    rf"|{_DAY}\.?[-/ ]?{_MONTH},?[-/ ]?|{_MONTH}[-/ ]{_DAY},?[-/ ])(\d{{4}}|\d\d?)([T,:\s].*)?"
-    r"|\s*(19|20)\d\d[01]\d[0-3]\d(?-i:T)\d{4}(\d\d)?(\.\d+)?(Z|[-+][\d:]+)?\s*",
-    re.IGNORECASE,
-)
-# 2020-01, 1/2020, 2020Q1, 2020-W05, Jan 2020, Dec-11, 12:30, 9:30:15 PM
-LOOKS_LIKE_A_MONTH_OR_TIME = re.compile(
-    rf"\s*((19|20)\d\d([-/][01]?\d|[- ]?[QW]\d\d?)|[01]?\d[-/](19|20)\d\d|{_MONTH}[- ](\d\d){{1,2}}"
-    r"|\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?|\d\d?\.\d\d\.\d\d)\s*",
-    re.IGNORECASE,
 )
 
 

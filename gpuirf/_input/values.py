@@ -32,8 +32,9 @@ def without_backing(column: pd.Series) -> pd.Series:
     return column
 
 
-def is_ordered(column: pd.Series) -> bool:
-    return isinstance(column.dtype, pd.CategoricalDtype) and bool(column.dtype.ordered)
+def is_ordered(column: Any) -> bool:
+    dtype = getattr(column, "dtype", None)
+    return isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
 
 
 def kind_of(name: Any, column: pd.Series) -> str:

@@ -84,7 +84,9 @@ def test_a_walk_trains_on_just_the_environments_before_its_gap(seed):
         ["2019-12", "2020-01", "2020-10"],
         ["2019Q4", "2020Q1", "2020Q2"],
         ["Q1 2020", "Q2 2020", "Q3 2021"],
-        ["market a", "market b", "mayor"],
+        ["week 1", "week 2", "week 10"],
+        ["Q4 19", "Q1 20", "Q2 20"],
+        ["15/01/2020", "14/02/2020", "13/03/2020"],
         pd.period_range("2019-11", periods=3, freq="M"),
         pd.date_range("2019-12-31", periods=3, tz="UTC"),
         pd.Categorical(["Jan", "Feb", "Mar"], ["Jan", "Feb", "unused", "Mar"], ordered=True),
@@ -97,19 +99,24 @@ def test_a_walk_follows_time(labels):
 @pytest.mark.parametrize(
     "labels",
     [
-        ["week 1", "week 2", "week 10"],
         ["Jan", "Feb", "March"],
-        ["Q3 2019", "Q4 2019", "Q1 2020"],
-        ["15/01/2020", "14/02/2020", "13/03/2020"],
+        ["11/19", "12/19", "01/20"],
+        ["112019", "122019", "012020"],
+        [112019, 122019, 12020],
     ],
 )
-def test_text_that_sorts_out_of_time_is_refused(labels):
+def test_labels_that_leave_time_in_doubt_are_refused(labels):
     with pytest.raises(ValueError, match="how time runs"):
         walk(labels)
     with pytest.raises(ValueError, match="how time runs"):
         EnvGridSearchCV(LogisticRegression(), {}, cv=WalkForward()).fit(
             X, y, env=np.take(labels, env)
         )
+
+
+def test_plain_words_are_walked_with_a_warning():
+    with pytest.warns(UserWarning, match="alphabetical order.*ordered category"):
+        assert walk(["market b", "mayor", "market a"]) == [({"market a", "market b"}, {"mayor"})]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,59 @@
+"""Dates in their usual spellings: which text looks like one, and what it can mean."""
+
+import re
+
+import pandas as pd
+
+MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_DAY, _YEAR = r"\d\d?(st|nd|rd|th)?", r"(19|20)\d\d"
+# 2020-01-31, 31.1.2020, 1/31/20, 31JAN2020, Friday, March 3rd, 2020; each with any time of day.
+# Also 20200131T093000.
+LOOKS_LIKE_A_DATE = re.compile(
+    rf"\s*{_WEEKDAY}((\d{{4}}|\d\d?)(?P<mark>[-/.])(0?[1-9]|[1-3]\d|{MONTH_NAME})(?P=mark)"
+    rf"|{_DAY}\.?[-/ ]?{MONTH_NAME},?[-/ ]?|{MONTH_NAME}[-/ ]{_DAY},?[-/ ])(\d{{4}}|\d\d?)"
+    rf"([T,:\s].*)?|\s*{_YEAR}[01]\d[0-3]\d(?-i:T)\d{{4}}(\d\d)?(\.\d+)?(Z|[-+][\d:]+)?\s*",
+    re.IGNORECASE,
+)
+# 2020-01, 1/2020, 2020Q1, 2020-W05, Jan 2020, Dec-11, 12:30, 9:30:15 PM
+LOOKS_LIKE_A_MONTH_OR_TIME = re.compile(
+    rf"\s*({_YEAR}([-/][01]?\d|[- ]?[QW]\d\d?)|[01]?\d[-/]{_YEAR}|{MONTH_NAME}[- ](\d\d){{1,2}}"
+    r"|\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?|\d\d?\.\d\d\.\d\d)\s*",
+    re.IGNORECASE,
+)
+# The forms of a day once its marks are spaces and its month's name is cut to three letters.
+FORMS = (
+    *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%m %Y"),
+    *("%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y", "%b %Y", "%b %y", "%Y %b"),
+)
+_DAY_AND_TIME = rf"(?i)^{_WEEKDAY}(.*?)(?:(?:(?<=\d)[T:]|[,\s]+(?:at )?)(\d\d?[:.]\d\d\b.*))?$"
+
+
+def parse_dates(texts: pd.Series, form: str) -> pd.Series:
+    """Times in UTC, and NaT where a text is not of that form."""
+    return pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+
+
+def best_readings(texts: pd.Series, forms: tuple[str, ...] = FORMS) -> pd.DataFrame:
+    """The dates under each form that reads the most days. A column has one form for all values."""
+    parts = texts.str.extract(_DAY_AND_TIME)
+    codes, written = pd.factorize(parts[0].fillna(""))
+    days = pd.Series([_plain_day(day) for day in written])
+    read = pd.DataFrame({form: parse_dates(days, form) for form in forms})
+    best = read.loc[:, read.count() == read.count().max()].iloc[codes].set_axis(texts.index)
+    times = _times_of_day(parts[1])
+    return pd.DataFrame({form: dates + times for form, dates in best.items()})
+
+
+def _plain_day(day: str) -> str:
+    words = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", day))
+    return " ".join(word if word.isdecimal() else word[:3] for word in words)
+
+
+def _times_of_day(times: pd.Series) -> pd.Series:
+    codes, written = pd.factorize(times.fillna("0:00"))
+    plain = written.str.replace(r"^(\d\d?)\.(\d\d)\.", r"\1:\2:", regex=True)
+    moments = parse_dates(
+        "1970-01-01 " + plain.str.replace(r"^(\d\d?)\.", r"\1:", regex=True), "mixed"
+    )
+    return pd.Series((moments - pd.Timestamp(0, unit="s", tz="UTC"))[codes], times.index)

@@ -1,0 +1,180 @@
+"""Whether environments are periods, and their order in time. Nothing else decides either.
+
+Labels have an order only if they are spelled in one of these ways:
+
+- an ordered category, or values that sort by nature: dates, periods, durations and numbers;
+- dates as text with the year in full, such as 2024-03-15, 15/03/2024 or Mar 2024;
+- text that differs only in its numbers, where the year can be told from the rest, as in 2024-03,
+  Q1 2024, 24Q1 and 2024 week 9, or where only one number changes, as in week 9.
+
+Numbers that may be dates with the year last, such as 122019 and 12020, have none.
+"""
+
+import datetime as dt
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpuirf._types import Array
+
+from .dates import FORMS, LOOKS_LIKE_A_DATE, MONTH_NAME, best_readings, parse_dates
+from .frames import to_pandas
+from .values import is_ordered, without_backing
+from .vectors import as_vector, check_environment_count, encode_environments, plain_labels
+
+_YEAR = r"(?:19|20)\d\d"
+_IN_FULL = tuple(form for form in FORMS if "%Y" in form)
+_NAMES_A_MONTH = re.compile(rf"(?i){MONTH_NAME}\W*{_YEAR}|{_YEAR}\W*{MONTH_NAME}")
+# The words that stand beside a year in the name of a period, and not in that of a place.
+_PERIOD_WORDS = re.compile(r"([\W_]|fy|cy|q|quarter|h|m|month|w|wk|week|y|year)*")
+_MONTH, _DAY, _SHORT_YEAR = r"0?[1-9]|1[0-2]", r"0?[1-9]|[12]\d|3[01]", r"1[3-9]|[23]\d"
+_YEAR_LAST = [
+    rf"(?P<m>\d\d?)(?P<y>{_YEAR})",  # or a quarter, or a week
+    rf"(?P<m>{_MONTH})(?P<y>{_SHORT_YEAR})",
+    rf"(?P<d>{_DAY})(?P<m>0[1-9]|1[0-2])(?P<y>{_YEAR}|{_SHORT_YEAR})",
+    rf"(?P<m>{_MONTH})(?P<d>[0-3]\d)(?P<y>{_YEAR}|{_SHORT_YEAR})",
+]
+
+
+class Timeline(NamedTuple):
+    order: Array  # the labels' positions, from the earliest
+    evident: bool  # whether the labels show that they are times, as whole numbers do not
+
+
+def as_environments(env: Any, n_rows: int | None) -> Any:
+    """`as_vector`, except that an ordered category stays one. Either can be indexed by rows."""
+    labels, env = as_vector(env, "env", n_rows), to_pandas(env)
+    env = without_backing(env) if isinstance(env, pd.Series) else env
+    return pd.Categorical(env) if is_ordered(env) else labels
+
+
+def encode_periods(
+    env: Any, ordered: bool | str, needed_by: str = "ordered=True"
+) -> tuple[Array, Array, bool]:
+    """`encode_environments` for labels from `as_environments`, and whether it is in time order.
+
+    With `ordered` True it is, or the labels are refused. With "auto" it is if they evidently are
+    periods. Otherwise they are sorted.
+    """
+    envs, codes = encode_environments(np.asarray(env))
+    check_environment_count(len(envs), len(codes))
+    if not ordered:
+        return envs, codes, False
+    found = timeline(envs, env.categories if is_ordered(env) else None)
+    if ordered == "auto" and not (found and found.evident):
+        return envs, codes, False
+    if found is None:
+        raise ValueError(
+            f"{needed_by} needs environments whose names give their order, and "
+            f"{envs[:12].tolist()} do not show for certain how time runs. Write them with the year "
+            "first and in full, as in 2024-03 or 2024Q1, or pass dates or an ordered category."
+        )
+    return envs[found.order], np.argsort(found.order).astype(codes.dtype)[codes], True
+
+
+def timeline(envs: Array, declared: pd.Index | None = None) -> Timeline | None:
+    """The order of sorted, distinct labels, or None if it is in doubt."""
+    if declared is not None:
+        return Timeline(np.argsort(declared.get_indexer(envs)), True)
+    envs, as_sorted = plain_labels(envs), np.arange(len(envs))
+    if envs.dtype.kind in "iuf":
+        return None if _may_sort_wrongly(envs) else Timeline(as_sorted, False)
+    if any(isinstance(label, str | bytes | tuple) for label in envs):
+        return _of_text(pd.Series([_as_text(label) for label in envs], dtype=object))
+    return Timeline(as_sorted, isinstance(envs[0], dt.date | np.datetime64 | pd.Period))
+
+
+def are_plain_words(envs: Array) -> bool:
+    """Whether the labels have no numbers and are not months, so that no order contradicts them."""
+    if not all(isinstance(label, str) for label in envs) or not _all_match(r"\D*", envs):
+        return False
+    return sum(bool(re.fullmatch(MONTH_NAME, label.lower())) for label in envs) < 2
+
+
+def _as_text(label: Any) -> str:
+    if isinstance(label, tuple):
+        return " ".join(map(_as_text, label))
+    return (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
+
+
+def _of_text(labels: pd.Series) -> Timeline | None:
+    if all(LOOKS_LIKE_A_DATE.fullmatch(v) or _NAMES_A_MONTH.fullmatch(v) for v in labels):
+        readings = parse_dates(labels, "ISO8601").to_frame()
+        if readings.isna().any(axis=None):
+            readings = best_readings(labels, _IN_FULL)
+        if readings.notna().all(axis=None):
+            return _agreed([list(dates) for _, dates in readings.items()], True)
+    numbers = pd.to_numeric(labels, errors="coerce").to_numpy()
+    has_month = _all_match(rf"{_YEAR}\.({_MONTH})|({_MONTH})\.{_YEAR}", labels)
+    if not has_month and not pd.isna(numbers).any():
+        short_years = _all_match(r"\d\d", labels) and _spans_a_century(numbers)
+        doubtful = short_years or _may_sort_wrongly(np.sort(numbers))
+        return None if doubtful else _agreed([numbers], False)
+
+    pieces = [re.split(r"([0-9]+)", label.lower()) for label in labels]
+    if len({tuple(own[::2]) for own in pieces}) > 1 or len(pieces[0]) == 1:
+        return Timeline(np.arange(1), False) if len(labels) == 1 else None
+    words, fields = " ".join(pieces[0][::2]), list(zip(*(own[1::2] for own in pieces), strict=True))
+    return _of_fields(words, fields)
+
+
+def _of_fields(words: str, fields: list[tuple[str, ...]]) -> Timeline | None:
+    """Of labels with the same `words`. Each field holds one of their numbers, from every label."""
+    values = [np.array([int(digits) for digits in field], object) for field in fields]
+    years = [j for j, field in enumerate(fields) if _all_match(_YEAR, field)]
+    evident = bool(years and len(fields) > 1 and _PERIOD_WORDS.fullmatch(words))
+    if not years and len(fields) == 2 and re.search(r"\b[qh]\b", words):
+        years = [j for j, field in enumerate(fields) if _all_match(r"\d\d", field)]
+        years = years if len(years) == 1 and not _spans_a_century(values[years[0]]) else []
+    changing = [j for j, own in enumerate(values) if len(set(own)) > 1]
+    if years and len(fields) == 2:
+        return _agreed([list(zip(values[years[0]], values[1 - years[0]], strict=True))], evident)
+    if years[:1] == [0] and evident and (max(values[1]) <= 12 or "w" in words):
+        return _agreed([list(zip(*values, strict=True))], evident)
+    if len(changing) != 1:
+        return None
+    [j] = changing
+    short_years = _all_match(r"\d\d", fields[j]) and _spans_a_century(values[j])
+    return None if short_years or _has_year_last(sorted(values[j])) else _agreed([values[j]], False)
+
+
+def _agreed(readings: Sequence[Any], evident: bool) -> Timeline | None:
+    """The order that every reading gives, unless one takes two labels for the same time."""
+    orders = {tuple(sorted(range(len(keys)), key=keys.__getitem__)) for keys in readings}
+    if len(orders) > 1 or any(len(set(keys)) < len(keys) for keys in readings):
+        return None
+    return Timeline(np.array(orders.pop()), evident)
+
+
+def _spans_a_century(numbers: Array) -> bool:
+    """Whether numbers of two digits look like the years 98, 99, 00 and 01."""
+    return bool(np.diff(np.sort(numbers)).max(initial=0) > 50)
+
+
+def _may_sort_wrongly(numbers: Array) -> bool:
+    """Whether ascending numbers can be dates in another order, like 1.2020 and 12.2019."""
+    if numbers.dtype.kind != "f":
+        return _has_year_last(numbers.tolist())
+    if _all_match(rf"{_YEAR}\.[1-9]\d?", written := [str(number) for number in numbers.tolist()]):
+        parts = [tuple(map(int, text.split("."))) for text in written]
+        if parts != sorted(parts) and (numbers % 0.25).any():  # is 2019.2 or 2019.11 the earlier?
+            return True
+    shifted = ((numbers * scale).round(6) for scale in (1, 100, 10_000))
+    return any(_has_year_last([f"{v:.10g}" for v in digits]) for digits in shifted)
+
+
+def _has_year_last(ascending: Sequence[Any]) -> bool:
+    for pattern in _YEAR_LAST:
+        if _all_match(pattern, map(str, ascending)):
+            found = pd.Series(map(str, ascending)).str.extract(f"^{pattern}$").astype(int)
+            dates = found.filter(["y", "m", "d"]).to_numpy().tolist()
+            if dates != sorted(dates):
+                return True
+    return False
+
+
+def _all_match(pattern: str, labels: Any) -> bool:
+    return all(re.fullmatch(pattern, label) for label in labels)
