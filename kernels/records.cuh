@@ -152,8 +152,8 @@ struct Running {
   const f64* weight;  // [rows]
   f64* scores;        // [n_outputs][rows]
   f64* expected;      // [n_outputs][rows]
-  f64 reach, one;
-  i32 link, n_outputs;
+  f64 parameter, max_step, max_hessian, one;
+  i32 loss, n_outputs;
 };
 
 // A number of values, and a weight.

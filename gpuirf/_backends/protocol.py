@@ -20,6 +20,7 @@ import numpy as np
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array, Matrix
 
+from .boosting import Booster, Objective, RoundPlan
 from .rules import Criterion
 
 ENV_SHIFT, CLASS_SHIFT, ROW_SHIFT = 48, 36, 5
@@ -180,62 +181,6 @@ class Scores(NamedTuple):
     n_nodes: list[Array]  # for each wanted forest, the number of nodes in each tree
 
 
-class Link(IntEnum):
-    """From a booster's scores to what it expects of y."""
-
-    IDENTITY = 0
-    SIGMOID = 1  # of one output: the probability of class 1
-    SOFTMAX = 2
-
-
-# A row's share of `RunningScores.table`'s TARGET is at most this many times its WEIGHT.
-TARGET_SPAN = 128
-# `RunningScores.measure` counts a weight of 1 as this many times `Objective.one`.
-MEASURE_SCALE = 32768
-# The last axis of its result.
-CURVATURE, PULL, ERROR = range(3)
-
-
-class Objective(NamedTuple):
-    """What a booster fits. The arrays have an item for each row of the table.
-
-    A row's *pull* g is y less what is expected of it, over `reach` for regression, and lies in
-    [-1, 1]. Its *curvature* h is 1 for regression, and max(4p(1 - p), |g|) for a probability p. So
-    `reach * g / h` is Newton's step, held within `reach`, and a row never weighs more than it did.
-    """
-
-    y: Array  # float64: the target, or the class
-    weight: Array  # float64
-    link: Link | int
-    n_outputs: int
-    reach: float  # a power of two
-    one: float  # the integer that stands for a weight of 1
-
-    @property
-    def units(self) -> Units:
-        return Units(self.one, -self.reach, 2 * self.reach / TARGET_SPAN, float(TARGET_SPAN))
-
-
-class RunningScores(Protocol):
-    """A booster's score for each output and row of a table, from 0. It stays on the backend."""
-
-    def measure(self, intercepts: Array) -> Array:
-        """Work out what is expected of each row, and sum up how that misses y.
-
-        `intercepts` is float64 (outputs, environments), and is added to the scores. The result is
-        int64 (outputs, environments, 3): the weighted sums of h, g and g * g.
-        """
-
-    def table(self, output: int) -> Table:
-        """The steps that the last `measure` asks for, as a regression weighted by curvature.
-
-        Its sums last until the next call.
-        """
-
-    def add(self, output: int, forest: Forest) -> None:
-        """Add the leaves of a forest whose thresholds are codes, one tree after another."""
-
-
 class Backend(Protocol):
     name: ClassVar[str]
 
@@ -269,8 +214,10 @@ class Backend(Protocol):
     ) -> Scores:
         """Grow as many trees as the largest of `wanted` has, and score each of those forests."""
 
-    def start_boosting(self, table: Table, objective: Objective) -> RunningScores:
-        """`table` has no classes in its entries, and its sums are not read."""
+    def start_boosting(
+        self, table: Table, objective: Objective, plan: Plan, rounds: RoundPlan
+    ) -> Booster:
+        """`table` is a weighted regression whose sums are not read: the booster writes its own."""
 
     def predict(self, forest: Forest, X: Matrix) -> Array:
         """The mean of the leaf values, float64 (rows, outputs)."""

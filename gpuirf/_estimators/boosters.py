@@ -6,14 +6,16 @@ import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
+from tqdm import tqdm
 
 from gpuirf._backends.protocol import Criterion
-from gpuirf._fit.boosting import fit_rounds
+from gpuirf._fit.boosting import BoostingRun
+from gpuirf._fit.losses import Loss, SquaredError, log_loss
 from gpuirf._fit.settings import BoostSettings, TreeSettings
 from gpuirf._fit.together import grow_here
 from gpuirf._fit.training import prepare
 from gpuirf._input.frames import warn_of_a_selector
-from gpuirf._model.fitted import Fitted
+from gpuirf._model.fitted import Boosting, Fitted
 from gpuirf._model.limits import MAX_ROWS
 from gpuirf._stability.rounds import settle
 from gpuirf._stability.screen import MAX_INSTABILITY
@@ -96,8 +98,21 @@ class BaseBooster(BaseTreeSum):
         # With a bootstrap, as in the stable forest, so that both drop the same features.
         selection = select_features(training, self.max_instability, True, grow_here)
         features = np.flatnonzero(selection.kept)
-        settings = settle(training, self._boost_settings(), seed, features)
-        forest, boosting = fit_rounds(training, settings, seed, features, bool(self.verbose))
+        loss = log_loss(training.table.n_classes) if self._classifies else SquaredError()
+        loss.check_target(training.y)
+        settings = settle(training, self._boost_settings(loss), seed, features)
+        with BoostingRun(training, settings, seed, features) as run:
+            for _ in tqdm(range(settings.n_rounds or 0), unit="round", disable=not self.verbose):
+                run.grow_round(bool(settings.intercepts))
+            forest = run.trees()
+        if (forest.n_nodes == 1).all() and training.y.min() < training.y.max():
+            warn(
+                "No tree has a split, so the model predicts a constant. Pass features that vary, "
+                "or lower min_child_weight or min_samples_leaf."
+            )
+        boosting = Boosting(
+            run.base, settings.n_rounds, settings.penalty, settings.intercepts, loss.link
+        )
         name, envs, classes = training.backend.name, training.envs, training.classes
         fitted = Fitted(forest, name, seed, envs, classes, selection, boosting=boosting)
         return self._adopt(training.columns, fitted)
@@ -110,7 +125,7 @@ class BaseBooster(BaseTreeSum):
                 'trees share one loss. Pass class_weight="balanced".'
             )
 
-    def _boost_settings(self) -> BoostSettings:
+    def _boost_settings(self, loss: Loss) -> BoostSettings:
         trees = TreeSettings(
             criterion=_RULES[self.split_rule],
             n_estimators=int(self.trees_per_round),
@@ -123,6 +138,7 @@ class BaseBooster(BaseTreeSum):
             monotonic_cst=self.monotonic_cst,
         )
         return BoostSettings(
+            loss,
             trees,
             float(self.learning_rate),
             min_child_weight=_unless_auto(self.min_child_weight, float),

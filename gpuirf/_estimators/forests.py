@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpuirf._backends.protocol import Criterion
-from gpuirf._fit.settings import TreeSettings, levelled
+from gpuirf._fit.settings import TreeSettings, stable_multiplier
 from gpuirf._fit.together import Grower
 from gpuirf._fit.training import Training
 from gpuirf._model.fitted import Selection
@@ -46,7 +46,7 @@ class _Stable(BaseForest):
 
     def _tree_settings(self) -> TreeSettings:
         settings = super()._tree_settings()
-        penalty = levelled(settings.penalty)
+        penalty = stable_multiplier(settings.penalty)
         return replace(settings, penalty=penalty, plain_every=_PLAIN_EVERY, resample_envs=True)
 
     def _select_features(self, training: Training, grow: Grower) -> Selection:

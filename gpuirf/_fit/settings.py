@@ -6,6 +6,8 @@ from typing import Any
 
 from gpuirf._backends.protocol import Criterion
 
+from .losses import Loss
+
 
 @dataclass(frozen=True)
 class DataSettings:
@@ -45,6 +47,7 @@ class TreeSettings:
 class BoostSettings:
     """How a booster grows. None stands for what is still to be chosen."""
 
+    loss: Loss
     trees: TreeSettings  # one round's, for one output; its penalty is not read
     learning_rate: float
     min_child_weight: float | None
@@ -53,10 +56,10 @@ class BoostSettings:
     intercepts: bool | None
 
 
-def levelled(penalty: float) -> float:
-    """What the stable loss is multiplied by, for an `invariance_penalty`.
+def stable_multiplier(penalty: float) -> float:
+    """What the stable disagreement is multiplied by, for an `invariance_penalty`.
 
-    The loss is 19/20 of the gain that a split does not keep. So this ranks splits by gain +
+    That is 19/20 of the gain that a split does not keep. So this ranks splits by gain +
     19 * penalty * kept gain, and no penalty makes a tree prefer to gain less.
     """
     return penalty and 20 / (19 + 1 / penalty)

@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from gpuirf._backends.boosting import ERROR, GRADIENT
 from gpuirf._backends.choice import choose_backend, thread_count
 from gpuirf._backends.host.jit import in_threads
 from gpuirf._backends.host.ordering import sort_rows
-from gpuirf._backends.protocol import ERROR, PULL, WEIGHT, Criterion
-from gpuirf._fit.boosting import boost, row_weights
+from gpuirf._backends.protocol import WEIGHT, Criterion
+from gpuirf._fit.boosting import BoostingRun, row_weights
 from gpuirf._fit.settings import BoostSettings
 from gpuirf._fit.training import Training
 from gpuirf._types import Array
@@ -116,14 +117,15 @@ def _boost_without(
 ) -> _Outcome:
     """With `env_weight`, errors are taken about each environment's mean miss."""
     most, best = settings.n_rounds or _rounds(MOST_STEPS, settings), _Outcome(math.inf, 0)
-    rounds = itertools.islice(boost(training, settings, seed, features, held_out), most)
-    for n, last in enumerate(rounds, 1):
-        errors = last.totals[..., ERROR]
-        if env_weight is not None:
-            errors = errors - last.totals[..., PULL] ** 2 / (env_weight + 1)
-        best = min(best, _Outcome(float(errors[:, held_out].sum()), n))
-        if n - best.n_rounds >= _rounds(_FEW_STEPS, settings):
-            break
+    with BoostingRun(training, settings, seed, features, ~held_out) as run:
+        for n in range(1, most + 1):
+            run.grow_round(bool(settings.intercepts))
+            errors = run.totals[..., ERROR]
+            if env_weight is not None:
+                errors = errors - run.totals[..., GRADIENT] ** 2 / (env_weight + 1)
+            best = min(best, _Outcome(float(errors[:, held_out].sum()), n))
+            if n - best.n_rounds >= _rounds(_FEW_STEPS, settings):
+                break
     return best
 
 

@@ -8,7 +8,7 @@ import pytest
 from sklearn.base import clone
 
 import gpuirf
-from gpuirf._backends.cpu.boost import decay
+from gpuirf._backends.cpu.losses import decay
 from tests import naive
 from tests.helpers import assert_same_forest, make_table
 from tests.parity import SMALL_CUTOFFS

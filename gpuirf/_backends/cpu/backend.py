@@ -7,16 +7,17 @@ from typing import ClassVar
 
 import numpy as np
 
+from gpuirf._backends.boosting import Objective, RoundPlan
 from gpuirf._backends.host.bootstrap import class_scale, times_drawn
 from gpuirf._backends.host.jit import frozen, in_threads
 from gpuirf._backends.host.sampling import list_entries
 from gpuirf._backends.host.score import score_branches
-from gpuirf._backends.protocol import Bins, Branches, Objective, Plan, Sample, Scores, Table, Wanted
+from gpuirf._backends.protocol import Bins, Branches, Plan, Sample, Scores, Table, Wanted
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array, Matrix, on_host
 
 from .binning import bin_matrix
-from .boost import CpuScores
+from .boost import CpuBooster
 from .grow import FULL, grow_tree
 from .predict import walk
 from .tally import tally
@@ -88,8 +89,10 @@ class CpuBackend:
         parts = self.grow(table, plan, range(max(own.n_trees for own in wanted)), penalties)
         return score_branches(parts, table, wanted, samples, self.threads)
 
-    def start_boosting(self, table: Table, objective: Objective) -> CpuScores:
-        return CpuScores(table, objective, self.threads)
+    def start_boosting(
+        self, table: Table, objective: Objective, plan: Plan, rounds: RoundPlan
+    ) -> CpuBooster:
+        return CpuBooster(self, table, objective, plan, rounds, self.threads)
 
     def predict(self, forest: Forest, X: Array) -> Array:
         total = np.zeros((len(X), forest.value.shape[1]))

@@ -9,9 +9,9 @@ from gpuirf._backends.rules import Base
 from gpuirf._types import Array, Record
 
 from .criteria import larger, smaller, variance
+from .disagreement import EMPTY, add_environment, add_loss, finish_losses, load, run_end, store
 from .intrinsics import add_pair, run_up, run_up_pairs
 from .lanes import VECTOR, class_impurities, padded, smaller_children, target_impurities
-from .losses import EMPTY, add_environment, add_loss, finish_losses, load, run_end, store
 from .workspace import COPIES, ROW, Workspace
 
 _POOLED, _WORST, _MEAN = int(Base.POOLED), int(Base.WORST), int(Base.MEAN)

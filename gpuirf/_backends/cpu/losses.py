@@ -1,117 +1,100 @@
-"""Run the split rule's loss over the lanes: fold in one environment, or finish.
+"""A booster's losses, for one row. The twin of `kernels/losses.cuh`, expression for expression.
 
-`folds` holds a `Fold` for each class and lane, as four rows of `ROW` floats for each class. A class
-is folded against a reference: class 0 if there are two, and otherwise the node's commonest.
-The commonest's own place then gathers the pairs. Regression has the one fold.
+`_backends/boosting.py` defines the gradient, the Hessian and the error that each returns.
 """
 
-from gpuirf._backends.host.jit import compiled, inline, specialised
-from gpuirf._backends.host.sampling import class_of, u64
-from gpuirf._backends.rules import RULES
-from gpuirf._types import Array, Record
+from typing import TypeAlias
 
-from .criteria import EMPTY, Fold, class_add, class_loss, class_pair, target_add, target_loss
-from .lanes import class_weight, padded, target_sums
-from .workspace import ROW
+from gpuirf._backends.boosting import LossKind, Objective
+from gpuirf._backends.host.jit import inline
 
-# A copy of a loop for each rule, so that no lane branches on it.
-_for_each_rule = specialised([number for number, rule in RULES.items() if rule.has_loss])
+from .criteria import larger, smaller
 
+Derivatives: TypeAlias = tuple[float, float, float]
 
-@inline
-def load(folds: Array, k: int, lane: int) -> Fold:
-    at = k * 4 * ROW + lane
-    return (
-        folds[u64(at)],
-        folds[u64(at + ROW)],
-        folds[u64(at + 2 * ROW)],
-        folds[u64(at + 3 * ROW)],
-    )
+SOFTMAX = int(LossKind.SOFTMAX)
+_SQUARED_ERROR, _LOGISTIC = int(LossKind.SQUARED_ERROR), int(LossKind.LOGISTIC)
+_QUANTILE, _TWEEDIE = int(LossKind.QUANTILE), int(LossKind.TWEEDIE)
 
 
 @inline
-def store(folds: Array, k: int, lane: int, fold: Fold) -> None:
-    at = k * 4 * ROW + lane
-    folds[u64(at)] = fold[0]
-    folds[u64(at + ROW)] = fold[1]
-    folds[u64(at + 2 * ROW)] = fold[2]
-    folds[u64(at + 3 * ROW)] = fold[3]
+def decay(x: float) -> float:
+    """exp(-x) for x >= 0, to about 1e-12, from + and * alone: libraries differ in the last bit."""
+    t = smaller(x, 64.0) * (-1.0 / 256.0)
+    total = 1.0
+    for n in range(10, 0, -1):
+        total = 1.0 + total * (t * (1.0 / n))
+    for _ in range(8):
+        total *= total
+    return total
 
 
 @inline
-def run_end(rows: Array, at: int, end: int, pack: int) -> int:
-    """Where one environment's rows leave the class of `rows[at]` or, if packed, its channel."""
-    own = class_of(rows[u64(at)]) >> pack
-    while at < end and class_of(rows[u64(at)]) >> pack == own:
-        at += 1
-    return at
-
-
-@_for_each_rule
-def _add(rule: int, rows: Array, left: Array, folds: Array, n: int, s: Record) -> None:
-    n_classes, pack, one = s.fit.n_classes, s.fit.pack, s.fit.one
-    if n_classes == 0:
-        for lane in range(padded(n)):
-            sl, wl, sr, wr = target_sums(left, lane, n)
-            store(folds, 0, lane, target_add(rule, load(folds, 0, lane), sl, wl, sr, wr))
-        return
-    reference = 0 if n_classes == 2 else s.node.commonest
-    n0 = class_weight(left, reference, n, pack)
-    at = 0
-    while at < len(rows):
-        k = 1 if n_classes == 2 else class_of(rows[u64(at)])
-        at = len(rows) if n_classes == 2 else run_end(rows, at, len(rows), 0)
-        n1 = class_weight(left, k, n, pack)
-        if k == reference or (n_classes > 2 and n0 * n1 == 0.0):
-            continue
-        for lane in range(padded(n)):
-            l1, l0 = class_weight(left, k, lane, pack), class_weight(left, reference, lane, pack)
-            store(folds, k, lane, class_add(rule, load(folds, k, lane), l1, n1, l0, n0, one))
-
-
-@_for_each_rule
-def _finish(rule: int, folds: Array, k: int, share: float, n: int, out: Array, s: Record) -> None:
-    impurity, w, noise = s.node.impurity, s.node.weight, s.fit.noise * s.fit.one
-    if s.fit.n_classes > 2:
-        for lane in range(n):
-            pairs = load(folds, s.node.commonest, lane)
-            pairs = class_pair(rule, pairs, load(folds, k, lane), share, noise)
-            store(folds, s.node.commonest, lane, pairs)
-            out[lane] = class_loss(rule, pairs, impurity - s.lanes.pooled[lane], noise)
-    elif s.fit.n_classes:
-        for lane in range(n):
-            pairs = class_pair(rule, EMPTY, load(folds, k, lane), share, noise)
-            out[lane] = class_loss(rule, pairs, impurity - s.lanes.pooled[lane], noise)
-    else:
-        for lane in range(n):
-            gain = impurity - s.lanes.pooled[lane]
-            out[lane] = target_loss(rule, load(folds, k, lane), impurity, w, gain, noise)
+def exponential(x: float) -> float:
+    small = decay(abs(x))
+    return small if x < 0.0 else 1.0 / small
 
 
 @inline
-def add_environment(rows: Array, left: Array, folds: Array, n: int, s: Record) -> None:
-    """Fold in the environment that has these `rows`, whose sums are in `left`."""
-    _add(s.fit.criterion, rows, left, folds, n, s)
-
-
-@compiled
-def add_loss(folds: Array, k: int, share: float, n: int, out: Array, s: Record) -> None:
-    """Take in class k's fold as it stands, and write to `out` the loss of the classes so far."""
-    _finish(s.fit.criterion, folds, k, share, n, out, s)
+def within(x: float, limit: float) -> float:
+    return larger(smaller(x, limit), -limit)
 
 
 @inline
-def finish_losses(folds: Array, totals: Array, n: int, s: Record) -> None:
-    """Write `lanes.loss`, and clear the folds for their next use."""
-    n_classes, node = s.fit.n_classes, s.node
-    for k in range(1 if n_classes == 2 else 0, n_classes if n_classes else 1):
-        share = 1.0
-        if n_classes > 2:
-            if totals[k] == 0 or k == node.commonest:
-                continue
-            share = totals[k] / (node.weight - totals[u64(node.commonest)])
-        add_loss(folds, k, share, n, s.lanes.loss, s)
-        for lane in range(padded(n)):
-            store(folds, k, lane, EMPTY)
-    for lane in range(n if n_classes > 2 else 0):
-        store(folds, node.commonest, lane, EMPTY)
+def squared_error(y: float, score: float, max_step: float) -> Derivatives:
+    g = within((score - y) / max_step, 1.0)
+    return g, 1.0, g * g
+
+
+@inline
+def log_loss(is_class: bool, probability: float) -> Derivatives:
+    """`max_step` is 4, which is also 1 over the largest Hessian."""
+    g = probability - (1.0 if is_class else 0.0)
+    return g, larger(4.0 * probability * (1.0 - probability), abs(g)), g * g
+
+
+@inline
+def logistic(y: float, score: float) -> Derivatives:
+    odds = decay(abs(score))
+    return log_loss(y == 1.0, (odds if score < 0.0 else 1.0) / (1.0 + odds))
+
+
+@inline
+def quantile(
+    y: float, score: float, level: float, smoothing: float, max_step: float
+) -> Derivatives:
+    """The pinball loss has no Hessian. h is that of the parabola that touches it from above."""
+    slope = (level if y > score else 1.0 - level) / larger(level, 1.0 - level)
+    distance = smaller(abs(y - score), max_step)
+    size = slope * (smoothing / max_step)
+    g = -size if y > score else size if y < score else 0.0
+    return g, slope * (smoothing / larger(distance, smoothing)), slope * (distance / max_step)
+
+
+@inline
+def tweedie(y: float, score: float, power: float, max_step: float, most: float) -> Derivatives:
+    """y has a mean of about 1. h is the Hessian's expected value, which no one row can sway."""
+    fitted = exponential((2.0 - power) * score)
+    seen = y if power == 1.0 else y * exponential((1.0 - power) * score)
+    g = within((fitted - seen) / max_step, most)
+    first = score if power == 2.0 else (fitted - 1.0) / (2.0 - power)
+    second = -y * score if power == 1.0 else (seen - y) / (power - 1.0)
+    return g, larger(smaller(fitted, most), abs(g)), within((first + second) * (1.0 / 64.0), most)
+
+
+@inline
+def derivatives(
+    own: Objective, y: float, value: float, output: int, smoothing: float
+) -> Derivatives:
+    """`value` is the row's score or, under softmax, its probability of class `output`."""
+    if own.loss == _SQUARED_ERROR:
+        return squared_error(y, value, own.max_step)
+    if own.loss == _LOGISTIC:
+        return logistic(y, value)
+    if own.loss == SOFTMAX:
+        return log_loss(y == output, value)
+    if own.loss == _QUANTILE:
+        return quantile(y, value, own.parameter, smoothing, own.max_step)
+    if own.loss == _TWEEDIE:
+        return tweedie(y, value, own.parameter, own.max_step, own.max_hessian)
+    raise NotImplementedError("There is no such loss.")

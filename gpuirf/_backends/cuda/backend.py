@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from gpuirf._backends.boosting import Objective, RoundPlan
 from gpuirf._backends.protocol import (
     N_BUCKETS,
     Bins,
     Branches,
-    Objective,
     Plan,
     Sample,
     Scores,
@@ -21,7 +21,7 @@ from gpuirf._types import Array, Matrix, on_device
 
 from . import source
 from .binning import bin_matrix
-from .boost import CudaScores
+from .boost import CudaBooster
 from .device import Device, Launcher
 from .scoring import held_bytes, score_waves
 from .table import table_record, trees_record
@@ -124,8 +124,10 @@ class CudaBackend:
         waves = self._waves(table, plan, range(max(own.n_trees for own in wanted)), penalties[used])
         return score_waves(self._gpu, waves, table, wanted, samples)
 
-    def start_boosting(self, table: Table, objective: Objective) -> CudaScores:
-        return CudaScores(self._gpu, table, objective)
+    def start_boosting(
+        self, table: Table, objective: Objective, plan: Plan, rounds: RoundPlan
+    ) -> CudaBooster:
+        return CudaBooster(self, self._gpu, table, objective, plan, rounds)
 
     def predict(self, forest: Forest, X: Matrix) -> Array:
         n_outputs, parts = forest.value.shape[1], []

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from gpuirf._backends import protocol, rules
+from gpuirf._backends import boosting, protocol, rules
 from gpuirf._backends.cpu import binning, criteria
 from gpuirf._backends.cuda import source
 from gpuirf._backends.cuda.device import Launcher
@@ -37,9 +37,9 @@ def test_every_variant_compiles_and_fits_a_block(architecture):
 def test_constants_match_their_python_twins():
     python = vars(protocol) | vars(limits) | vars(sampling)
     python |= rules.Criterion.__members__ | rules.Base.__members__ | protocol.Metric.__members__
-    python |= protocol.Link.__members__
+    python |= vars(boosting) | boosting.LossKind.__members__
     python |= {name.lstrip("_"): value for name, value in vars(binning).items()}
-    for file in ("common.cuh", "sampling.cuh", "metrics.cu", "bin.cu", "boost.cu"):
+    for file in ("common.cuh", "sampling.cuh", "metrics.cu", "bin.cu", "boost.cu", "losses.cuh"):
         names = set(re.findall(r"^constexpr int (\w+) = \d+;", source.read(file), re.M))
         names -= {"THREADS", "ASSIGN_FEATURES", "ASSIGN_ROWS"}
         assert {name: source.constant(file, name) for name in names} == {
