@@ -186,8 +186,8 @@ class Definition:
             if both:
                 yield weight(rows, k) / (weight(rows) - weight(rows, commonest)), both, k, commonest
 
-    def invariant_loss(self, rows, sides):
-        def ratio_loss(sides, one, zero):
+    def invariant_disagreement(self, rows, sides):
+        def ratio_disagreement(sides, one, zero):
             def rate(left, right, k):
                 return (weight(left, k) + HALF) / (weight(left + right, k) + 1)
 
@@ -195,17 +195,19 @@ class Definition:
             return max(ratios) / min(ratios) - 1
 
         if self.n_classes:
-            return sum(share * ratio_loss(*pair) for share, *pair in self.pairs(rows, sides))
+            return sum(
+                share * ratio_disagreement(*pair) for share, *pair in self.pairs(rows, sides)
+            )
         shifts = [mean(left) - mean(left + right) if left else 0 for left, right in sides]
         centre = Fraction(sum(shifts)) / len(shifts)
         return sum((shift - centre) ** 2 for shift in shifts) / len(shifts)
 
-    def directional_loss(self, rows, sides):
+    def directional_disagreement(self, rows, sides):
         gaps = [mean(left) - mean(right) for left, right in sides if left and right]
         votes = sum((gap > 0) - (gap < 0) for gap in gaps)
         return self.impurity(rows) * (1 - Fraction(abs(votes), len(sides)))
 
-    def stable_loss(self, rows, sides):
+    def stable_disagreement(self, rows, sides):
         def odds_effect(left, right, one, zero):
             a, b, c, d = (weight(side, k) for side in (left, right) for k in (one, zero))
             n = a + b + c + d
@@ -224,7 +226,7 @@ class Definition:
             ]
         else:
             comparisons = [[mean_effect(left, right) for left, right in sides if left and right]]
-        common, doubt = 0, self.noise
+        common, uncertainty = 0, self.noise
         for effects in comparisons:
             effects = [(effect, precision) for effect, precision in effects if precision]
             if (m := len(effects)) > 1:
@@ -232,8 +234,8 @@ class Definition:
                 centre = sum(e * p for e, p in effects) / total
                 q = sum(p * (e - centre) ** 2 for e, p in effects)
                 common += total * centre**2
-                doubt += max(0, q - self.noise * (m - 1)) * Fraction(m, m - 1)
-        kept = max(0, 1 - Fraction(math.sqrt(doubt / common))) ** 2 if common else 0
+                uncertainty += max(0, q - self.noise * (m - 1)) * Fraction(m, m - 1)
+        kept = max(0, 1 - Fraction(math.sqrt(uncertainty / common))) ** 2 if common else 0
         left, right = ([row for side in sides for row in side[i]] for i in (0, 1))
         return Fraction(95, 100) * (self.impurity(rows) - self.children(left, right)) * (1 - kept)
 
@@ -260,10 +262,14 @@ class Definition:
         if "env_criterion" in p:
             inside = [self.children(*side) for side in sides]
             return max(inside) if p["env_criterion"] == "max" else sum(inside) / len(inside)
-        loss = self.stable_loss if "max_instability" in p else self.invariant_loss
+        disagreement = (
+            self.stable_disagreement if "max_instability" in p else self.invariant_disagreement
+        )
         if p.get("split_rule") == "directional":
-            loss = self.directional_loss
-        return self.children(left, right) + Fraction(p["invariance_penalty"]) * loss(rows, sides)
+            disagreement = self.directional_disagreement
+        return self.children(left, right) + Fraction(p["invariance_penalty"]) * disagreement(
+            rows, sides
+        )
 
     def clipped_value(self, rows, bounds):
         value = min(max(self.value(rows)[-1], bounds[0]), bounds[1])
@@ -280,8 +286,8 @@ class Definition:
             return None
         return ((bounds[0], (low + high) / 2), ((low + high) / 2, bounds[1]))[::step]
 
-    def splits(self, rows, depth, key, bins, root, bounds):
-        """The node's allowed splits, best first."""
+    def splits(self, rows, depth, key, bins, root, bounds, ignored=()):
+        """The node's allowed splits, best first. The `ignored` features count as constant."""
         p = self.params
         if depth == p["max_depth"] or len({row.y for row in rows}) == 1:
             return []
@@ -291,6 +297,8 @@ class Definition:
         for seen, feature in enumerate(feature_order(key, len(bins))):
             if seen >= p["max_features"] and varied:
                 break
+            if feature in ignored:
+                continue
             for cut, missing_left, left, right in candidates(rows, feature, bins[feature]):
                 varied, own = True, self.child_bounds(feature, cut, left, right, bounds)
                 score = own and self.score(rows, left, right, root)

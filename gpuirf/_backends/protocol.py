@@ -36,11 +36,12 @@ N_BUCKETS = 8
 # Columns of `Table.sums`. Weighted classification has the first, and regression has all four.
 WEIGHT, TARGET, SQUARE, LEVEL = range(4)
 
-# A split scores base + penalty * loss. `until` ends the run of penalties that chose it, which
-# begins where the run of the node's previous split ends. Codes up to `bin` go left. `next_bin` is
-# the lowest code above it that the node holds, but for the missing one; ALL_VALUES if `bin` is.
+# A split scores base + penalty * disagreement. `until` ends the run of penalties that chose it,
+# which begins where the run of the node's previous split ends. Codes up to `bin` go left.
+# `next_bin` is the lowest code above it that the node holds, but for the missing one; ALL_VALUES if
+# `bin` is.
 SPLIT = np.dtype(
-    [("base", "f8"), ("loss", "f8")]
+    [("base", "f8"), ("disagreement", "f8")]
     + [(name, "i4") for name in ("feature", "bin", "next_bin", "missing", "until")],
     align=True,
 )
@@ -112,6 +113,9 @@ class Plan:
     # fall with the column. That value is the share of class 1, or TARGET / WEIGHT.
     monotonic: Array | None = None
     resample_envs: bool = False  # each tree shares the draws among the environments at random
+    # bool per column, or None if all would be False. In trees whose number has `tree % 4 >= 2`,
+    # these columns are drawn as usual but count as constant in every node.
+    hedged: Array | None = None
 
     def for_penalty(self, penalty: float) -> "Plan":
         """With no penalty, the environments count for nothing in a tree's sample either."""

@@ -1,8 +1,8 @@
-"""The table of split rules. A split scores base + penalty * loss, and the lowest score wins.
+"""The table of split rules. A split scores base + penalty * disagreement, and the lowest wins.
 
-A rule is one row here, its loss in `cpu/criteria.py` and `kernels/criteria.cuh`, and its naive
-version in the tests. A loss is never negative, which lets both backends skip a candidate whose base
-alone has lost.
+A rule is one row here, its disagreement in `cpu/criteria.py` and `kernels/criteria.cuh`, and its
+naive version in the tests. A disagreement is never negative, which lets both backends skip a
+candidate whose base alone has lost.
 """
 
 from enum import IntEnum
@@ -29,21 +29,21 @@ class Criterion(IntEnum):
 
 class SplitRule(NamedTuple):
     base: Base
-    has_loss: bool = False
-    # With two classes, one more environment never lowers the loss. So a candidate that is behind
-    # part of the way through them has lost.
-    loss_only_grows: bool = False
-    # An environment of one class, or of one row, adds nothing to the loss, and may be skipped.
+    has_disagreement: bool = False
+    # With two classes, one more environment never lowers the disagreement. So a candidate that is
+    # behind part of the way through them has lost.
+    only_grows: bool = False
+    # An environment of one class, or of one row, adds no disagreement, and may be skipped.
     needs_contrast: bool = False
 
 
 RULES: dict[int, SplitRule] = {
-    Criterion.INVARIANT: SplitRule(Base.POOLED, has_loss=True, loss_only_grows=True),
+    Criterion.INVARIANT: SplitRule(Base.POOLED, has_disagreement=True, only_grows=True),
     Criterion.WORST_ENV: SplitRule(Base.WORST),
     Criterion.MEAN_ENV: SplitRule(Base.MEAN),
-    Criterion.STABLE: SplitRule(Base.POOLED, has_loss=True, needs_contrast=True),
-    # For boosters, whose trees are all regressions. It has no loss for classes.
-    Criterion.DIRECTIONAL: SplitRule(Base.POOLED, has_loss=True),
+    Criterion.STABLE: SplitRule(Base.POOLED, has_disagreement=True, needs_contrast=True),
+    # For boosters, whose trees are all regressions. It has no disagreement for classes.
+    Criterion.DIRECTIONAL: SplitRule(Base.POOLED, has_disagreement=True),
 }
 
 

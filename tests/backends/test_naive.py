@@ -1,11 +1,13 @@
 """Both backends grow the trees that the formulas define."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 import pytest
 
 import gpuirf
+from gpuirf._backends.protocol import Plan
 from tests import naive
 from tests.helpers import make_table
 
@@ -48,7 +50,7 @@ def random_case(kind, n_classes, seed):
     return forest, X, y, env, weights
 
 
-def check_tree(model, tree, X, y, env, weights, n_classes):
+def check_tree(model, tree, X, y, env, weights, n_classes, ignored=()):
     """Walk a fitted tree beside the naive one. Return the numbers of splits and of close calls."""
     params, forest = model.get_params(), model._forest.trees(tree, tree + 1)
     sample_key, root_key, shares_key = naive.tree_keys(model.seed_, tree)
@@ -75,7 +77,7 @@ def check_tree(model, tree, X, y, env, weights, n_classes):
         assert forest.value[node] == pytest.approx(
             list(map(float, definition.clipped_value(rows, bounds))), abs=1e-12
         )
-        splits = definition.splits(rows, depth, key, bins, root, bounds)
+        splits = definition.splits(rows, depth, key, bins, root, bounds, ignored)
         assert (forest.left[node] >= 0) == bool(splits)
         if not splits:
             continue
@@ -141,3 +143,16 @@ def test_a_stable_forest_resamples_environments_as_the_naive_one(n_classes, back
     model, X, y, env, weights = random_case("stable", n_classes, 2)
     model.set_params(backend=backend, min_samples_env=0).fit(X, y, weights, env=env)
     assert sum(check_tree(model, tree, X, y, env, weights, n_classes)[0] for tree in range(2)) > 5
+
+
+@pytest.mark.parametrize(("n_classes", "max_features"), [(2, 1), (0, 4)])
+def test_hedged_columns_are_constant_in_half_of_the_trees(
+    n_classes, max_features, backend, monkeypatch
+):
+    hedged = np.array([True, False, False, True])
+    monkeypatch.setattr(Plan, "for_penalty", lambda plan, _: replace(plan, hedged=hedged))
+    model, X, y, env, weights = random_case("invariant", n_classes, 3)
+    model.set_params(n_estimators=5, max_features=max_features, min_samples_env=0, backend=backend)
+    model.fit(X, y, weights, env=env)
+    for tree, ignored in enumerate([(), (), (0, 3), (0, 3), ()]):
+        assert check_tree(model, tree, X, y, env, weights, n_classes, ignored)[0] > 0

@@ -9,7 +9,15 @@ from gpuirf._backends.rules import Base
 from gpuirf._types import Array, Record
 
 from .criteria import larger, smaller, variance
-from .disagreement import EMPTY, add_environment, add_loss, finish_losses, load, run_end, store
+from .disagreement import (
+    EMPTY,
+    add_disagreement,
+    add_environment,
+    finish_disagreements,
+    load,
+    run_end,
+    store,
+)
 from .intrinsics import add_pair, run_up, run_up_pairs
 from .lanes import VECTOR, class_impurities, padded, smaller_children, target_impurities
 from .workspace import COPIES, ROW, Workspace
@@ -110,7 +118,7 @@ def _sum_left(
 
 @compiled
 def _add_impurities(rows: Array, sums: Array, left: Array, n: int, root: float, s: Record) -> None:
-    """Fold one environment's own G into the base, if it is not pooled, and into the decrease."""
+    """Take one environment's own G into the base, if it is not pooled, and into the decrease."""
     fit, lanes, own = s.fit, s.lanes, s.scratch.own_impurity
     if fit.n_classes:
         weight, impurity = class_impurities(left, n, own, s)
@@ -149,22 +157,22 @@ def _is_checkpoint(n_done: int, n_envs: int) -> bool:
 
 
 @compiled
-def _drop_beaten(folds: Array, penalties: Array, best: Array, n: int, s: Record) -> int:
+def _drop_beaten(accumulators: Array, penalties: Array, best: Array, n: int, s: Record) -> int:
     """Close up the lanes of two classes that can still win, and return their number.
 
-    A pooled or a worst base never falls as environments are added, and some losses never do. So a
-    lane that is behind for every penalty part of the way through has lost.
+    A pooled or a worst base never falls as environments are added, and some disagreements never do.
+    So a lane that is behind for every penalty part of the way through has lost.
     """
     fit, node, lanes, scratch = s.fit, s.node, s.lanes, s.scratch
     for lane in range(n):
-        scratch.least_loss[lane], scratch.can_win[lane] = 0.0, 0
-    if node.penalised and fit.loss_only_grows:
-        add_loss(folds, 1, 1.0, n, scratch.least_loss, s)
+        scratch.least_disagreement[lane], scratch.can_win[lane] = 0.0, 0
+    if node.penalised and fit.only_grows:
+        add_disagreement(accumulators, 1, 1.0, n, scratch.least_disagreement, s)
     for p in range(node.first_penalty, node.stop_penalty):
         penalty, to_beat = penalties[u64(p)], best[u64(p)].score
         for lane in range(n):
             scratch.can_win[lane] |= (
-                lanes.base[lane] + penalty * scratch.least_loss[lane] <= to_beat
+                lanes.base[lane] + penalty * scratch.least_disagreement[lane] <= to_beat
             )
     kept = 0
     for lane in range(n):
@@ -176,16 +184,16 @@ def _drop_beaten(folds: Array, penalties: Array, best: Array, n: int, s: Record)
     kept = 0
     for lane in range(n):
         scratch.new_lane[lane] = kept
-        at, fold = u64(kept), load(folds, 1, lane)
-        store(folds, 1, lane, EMPTY)
+        at, acc = u64(kept), load(accumulators, 1, lane)
+        store(accumulators, 1, lane, EMPTY)
         if scratch.can_win[lane]:
             lanes.candidate[at], lanes.pooled[at] = lanes.candidate[lane], lanes.pooled[lane]
             lanes.fewest[at], lanes.decrease[at] = lanes.fewest[lane], lanes.decrease[lane]
             lanes.base[at] = lanes.base[lane]
-            store(folds, 1, kept, fold)
+            store(accumulators, 1, kept, acc)
             kept += 1
     for lane in range(n, padded(n)):
-        store(folds, 1, lane, EMPTY)
+        store(accumulators, 1, lane, EMPTY)
     scratch.new_lane[u64(n)] = kept
     for code in range(N_CODES if kept else 0):
         lanes.of_code[code] = scratch.new_lane[lanes.of_code[code]]
@@ -203,24 +211,24 @@ def score_across(
     w: Workspace,
     s: Record,
 ) -> int:
-    """Fill `base`, `loss`, `fewest` and `decrease` for n lanes.
+    """Fill `base`, `disagreement`, `fewest` and `decrease` for n lanes.
 
     Lanes may drop out on the way. Return how many are left.
     """
     fit, node, lanes = s.fit, s.node, s.lanes
     may_drop = fit.n_classes == 2 and fit.base != _MEAN
-    may_drop &= fit.loss_only_grows != 0 or fit.base == _WORST or fit.min_samples_env > 0
-    only_loss = is_pooled(s) and fit.min_samples_env + fit.min_decrease == 0
-    # The loss reads only the classes that an environment holds, which may be few of very many.
-    by_channel = fit.n_classes > 2 and only_loss
+    may_drop &= fit.only_grows != 0 or fit.base == _WORST or fit.min_samples_env > 0
+    only_disagreement = is_pooled(s) and fit.min_samples_env + fit.min_decrease == 0
+    # The disagreement reads only the classes that an environment holds, which may be few of many.
+    by_channel = fit.n_classes > 2 and only_disagreement
     for lane in range(n):
         lanes.base[lane] = lanes.pooled[lane] if is_pooled(s) else 0.0
-        lanes.loss[lane], lanes.fewest[lane] = 0.0, math.inf
+        lanes.disagreement[lane], lanes.fewest[lane] = 0.0, math.inf
         lanes.decrease[lane] = math.inf if fit.base == _WORST else 0.0
     begin = 0
     for env in range(node.n_envs):
         end = w.env_end[env]
-        if only_loss and fit.needs_contrast and _is_uniform(rows, begin, end, s):
+        if only_disagreement and fit.needs_contrast and _is_uniform(rows, begin, end, s):
             begin = end
             continue
         if by_channel:
@@ -239,14 +247,14 @@ def score_across(
             root = w.root_weight[env_of(rows[u64(begin)])]
             _add_impurities(rows[begin:end], sums, w.left, n, root, s)
         if node.penalised:
-            add_environment(rows[begin:end], w.left, w.folds, n, s)
+            add_environment(rows[begin:end], w.left, w.accumulators, n, s)
         begin = end
         if may_drop and n > _FEW_LANES and _is_checkpoint(env + 1, node.n_envs):
-            n = _drop_beaten(w.folds, penalties, w.best, n, s)
+            n = _drop_beaten(w.accumulators, penalties, w.best, n, s)
             if n == 0:
                 return 0
     if node.penalised:
-        finish_losses(w.folds, totals, n, s)
+        finish_disagreements(w.accumulators, totals, n, s)
     for lane in range(n if fit.base == _MEAN else 0):
         lanes.base[lane] /= node.n_envs
     for lane in range(n if fit.base != _WORST and fit.min_decrease > 0.0 else 0):

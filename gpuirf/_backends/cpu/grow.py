@@ -40,7 +40,11 @@ def _record_splits(best: Array, splits: Array, bounds: Array, n_splits: int, s: 
         if p == node.first_penalty or own.order != best[u64(p - 1)].order:
             split = splits[u64(n_splits)]
             split.feature, split.bin, split.missing = own.feature, own.bin, own.missing
-            split.next_bin, split.base, split.loss = own.next_bin, own.base, own.loss
+            split.next_bin, split.base, split.disagreement = (
+                own.next_bin,
+                own.base,
+                own.disagreement,
+            )
             if s.fit.constrained:
                 _bound_children(own, bounds, 2 * n_splits, s.node)
             n_splits += 1
@@ -138,6 +142,7 @@ def grow_tree(
     """Grow from the `size` entries in `w.sample`. Return the number of splits, or FULL."""
     s, tasks = w.state[0], out.tasks
     fit, node = s.fit, s.node
+    node.hedges = tree % 4 >= 2
     if fit.min_decrease > 0.0:
         _weigh_root(w.sample[:size], sums, w.class_scale, w.root_weight, s)
     if fit.constrained:

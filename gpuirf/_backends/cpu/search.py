@@ -28,7 +28,14 @@ _ANY = 1e300
 
 @compiled
 def _offer(
-    best: Record, score: float, base: float, loss: float, j: int, side: int, c: int, s: Record
+    best: Record,
+    score: float,
+    base: float,
+    disagreement: float,
+    j: int,
+    side: int,
+    c: int,
+    s: Record,
 ) -> None:
     """Make candidate c of feature j the best, if it is."""
     block = s.block
@@ -39,7 +46,7 @@ def _offer(
         and (pooled < best.pooled or (pooled == best.pooled and order < best.order))
     ):
         best.score, best.pooled, best.order = score, pooled, order
-        best.base, best.loss = base, loss
+        best.base, best.disagreement = base, disagreement
         best.feature = block.feature[u64(j)]
         if c == block.n_bins[u64(j)] - 1:
             best.bin, best.next_bin, best.direction = ALL_VALUES, ALL_VALUES, 0
@@ -75,7 +82,7 @@ def _offer_lanes(j: int, side: int, n: int, penalties: Array, best: Array, s: Re
             fit.min_decrease == 0.0 or lanes.decrease[lane] >= fit.min_decrease
         ):
             lanes.base[u64(n_allowed)] = lanes.base[lane]
-            lanes.loss[u64(n_allowed)] = lanes.loss[lane]
+            lanes.disagreement[u64(n_allowed)] = lanes.disagreement[lane]
             lanes.candidate[u64(n_allowed)] = c
             n_allowed += 1
         else:
@@ -83,9 +90,18 @@ def _offer_lanes(j: int, side: int, n: int, penalties: Array, best: Array, s: Re
     for p in range(s.node.first_penalty, s.node.stop_penalty):
         penalty, own = penalties[u64(p)], best[u64(p)]
         for lane in range(n_allowed):
-            base, loss = lanes.base[lane], lanes.loss[lane]
-            if base + penalty * loss <= own.score:
-                _offer(own, base + penalty * loss, base, loss, j, side, lanes.candidate[lane], s)
+            base, disagreement = lanes.base[lane], lanes.disagreement[lane]
+            if base + penalty * disagreement <= own.score:
+                _offer(
+                    own,
+                    base + penalty * disagreement,
+                    base,
+                    disagreement,
+                    j,
+                    side,
+                    lanes.candidate[lane],
+                    s,
+                )
     for lane in range(n_allowed):
         s.block.pooled[u64(j), u64(side), u64(lanes.candidate[lane])] = math.inf
 
@@ -145,7 +161,7 @@ def search_node(
     for p in range(node.first_penalty, node.stop_penalty):
         w.best[u64(p)].score = w.best[u64(p)].pooled = math.inf
     harshest = w.best[u64(node.stop_penalty - 1)]
-    node.penalised = fit.has_loss != 0 and penalties[u64(node.stop_penalty - 1)] > 0.0
+    node.penalised = fit.has_disagreement != 0 and penalties[u64(node.stop_penalty - 1)] > 0.0
     by_env = node.penalised or not is_pooled(s) or fit.min_samples_env > 0 or fit.min_decrease > 0.0
     if by_env:
         node.n_envs = list_environments(rows, w.env_end)
@@ -165,7 +181,11 @@ def search_node(
             place = j
             if node.slot >= 0:
                 place = first_place(node.slot, s) + w.place_in_slot[u64(block.feature[j])]
-            varies |= score_pooled(w.histogram, place, w.left, j, len(rows), s)
+            has_candidates = score_pooled(w.histogram, place, w.left, j, len(rows), s)
+            if node.hedges and w.hedged[u64(block.feature[j])]:
+                block.lowest[j, 0] = block.lowest[j, 1] = math.inf
+            else:
+                varies |= has_candidates
         if not by_env:
             _take_lowest(w.best, s)
             continue

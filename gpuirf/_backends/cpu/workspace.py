@@ -81,11 +81,12 @@ NODE = _record(
     lower="f8",  # the bounds on its value
     upper="f8",
     slot="i8",  # that holds its histograms, or -1
+    hedges="i8",  # whether its tree takes the hedged columns to be constant
     commonest="i8",  # class
     n_envs="i8",
     first_penalty="i8",
     stop_penalty="i8",
-    penalised="i8",  # whether any of its penalties needs the loss
+    penalised="i8",  # whether any of its penalties needs the disagreement
 )
 
 # The features of one pass over the node's rows. Candidate c sends the first c + 1 of a feature's
@@ -113,7 +114,7 @@ LANES = _record(
     candidate=("i8", ROW),
     pooled=_PER_LANE,
     base=_PER_LANE,
-    loss=_PER_LANE,
+    disagreement=_PER_LANE,
     fewest=_PER_LANE,  # rows of one environment in one child
     decrease=_PER_LANE,  # in impurity, as `min_decrease` measures it
 )
@@ -123,7 +124,7 @@ SCRATCH = _record(
     **dict.fromkeys(("wl", "pl", "wr", "pr"), _PER_LANE),  # as named in `criteria`
     smaller_child=_PER_LANE,
     own_impurity=_PER_LANE,  # G inside one environment
-    least_loss=_PER_LANE,
+    least_disagreement=_PER_LANE,
     can_win=("i8", ROW),
     new_lane=("u1", ROW),
 )
@@ -133,7 +134,7 @@ STATE = _record(fit=FIT, node=NODE, block=FEATURES, lanes=LANES, scratch=SCRATCH
 
 # The best split so far for one penalty. `order` breaks ties: feature's rank, bin, missing side.
 BEST = _record(
-    **dict.fromkeys(("score", "pooled", "base", "loss", "middle"), "f8"),
+    **dict.fromkeys(("score", "pooled", "base", "disagreement", "middle"), "f8"),
     **dict.fromkeys(("order", "feature", "bin", "next_bin", "missing", "direction"), "i8"),
 )
 
@@ -154,6 +155,7 @@ TASK = _record(
 class Workspace(NamedTuple):
     state: Array  # STATE (1,)
     monotonic: Array  # int8 per column
+    hedged: Array  # bool per column
     place_in_slot: Array  # per column
     # For a tree.
     sample: Array  # entries: the tree's, then a copy for each fork in progress
@@ -172,7 +174,7 @@ class Workspace(NamedTuple):
     # For the lanes of one feature.
     cells: Array  # (COPIES, channels, ROW): the sums between two lanes, all 0 between uses
     left: Array  # (channels, ROW): the sums left of each lane, then the total
-    folds: Array  # float64 (classes, 4, ROW), all 0 between uses
+    accumulators: Array  # float64 (classes, 4, ROW), all 0 between uses
 
 
 class Output(NamedTuple):
@@ -221,6 +223,7 @@ def make_workspace(table: Table, plan: Plan, n_penalties: int) -> Workspace:
     return Workspace(
         state=state,
         monotonic=np.array(free if plan.monotonic is None else plan.monotonic, np.int8),
+        hedged=np.array(free if plan.hedged is None else plan.hedged, np.bool_),
         place_in_slot=place_in_slot,
         # A fork copies rows only for the smaller sets of penalties, so copies nest log2 deep.
         sample=np.zeros(n_rows * n_penalties.bit_length() + FAR_AHEAD, np.int64),
@@ -230,7 +233,7 @@ def make_workspace(table: Table, plan: Plan, n_penalties: int) -> Workspace:
         histogram=_aligned_zeros((BLOCK + n_slots * n_usable) * per_feature, np.int64),
         cells=_aligned_zeros(COPIES * n_channels * ROW, np.int64),
         left=_aligned_zeros(n_channels * ROW, np.int64),
-        folds=_aligned_zeros(max(table.n_classes, 1) * 4 * ROW, np.float64),
+        accumulators=_aligned_zeros(max(table.n_classes, 1) * 4 * ROW, np.float64),
         env_end=np.empty(n_envs + 1, np.int64),
         root_weight=np.empty(n_envs),
         class_scale=np.ones(table.n_totals),

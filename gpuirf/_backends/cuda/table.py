@@ -19,7 +19,7 @@ def variant_of(table: Table, plan: Plan) -> source.Variant:
     return (
         ("VARIANT_CLASSES", classes if classes in (0, 2) else 3),
         ("VARIANT_WEIGHTED", int(table.weighted)),
-        ("VARIANT_LOSS", int(plan.rule.criterion) if rule.has_loss else _NO_LOSS),
+        ("VARIANT_LOSS", int(plan.rule.criterion) if rule.has_disagreement else _NO_LOSS),
         ("VARIANT_POOLED", int(rule.base == Base.POOLED)),
         ("VARIANT_LEAN", int(usual and not plan.rule.min_decrease and plan.monotonic is None)),
     )

@@ -104,7 +104,7 @@ def _assemble(picked: list[tuple[Array, ...]], penalty: float, table: Table) -> 
     child = 2 * np.arange(len(at)) + tree + 1
 
     with np.errstate(over="ignore"):
-        score = (splits["base"] + penalty * splits["loss"]) * units.target * units.target
+        score = (splits["base"] + penalty * splits["disagreement"]) * units.target * units.target
 
     def spread(values: Array, at_leaf: float, dtype: type) -> Array:
         full: Array = np.full(len(inner), at_leaf, dtype)
