@@ -11,18 +11,21 @@ from ._estimators.model import BaseModel
 from ._estimators.parameters import check_parameters, seed_from
 from ._evaluation.folds import Dataset
 from ._evaluation.scoring import env_column_of, score_by_env
-from ._evaluation.split_effects import measure_splits
 from ._input.columns import NUMBER
 from ._input.frames import as_table
 from ._input.vectors import check_environment_count, check_targets, encode_environments
-from ._io.ensemble import Ensemble
-from ._io.export import import_extra, to_shap
-from ._io.rules import describe_splits, feature_names
+from ._inspection.conditions import describe_splits, feature_names
+from ._inspection.split_effects import measure_splits
+from ._io.export import import_extra, shap_model
+from ._io.layout import Layout
+from ._io.shap_thresholds import on_ranks
 from ._model.forest import Forest
 from ._types import Array
 from ._warnings import GpuirfWarning
 
 __all__ = ["importances_by_env", "shap_explanation", "tree_table"]
+
+_MOST_NODES_WITH_BACKGROUND = 2**15 - 1
 
 
 def tree_table(
@@ -69,7 +72,7 @@ def tree_table(
     >>> tree_table(model).loc[0, "rule"]
     'plan = free'
     """
-    ensemble = Ensemble.of(model)
+    layout = Layout.of(model)
     check_parameters({"max_depth": max_depth})
     n_trees = model._forest.n_trees
     if not isinstance(tree, Integral) or not 0 <= tree < n_trees:
@@ -84,11 +87,11 @@ def tree_table(
         left=left, right=left + 1, weight=nodes.weight
     )
     table.insert(0, "depth", depth)
-    if ensemble.output_of_tree is None:
+    if layout.output_of_tree is None:
         output = _followed_outputs(nodes)
         values = {"value": nodes.value[np.arange(len(table)), output]}
     else:
-        output = np.full(len(table), ensemble.output_of_tree[tree])
+        output = np.full(len(table), layout.output_of_tree[tree])
         values = {"step": nodes.value[:, 0]}
     followed = output if model._classifies else None
     if followed is not None:
@@ -167,7 +170,7 @@ def importances_by_env(
     return pd.DataFrame(falls).T.rename_axis(index="feature", columns="env")
 
 
-def shap_explanation(model: BaseModel, X: Any) -> Any:
+def shap_explanation(model: BaseModel, X: Any, *, background: Any = None) -> Any:
     """Return SHAP values whose plots show the table's names, labels and dates, not their codes.
 
     Needs the extra ``export``.
@@ -177,6 +180,9 @@ def shap_explanation(model: BaseModel, X: Any) -> Any:
     model : fitted gpuirf estimator
     X : table
         The rows to explain, as `predict` takes them.
+    background : table, default=None
+        Rows to compare with, by SHAP's interventional algorithm. The time grows with their number,
+        so pass a sample of about 100. None compares with the training rows that each node held.
 
     Returns
     -------
@@ -184,11 +190,23 @@ def shap_explanation(model: BaseModel, X: Any) -> Any:
         Of ``gpuirf.to_shap(model)``. Its `data` is ``model.encode(X)``, and its `display_data`
         holds the cells of X.
     """
-    trees = to_shap(model)
+    layout = Layout.of(model)
     shap = import_extra("shap", "shap_explanation")
     matrix, columns = model.encode(X), model._columns
-    explainer = shap.TreeExplainer(trees, feature_names=feature_names(columns))
-    explanation, shown = explainer(matrix), matrix.astype(object)
+    forest, ranks = on_ranks(layout.forest, matrix)
+    masker = None
+    if background is not None:
+        if forest.n_nodes.max() > _MOST_NODES_WITH_BACKGROUND:
+            raise ValueError(
+                f"A tree has {forest.n_nodes.max():,} nodes, and with background rows SHAP reads "
+                f"only {_MOST_NODES_WITH_BACKGROUND:,}. Leave background out, or fit with "
+                "max_depth=14 or less."
+            )
+        others = on_ranks(layout.forest, model.encode(background))[1]
+        masker = shap.maskers.Independent(others, max_samples=len(others))
+    trees = shap_model(model, layout._replace(forest=forest))
+    explanation = shap.TreeExplainer(trees, masker, feature_names=feature_names(columns))(ranks)
+    explanation.data, shown = matrix, matrix.astype(object)
     cells = model._match_columns(as_table(X))
     for j, kind in enumerate(columns.kinds):
         if kind != NUMBER and isinstance(cells, pd.DataFrame):

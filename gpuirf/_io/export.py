@@ -10,7 +10,8 @@ from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
-from .ensemble import Ensemble
+from .layout import Layout
+from .shap_thresholds import safe_in_float32
 
 # SHAP's rounding errors about double with each further feature on a path. Here they are near 1e-9.
 _MOST_FEATURES_ON_A_PATH = 32
@@ -29,13 +30,14 @@ def to_treelite(model: BaseModel) -> Any:
         It takes ``model.encode(X)``. Its output has the shape (n_samples, 1, n_classes) and equals
         `predict_proba`, or (n_samples, 1, 1) and equals a regressor's `predict`.
     """
-    ensemble = Ensemble.of(model)
+    layout = Layout.of(model)
     model_builder = import_extra("treelite", "to_treelite").model_builder
-    trees, n_outputs, width = ensemble.trees(), len(ensemble.base), ensemble.forest.value.shape[1]
+    trees, n_outputs, width = layout.trees(), len(layout.base), layout.forest.value.shape[1]
     # Treelite's multiclass task needs two classes or more, and one class is one output like a mean.
     several = n_outputs > 1
-    link = "softmax" if ensemble.softmax else "identity_multiclass" if several else "identity"
-    outputs = ensemble.output_of_tree
+    identity = "identity_multiclass" if several else "identity"
+    link = {"identity": identity, "log": "exponential", "softmax": "softmax"}[layout.link]
+    outputs = layout.output_of_tree
     if outputs is None:
         outputs = np.full(len(trees), -1 if several else 0)
     builder = model_builder.ModelBuilder(
@@ -44,7 +46,7 @@ def to_treelite(model: BaseModel) -> Any:
         metadata=model_builder.Metadata(
             num_feature=model.n_features_in_,
             task_type="kMultiClf" if several else "kRegressor",
-            average_tree_output=ensemble.averaged,
+            average_tree_output=layout.averaged,
             num_target=1,
             num_class=[n_outputs],
             leaf_vector_shape=(1, width),
@@ -55,7 +57,7 @@ def to_treelite(model: BaseModel) -> Any:
             class_id=outputs.tolist(),
         ),
         postprocessor=model_builder.PostProcessorFunc(link),
-        base_scores=ensemble.base.tolist(),
+        base_scores=layout.base.tolist(),
     )
     for tree in trees:
         _build_tree(builder, tree, tree.value if width > 1 else tree.value[:, 0])
@@ -73,26 +75,38 @@ def to_shap(model: BaseModel) -> dict[str, Any]:
     -------
     dict
         Explain ``model.encode(X)`` with it. A row's SHAP values and the expected value add up to
-        a regressor's `predict`, a forest's `predict_proba` or a booster's `decision_function`.
+        a regressor's `predict` (its logarithm, under a Poisson, gamma or Tweedie loss), a forest's
+        `predict_proba`, or the `decision_function` of a booster or an ensemble.
 
     Warns
     -----
     GpuirfWarning
         If the trees are so deep that SHAP's rounding errors may spoil its values.
+
+    Notes
+    -----
+    Given background rows, SHAP rounds the thresholds to float32. They are placed so that this
+    changes nothing for categories, days, hours, and numbers under 16 million that are whole, in
+    float32 or of six digits. `gpuirf.inspection.shap_explanation` is exact for any column.
     """
-    ensemble = Ensemble.of(model)
-    _warn_if_too_deep_for_shap(ensemble.forest)
-    trees, base = ensemble.trees(), ensemble.base
-    output, objective = (
-        ("probability", None) if model._classifies else ("raw_value", "squared_error")
-    )
-    if ensemble.output_of_tree is None:
+    layout = Layout.of(model)
+    return shap_model(model, layout._replace(forest=safe_in_float32(layout.forest)))
+
+
+def shap_model(model: BaseModel, layout: Layout) -> dict[str, Any]:
+    """`to_shap`, with the thresholds as they are in `layout`."""
+    _warn_if_too_deep_for_shap(layout.forest)
+    trees, base = layout.trees(), layout.base
+    output, objective = "probability" if model._classifies else "raw_value", None
+    if not model._classifies and layout.link == "identity":
+        objective = "squared_error"
+    if layout.output_of_tree is None:
         values = [tree.value / len(trees) for tree in trees]  # SHAP adds the trees up
     elif len(base) == 2:
         values, base = [tree.value.copy() for tree in trees], base[1:]
         output, objective = "log_odds", "binary_crossentropy"
     else:
-        pairs = zip(trees, ensemble.output_of_tree, strict=True)
+        pairs = zip(trees, layout.output_of_tree, strict=True)
         values = [tree.value * (np.arange(len(base)) == k) for tree, k in pairs]
         output = "raw_value"
     return {

@@ -7,80 +7,82 @@ import numpy as np
 from gpuirf._estimators.model import BaseModel
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
-from gpuirf._version import __version__
 
-from .ensemble import Ensemble
 from .export import import_extra
+from .layout import Layout
+from .onnx_builder import ML, Graph
+from .onnx_inputs import add_raw_inputs
 
-_OPSETS = {"": 21, "ai.onnx.ml": 5}
-_IR_VERSION = 10
+_INVERSE_LINKS = {"identity": "Identity", "log": "Exp", "softmax": "Softmax"}
 # Protocol buffers end at 2 GiB, and a node takes up to 24 bytes for each output.
 _MAX_NODES = 2**31 // 24
 
 
-def to_onnx(model: BaseModel) -> Any:
+def to_onnx(model: BaseModel, raw: bool = False) -> Any:
     """Convert a fitted model to ONNX, in float64. Needs the extra ``export``.
 
     Parameters
     ----------
     model : fitted gpuirf estimator
+    raw : bool, default=False
+        False gives one input, "X", which is ``model.encode(X)``. True gives a vector for each
+        column, under its name (or x0, x1, ...), so that serving needs no gpuirf:
+
+        - Numbers and booleans are float64, with NaN for a gap.
+        - Dates are float64 seconds since 1970-01-01 00:00 UTC, and durations are seconds. A date
+          with no time zone counts as UTC.
+        - Categories are text, such as "paid", "7" or "True". Any text that the model never saw
+          is a gap, so pass "" for one.
+
+        Each input's `doc_string` says which it is.
 
     Returns
     -------
     onnx.ModelProto
-        Its input "X" is ``model.encode(X)``. A regressor's output is "prediction". A classifier's
-        outputs are "label" and "probabilities"; labels that are not numbers become text.
+        A regressor's output is "prediction". A classifier's outputs are "label" and
+        "probabilities"; labels that are not numbers become text. An output that has a column's
+        name takes a trailing underscore, with a warning.
     """
-    ensemble = Ensemble.of(model)
-    onnx = import_extra("onnx", "to_onnx")
-    make, tensor = onnx.helper, onnx.numpy_helper.from_array
-    forest, width = ensemble.forest, ensemble.forest.value.shape[1]
+    layout = Layout.of(model)
+    if not isinstance(raw, bool | np.bool_):
+        raise ValueError(f"raw={raw!r} is not valid. Pass True or False.")
+    graph = Graph(import_extra("onnx", "to_onnx"))
+    if raw:
+        matrix = add_raw_inputs(graph, model._columns)
+    else:
+        matrix = graph.input("X", np.float64, model.n_features_in_)
+    values = _add_trees(graph, matrix, layout)
+    if model._classifies:
+        labels = _labels(model.classes_)
+        best = graph.node("ArgMax", values, axis=1, keepdims=0)
+        graph.output("label", graph.node("Gather", graph.constant(labels), best), labels.dtype)
+        graph.output("probabilities", values, np.float64, len(labels))
+    else:
+        column = graph.node("Squeeze", values, graph.constant(np.array([1], np.int64)))
+        graph.output("prediction", column, np.float64)
+    return graph.finish(type(model).__name__)
+
+
+def _add_trees(graph: Graph, matrix: str, layout: Layout) -> str:
+    """The predictions, (rows, outputs)."""
+    forest, width = layout.forest, layout.forest.value.shape[1]
     if forest.value.size > _MAX_NODES:
         raise ValueError(
             f"The model has {len(forest.left):,} nodes with {width:,} values each, and an "
             f"ONNX file holds {_MAX_NODES:,} in all. Use fewer or shallower trees, or to_treelite."
         )
     # A leaf adds to one output, so each output of a forest gets its own copy of the trees.
-    targets = ensemble.output_of_tree
+    targets = layout.output_of_tree
     if targets is None:
         targets = np.repeat(np.arange(width), forest.n_trees)
     trees = _attributes(Forest.join([forest] * width), forest.value.T.ravel(), targets)
     as_tensors = ("nodes_modes", "nodes_splits", "leaf_weights")
-    options = {k: tensor(v) if k in as_tensors else v.tolist() for k, v in trees.items()}
-    options |= {"domain": "ai.onnx.ml", "n_targets": len(ensemble.base)}
-    nodes = [make.make_node("TreeEnsemble", ["X"], ["sums"], **options)]
-    values = "probabilities" if model._classifies else "values"
-    if ensemble.averaged:
-        constants = {"n_trees": np.array(float(forest.n_trees))}
-        nodes.append(make.make_node("Div", ["sums", "n_trees"], [values]))
-    else:
-        constants = {"base": ensemble.base}
-        nodes.append(make.make_node("Add", ["sums", "base"], ["scores"]))
-        link = "Softmax" if ensemble.softmax else "Identity"
-        nodes.append(make.make_node(link, ["scores"], [values]))
-
-    def port(name: str, dtype: Any, *width: int) -> Any:
-        kind = make.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        return make.make_tensor_value_info(name, kind, ["rows", *width])
-
-    if model._classifies:
-        labels = constants["classes"] = _labels(model.classes_)
-        nodes.append(make.make_node("ArgMax", [values], ["best"], axis=1, keepdims=0))
-        nodes.append(make.make_node("Gather", ["classes", "best"], ["label"]))
-        outputs = [port("label", labels.dtype), port(values, np.float64, len(labels))]
-    else:
-        constants["axis"] = np.array([1], np.int64)
-        nodes.append(make.make_node("Squeeze", [values, "axis"], ["prediction"]))
-        outputs = [port("prediction", np.float64)]
-    inputs = [port("X", np.float64, model.n_features_in_)]
-    given = [tensor(value, name) for name, value in constants.items()]
-    return make.make_model(
-        make.make_graph(nodes, type(model).__name__, inputs, outputs, given),
-        opset_imports=[make.make_opsetid(*opset) for opset in _OPSETS.items()],
-        ir_version=_IR_VERSION,
-        producer_name="gpuirf",
-        producer_version=__version__,
-    )
+    options = {k: v if k in as_tensors else v.tolist() for k, v in trees.items()}
+    sums = graph.node("TreeEnsemble", matrix, domain=ML, n_targets=len(layout.base), **options)
+    if layout.averaged:
+        return graph.node("Div", sums, graph.constant(np.array(float(forest.n_trees))))
+    scores = graph.node("Add", sums, graph.constant(layout.base))
+    return graph.node(_INVERSE_LINKS[layout.link], scores)
 
 
 def _labels(classes: Array) -> Array:

@@ -37,12 +37,16 @@ def explained(explainer, matrix):
     return values.sum(axis=1) + explainer.expected_value
 
 
-def run_onnx(model, X):
-    exported = gpuirf.to_onnx(model)
+def onnx_session(model, raw=False):
+    exported = gpuirf.to_onnx(model, raw=raw)
     onnx.checker.check_model(exported, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(exported.SerializeToString(), options)
+    return onnxruntime.InferenceSession(exported.SerializeToString(), options)
+
+
+def run_onnx(model, X):
+    session = onnx_session(model)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, {"X": model.encode(X)}), strict=True))
 

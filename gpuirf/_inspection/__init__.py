@@ -1,0 +1,1 @@
+"""What `gpuirf.inspection` works out about one tree."""
