@@ -1,6 +1,6 @@
 """Markdown for the benchmarks' tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +17,11 @@ def print_table(
     title: str, note: str, header: Sequence[str], rows: Iterable[Sequence[Any]]
 ) -> None:
     print(f"## {title}\n\n{note}\n\n{markdown(header, rows)}\n", flush=True)
+
+
+def print_tables(tables: Mapping[str, Table]) -> None:
+    for title, table in tables.items():
+        print(f"## {title}\n\n{markdown(*table)}\n")
 
 
 def with_spread(values: Any, digits: int = 3) -> str:

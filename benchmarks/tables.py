@@ -1,24 +1,29 @@
 """Write the results files' figures into the docs: python -m benchmarks.tables [page ...].
 
 A page marks the place of a table with a line `<!-- table: NAME -->`, and the table follows it.
+A single figure stands in running text as `<!-- figure: NAME -->26<!-- -->`, but never first on its
+line, where Markdown would take it for a block of HTML. `quality_tables.figures` has their names.
 """
 
 import json
 import re
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from . import categories, gpu, quality_tables, scaling, sharing, speed
+from . import categories, forecast, gpu, quality_tables, scaling, sharing, speed
 from .reporting import Table, markdown
 
 RESULTS = Path(__file__).parent / "results"
-PAGES = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
+_ROOT = Path(__file__).parents[1]
+PAGES = [_ROOT / "README.md", *sorted((_ROOT / "docs").rglob("*.md"))]
 _FROM_CSV = {
     "categories": categories,
+    "forecast": forecast,
     "quality": quality_tables,
     "scaling": scaling,
     "sharing": sharing,
@@ -46,12 +51,28 @@ def _table(name: str) -> str:
     raise LookupError(f"No file in {RESULTS} holds the table {name!r}. Run its benchmark.")
 
 
+def _figure(name: str) -> str:
+    if name not in (figures := _figures(RESULTS / "quality.csv")):
+        raise LookupError(f"quality.csv holds no figure {name!r}. See quality_tables.figures.")
+    return figures[name]
+
+
+@cache
+def _figures(file: Path) -> dict[str, str]:
+    return quality_tables.figures(pd.read_csv(file))
+
+
 def filled_in(page: Path) -> str:
-    return re.sub(
+    text = re.sub(
         r"^(<!-- table: (.+) -->\n)(\|.*\n)*",
         lambda found: f"{found[1]}{_table(found[2])}\n",
         page.read_text(encoding="utf-8"),
         flags=re.M,
+    )
+    return re.sub(
+        r"(<!-- figure: (.+?) -->)[^<]*(?=<!-- -->)",
+        lambda found: found[1] + _figure(found[2]),
+        text,
     )
 
 
