@@ -16,7 +16,7 @@ from gpuirf._fit.stunting import warn_if_stunted
 from gpuirf._fit.together import Grower, grow_here, grow_together
 from gpuirf._fit.training import Training, prepare
 from gpuirf._input.frames import as_table
-from gpuirf._model.fitted import Fitted, Selection
+from gpuirf._model.fitted import Selection
 from gpuirf._model.forest import Forest
 from gpuirf._model.limits import MAX_ROWS
 from gpuirf._types import Array, Matrix
@@ -151,7 +151,10 @@ class BaseForest(BaseModel):
                 "split on them. Set warm_start=False to be rid of them."
             )
         reasons = dict(reason for was_kept, reason in dropped if not was_kept)
-        return Selection(selection.instability, before | selection.kept, reasons)
+        hedged = vars(self)["features_hedged_"]
+        if selection.hedged is not None:
+            hedged = hedged | selection.hedged
+        return Selection(selection.instability, before | selection.kept, reasons, hedged)
 
     def _prepare_again(
         self, data: DataSettings, X: Any, y: Any, sample_weight: Any, env: Any
@@ -180,16 +183,12 @@ class BaseForest(BaseModel):
         plan = plan.for_penalty(self._tree_settings().penalty)
         warn_if_stunted(forest.n_nodes, training, plan)
         metric = self.oob_score if callable(self.oob_score) else None
-        fitted = Fitted(
-            forest,
-            training.backend.name,
-            plan.seed,
-            training.envs,
-            training.classes,
-            selection,
-            score_out_of_bag(forest, training, plan, metric, n_kept) if self.oob_score else None,
+        out_of_bag = (
+            score_out_of_bag(forest, training, plan, metric, n_kept) if self.oob_score else None
         )
-        return self._adopt(training.columns, fitted)
+        return self._adopt_fit(
+            training, forest, plan.seed, selection=selection, out_of_bag=out_of_bag
+        )
 
     def _predict_encoded(self, matrix: Matrix) -> Array:
         backend, matrix = self._place(matrix)

@@ -1,6 +1,7 @@
-"""What forests and boosters share: their columns, their fitted state and where they predict."""
+"""What all models share: their columns, their fitted state and where they predict."""
 
 import copy
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,11 +11,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuirf._backends.choice import choose_backend, cuda_status
 from gpuirf._backends.protocol import Backend
+from gpuirf._fit.profile import profile_of
 from gpuirf._fit.settings import DataSettings
+from gpuirf._fit.training import Training
 from gpuirf._input.columns import Columns, column_names
 from gpuirf._input.frames import as_table, warn_of_a_selector
-from gpuirf._model.fitted import Fitted
+from gpuirf._model.fitted import Boosting, Fitted, OutOfBag, Profile, Selection, added_in_0_3
 from gpuirf._model.forest import Forest
+from gpuirf._model.kinds import KINDS, Kind
 from gpuirf._model.stored import Stored
 from gpuirf._types import Array, Matrix, on_device, on_host
 from gpuirf._warnings import warn
@@ -25,27 +29,25 @@ from .parameters import check_parameters
 # The results are the same.
 MIN_DEVICE_ROWS = 2048
 
-# The fields of a `Boosting`, and the attributes that show them.
-BOOSTING = {
-    "base_score": "base_score_",
-    "n_rounds": "n_estimators_",
-    "penalty": "invariance_penalty_",
-    "intercepts": "env_intercepts_",
-}
+# The package's estimators, by their `_name` and whether they classify. Each enters itself.
+MODELS: "dict[tuple[str, bool], type[BaseModel]]" = {}
 
 
 class BaseModel(Stored, BaseEstimator):
     """The fitted state is `_forest`, `_columns` and the public attributes."""
 
     __metadata_request__fit: ClassVar = {"env": True}
-    _records: ClassVar = {"_forest": Forest, "_columns": Columns}
+    _records: ClassVar = {"_forest": Forest, "_columns": Columns, "_profile": Profile}
 
     _classifies: ClassVar[bool]
     _name: ClassVar[str]
+    _kind: ClassVar[Kind]  # follows from `_name`
     _forest: Forest
     _columns: Columns
-    # How the command line read the table of the fit, as plain data.
     _reading: dict[str, Any] | None = None
+    _profile: Profile | None = None
+    _link: str  # in a sum of trees, as is the next
+    _nonnegative: bool
     max_bins: int
     env_column: Any
     backend: str
@@ -56,6 +58,16 @@ class BaseModel(Stored, BaseEstimator):
     backend_: str
     seed_: int
     classes_: Array
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if hasattr(cls, "_name") and cls.__module__.startswith("gpuirf."):
+            cls._kind = KINDS[cls._name]
+            if "__init__" in vars(cls):
+                MODELS[cls._name, cls._classifies] = cls
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(added_in_0_3(state) | state)
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments untouched, as scikit-learn asks."""
@@ -113,30 +125,50 @@ class BaseModel(Stored, BaseEstimator):
             self.max_bins,
             self.backend,
             self.n_jobs,
-            relative_class_weight=hasattr(self, "max_instability"),  # the stable models
+            relative_class_weight=self._kind.stable,
         )
+
+    def _adopt_fit(
+        self,
+        training: Training,
+        forest: Forest,
+        seed: int,
+        *,
+        selection: Selection | None = None,
+        boosting: Boosting | None = None,
+        out_of_bag: OutOfBag | None = None,
+    ) -> Self:
+        """End a fit: take the trees, and all that a model remembers of its training set."""
+        fitted = Fitted(
+            forest,
+            training.backend.name,
+            seed,
+            training.envs,
+            training.classes,
+            selection,
+            out_of_bag,
+            boosting=boosting,
+            profile=profile_of(training),
+        )
+        return self._adopt(training.columns, fitted)
+
+    def _amend(self, **changes: Any) -> Self:
+        """Replace some fields of this model's `Fitted`."""
+        return self._adopt(self._columns, replace(self._fitted(), **changes))
 
     def _adopt(self, columns: Columns, fitted: Fitted) -> Self:
         """Set the fitted attributes, in place of an earlier fit's. Nothing else sets any."""
-        self._forest, self._columns = fitted.forest, columns
-        self.backend_, self.seed_, self.envs_ = fitted.backend, fitted.seed, fitted.envs
-        self.n_features_in_, self.n_outputs_ = len(columns.kinds), 1
-        names, classes, out_of_bag = columns.names, fitted.classes, fitted.out_of_bag
-        optional = {
-            "_reading": fitted.reading,
-            "feature_names_in_": None if names is None else np.array(names, object),
-            "classes_": classes,
-            "n_classes_": None if classes is None else len(classes),
-            "feature_instability_": fitted.selection and fitted.selection.instability.copy(),
-            "features_kept_": fitted.selection and fitted.selection.kept.copy(),
-            "drop_reasons_": fitted.selection and copy.copy(fitted.selection.reasons),
-            "oob_score_": out_of_bag and out_of_bag.score,
-            "oob_decision_function_" if self._classifies else "oob_prediction_": (
-                out_of_bag and out_of_bag.values
-            ),
-            **{name: getattr(fitted.boosting, field, None) for field, name in BOOSTING.items()},
-        }
-        for name, value in optional.items():
+        self._set(_column_attributes(columns) | {"n_outputs_": 1} | fitted.attributes())
+        self._forest = fitted.forest
+        return self
+
+    def _fitted(self) -> Fitted:
+        """The inverse of `_adopt`."""
+        check_is_fitted(self)
+        return Fitted.from_attributes(vars(self))
+
+    def _set(self, attributes: dict[str, Any]) -> Self:
+        for name, value in attributes.items():
             if value is None:
                 self.__dict__.pop(name, None)
             else:
@@ -159,7 +191,7 @@ class BaseModel(Stored, BaseEstimator):
                 if names is None and X.columns.inferred_type == "integer":
                     raise ValueError(
                         f"The columns of X, {X.columns[:50].tolist()}, are out of order, and the "
-                        "forest was fitted by position. Put them in the order of the fit, and "
+                        "model was fitted by position. Put them in the order of the fit, and "
                         "pass X.to_numpy() if that is not ascending."
                     )
                 X = X.set_axis(given, axis=1)
@@ -168,6 +200,11 @@ class BaseModel(Stored, BaseEstimator):
     def _encode(self, X: Any) -> Matrix:
         check_is_fitted(self)
         return self._columns.encode(self._match_columns(as_table(X)))
+
+    def _encode_as(self, columns: Columns, X: Any) -> Matrix:
+        """X as a fit that found `columns` would encode it. This model need not be fitted."""
+        reader = copy.copy(self)._set(_column_attributes(columns))
+        return columns.encode(reader._match_columns(as_table(X)))
 
     def _place(self, matrix: Matrix) -> tuple[Backend, Matrix]:
         """The backend to predict with, and the matrix where it can read it."""
@@ -181,6 +218,11 @@ class BaseModel(Stored, BaseEstimator):
                 f'results. {cuda_status()[1]} Or pass backend="auto".'
             )
         return backend, on_host(matrix) if backend.name == "cpu" else matrix
+
+
+def _column_attributes(columns: Columns) -> dict[str, Any]:
+    names = None if columns.names is None else np.array(columns.names, object)
+    return {"_columns": columns, "n_features_in_": len(columns.kinds), "feature_names_in_": names}
 
 
 def check_model(estimator: Any) -> None:

@@ -5,14 +5,14 @@ crash or an endless loop. Each raises a ValueError that says what is wrong.
 """
 
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from gpuirf._input.columns import CATEGORY, DATE, DURATION, NUMBER, Columns
-from gpuirf._model.fitted import Boosting
+from gpuirf._model.fitted import N_PERCENTILES, Boosting, Fitted, Profile, Selection
 from gpuirf._model.forest import Forest
+from gpuirf._model.links import links_for
 from gpuirf._types import Array
 
 _NODE_DTYPES = {
@@ -48,31 +48,55 @@ def check_columns(columns: Columns) -> None:
         require(all(isinstance(text, str) for text in texts), "a name or a category is not text")
 
 
-def check_attributes(attributes: Mapping[str, Any], n_features: int) -> None:
-    """Check whichever of the stored attributes are present."""
-    require(attributes["backend_"] in ("cpu", "cuda"), 'backend_ is neither "cpu" nor "cuda"')
-    seed = attributes["seed_"]
+def check_fitted(fitted: Fitted, n_features: int) -> None:
+    require(fitted.backend in ("cpu", "cuda"), 'backend_ is neither "cpu" nor "cuda"')
+    seed = fitted.seed
     require(type(seed) is int and 0 <= seed < 2**63, "seed_ is not an integer from 0 to 2**63 - 1")
-    require(isinstance(attributes.get("oob_score_", 0.0), float), "oob_score_ is not a float")
-    reasons = attributes.get("drop_reasons_", {})
+    require(isinstance(fitted.reading, dict | None), "reading is not a dict")
+    _check_labels("envs_", fitted.envs)
+    n_classes = 0
+    if fitted.classes is not None:
+        _check_labels("classes_", fitted.classes)
+        n_classes = len(fitted.classes)
+    _check_trees(fitted.forest, n_features, 0 if fitted.boosting else n_classes)
+    if fitted.boosting:
+        _check_boosting(fitted.boosting, fitted.forest.n_trees, n_classes)
+    if fitted.selection:
+        _check_selection(fitted.selection, n_features)
+    if fitted.profile:
+        _check_profile(fitted.profile, n_features)
+    if fitted.out_of_bag:
+        score, values = fitted.out_of_bag
+        require(isinstance(score, float), "oob_score_ is not a float")
+        shape = (None, n_classes) if n_classes else (None,)
+        _check_array("the out-of-bag prediction", values, np.float64, shape)
+
+
+def _check_selection(selection: Selection, n_features: int) -> None:
+    _check_array("feature_instability_", selection.instability, np.float64, (n_features,))
+    _check_array("features_kept_", selection.kept, np.bool_, (n_features,))
+    _check_array("features_hedged_", selection.hedged, np.bool_, (n_features,))
+    reasons = {} if selection.reasons is None else selection.reasons
     require(
         isinstance(reasons, dict) and all(isinstance(text, str) for text in reasons.values()),
         "drop_reasons_ is not a dict of texts",
     )
-    for name in attributes.keys() & {"envs_", "classes_"}:
-        _check_labels(name, attributes[name])
-    shapes: dict[str, tuple[int | None, ...]] = {
-        "feature_instability_": (n_features,),
-        "features_kept_": (n_features,),
-        "oob_prediction_": (None,),
-        "oob_decision_function_": (None, len(attributes.get("classes_", ()))),
-    }
-    for name in attributes.keys() & shapes.keys():
-        dtype = np.bool_ if name == "features_kept_" else np.float64
-        _check_array(name, attributes[name], dtype, shapes[name])
 
 
-def check_trees(forest: Forest, n_features: int, n_classes: int) -> None:
+def _check_profile(profile: Profile, n_features: int) -> None:
+    percentiles = profile.percentiles
+    _check_array("profile_percentiles", percentiles, np.float64, (n_features, N_PERCENTILES))
+    require(
+        (percentiles[:, 1:] >= percentiles[:, :-1]).all(axis=1) | np.isnan(percentiles).all(axis=1),
+        "a feature's percentiles do not rise",
+    )
+    for field in ("missing", "repeats", "gaps"):
+        shares = getattr(profile, field)
+        _check_array(f"profile_{field}", shares, np.float64, (n_features,))
+        require((shares >= 0) & (shares <= 1), f"profile_{field} lies outside 0 to 1")
+
+
+def _check_trees(forest: Forest, n_features: int, n_classes: int) -> None:
     """`n_classes` is 0 for regression."""
     start = forest.start
     _check_array("start", start, np.int64, (None,))
@@ -98,17 +122,30 @@ def check_trees(forest: Forest, n_features: int, n_classes: int) -> None:
         require(np.abs(value.sum(axis=1) - 1) <= _ROUNDING, "a node's shares do not add up to 1")
 
 
-def check_boosting(boosting: Boosting, forest: Forest, n_features: int, n_classes: int) -> None:
-    """A booster's trees, and what adds them up."""
-    check_trees(forest, n_features, 0)
+def _check_boosting(boosting: Boosting, n_trees: int, n_classes: int) -> None:
     n_outputs = n_classes if n_classes > 2 else 1
     _check_array("base_score_", boosting.base_score, np.float64, (n_outputs,))
     require(np.isfinite(boosting.base_score), "base_score_ is not finite")
-    require(forest.n_trees % n_outputs == 0, "its classes do not have equally many trees")
+    require(n_trees % n_outputs == 0, "its classes do not have equally many trees")
     require(
-        list(map(type, boosting[1:])) == [int, float, bool],
-        "n_estimators_, invariance_penalty_ or env_intercepts_ is of the wrong type",
+        type(boosting.link) is str and boosting.link in links_for(n_classes),
+        f"the link {boosting.link!r} is not one of {links_for(n_classes)}",
     )
+    require(type(boosting.ordered) is bool, "ordered_ is neither true nor false")
+    require(type(boosting.nonnegative) is bool, "_nonnegative is neither true nor false")
+    if (weights := boosting.weights) is None:
+        settings = boosting.n_rounds, boosting.penalty, boosting.intercepts
+        require(
+            list(map(type, settings)) == [int, float, bool],
+            "n_estimators_, invariance_penalty_ or env_intercepts_ is of the wrong type",
+        )
+    else:
+        require(
+            isinstance(weights, dict)
+            and all(isinstance(name, str) and isinstance(w, float) for name, w in weights.items())
+            and np.isfinite(list(weights.values())).all(),
+            "weights_ is not a dict from names to finite floats",
+        )
 
 
 def _check_layout(forest: Forest) -> tuple[Array, Array]:

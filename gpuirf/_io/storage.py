@@ -9,21 +9,27 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpuirf._estimators import boosters, forests
-from gpuirf._estimators.model import BOOSTING, BaseModel, check_model
+from gpuirf._estimators.model import MODELS, BaseModel, check_model
 from gpuirf._input.columns import Columns
-from gpuirf._model.fitted import Boosting, Fitted, OutOfBag, Selection
+from gpuirf._model.fitted import (
+    BOOSTING,
+    SELECTION,
+    Fitted,
+    Profile,
+    added_in_0_3,
+    out_of_bag_names,
+)
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 from gpuirf._version import __version__
 from gpuirf._warnings import warn
 
 from .archive import PLAIN_KINDS, ArchiveReader, write_archive
-from .integrity import check_attributes, check_boosting, check_columns, check_trees, require
+from .integrity import check_columns, check_fitted, require
 from .json_values import from_json, to_json
 
 FORMAT = "gpuirf model"
-VERSION = 2
+VERSION = 3
 
 Manifest = dict[str, Any]
 Arrays = dict[str, Array]
@@ -33,26 +39,19 @@ def _from_version_1(manifest: Manifest, arrays: Arrays) -> None:
     manifest["reading"] = None
 
 
+def _from_version_2(manifest: Manifest, arrays: Arrays) -> None:
+    _store(added_in_0_3(_attributes_in(manifest, arrays)), manifest, arrays)
+
+
 # Every release opens every earlier file. To change what a file holds, raise VERSION, add a fixture,
 # and put under the old number here a function that edits its contents into those of the next.
-_MIGRATIONS: dict[int, Callable[[Manifest, Arrays], None]] = {1: _from_version_1}
+_MIGRATIONS: dict[int, Callable[[Manifest, Arrays], None]] = {
+    1: _from_version_1,
+    2: _from_version_2,
+}
 
-_ESTIMATORS: dict[str, type[BaseModel]] = {
-    "InvariantRandomForestClassifier": forests.InvariantRandomForestClassifier,
-    "InvariantRandomForestRegressor": forests.InvariantRandomForestRegressor,
-    "StableBoostingClassifier": boosters.StableBoostingClassifier,
-    "StableBoostingRegressor": boosters.StableBoostingRegressor,
-    "StableForestClassifier": forests.StableForestClassifier,
-    "StableForestRegressor": forests.StableForestRegressor,
-    "TimeRobustForestClassifier": forests.TimeRobustForestClassifier,
-    "TimeRobustForestRegressor": forests.TimeRobustForestRegressor,
-}
-# The fields of a `Selection`, and the attributes that show them. One with a default may be absent.
-_SELECTION = {
-    "instability": "feature_instability_",
-    "kept": "features_kept_",
-    "reasons": "drop_reasons_",
-}
+# For each field of a `Profile`, the array that holds it.
+_PROFILE = {field.name: f"profile_{field.name}" for field in fields(Profile)}
 # These fields of `Columns` are plain JSON. Others are spelled like parameters, and may be absent.
 _PLAIN_FIELDS = ("names", "kinds", "categories")
 
@@ -72,7 +71,7 @@ def save(model: BaseModel, path: str | os.PathLike[str]) -> None:
         as it was if saving fails.
     """
     check_model(model)
-    if type(model) not in _ESTIMATORS.values():
+    if type(model) not in MODELS.values():
         raise TypeError(
             f"A model file holds no code, so it cannot hold the subclass {type(model).__name__}. "
             "Use pickle or joblib."
@@ -134,29 +133,37 @@ def _version_of(manifest: Any) -> int:
     return version
 
 
-def _attribute_names(kind: type[BaseModel], present: Container[str]) -> list[str]:
+def _attribute_names(model: BaseModel, present: Container[str]) -> list[str]:
     """The fitted attributes that a file holds. The others follow from them and the columns."""
-    names = ["backend_", "seed_", "envs_"]
-    if kind._classifies:
+    names, kind = ["backend_", "seed_", "envs_"], model._kind
+    if model._classifies:
         names.append("classes_")
-    if issubclass(kind, boosters.BaseBooster):
-        names += BOOSTING.values()
-    if kind._name.startswith("stable"):
-        optional = Selection._field_defaults
-        names += [n for field, n in _SELECTION.items() if field not in optional or n in present]
+    if kind.sums_trees:
+        own = ["weights"] if kind.has_members else ["n_rounds", "penalty", "intercepts"]
+        names += [
+            BOOSTING[field] for field in ["base_score", "link", "ordered", "nonnegative", *own]
+        ]
+    if kind.stable:  # release 0.1 gave no reasons
+        names += [n for field, n in SELECTION.items() if field != "reasons" or n in present]
     if "oob_score_" in present:
-        names += ["oob_score_", "oob_decision_function_" if kind._classifies else "oob_prediction_"]
+        names += out_of_bag_names(model._classifies).values()
     return names
 
 
-def _take_apart(model: BaseModel) -> tuple[Manifest, Arrays]:
-    arrays, attributes = model._forest.arrays(), {}
-    for name in _attribute_names(type(model), vars(model)):
-        value = getattr(model, name)
+def _store(attributes: dict[str, Any], manifest: Manifest, arrays: Arrays) -> None:
+    for name, value in attributes.items():
         if isinstance(value, np.ndarray) and value.dtype.kind in PLAIN_KINDS:
             arrays[name] = value
         else:
-            attributes[name] = _spell(name, value, f"set model.{name} = model.{name}.astype(str)")
+            mend = f"set model.{name} = model.{name}.astype(str)"
+            manifest["attributes"][name] = _spell(name, value, mend)
+
+
+def _attributes_in(manifest: Manifest, arrays: Arrays) -> dict[str, Any]:
+    return arrays | {name: from_json(value) for name, value in manifest["attributes"].items()}
+
+
+def _take_apart(model: BaseModel) -> tuple[Manifest, Arrays]:
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -166,10 +173,15 @@ def _take_apart(model: BaseModel) -> tuple[Manifest, Arrays]:
             name: _spell(name, value, "give it plain numbers or strings with set_params")
             for name, value in _parameters_without_code(model).items()
         },
-        "attributes": attributes,
+        "attributes": {},
         "columns": _columns_as_json(model._columns),
         "reading": to_json(model._reading),
     }
+    arrays = model._forest.arrays()
+    names = _attribute_names(model, vars(model))
+    _store({name: getattr(model, name) for name in names}, manifest, arrays)
+    if model._profile:
+        arrays |= {name: getattr(model._profile, field) for field, name in _PROFILE.items()}
     return manifest, arrays
 
 
@@ -211,50 +223,30 @@ def _spell(name: str, value: Any, mend: str) -> Any:
 
 def _assemble(manifest: Manifest, arrays: Arrays) -> BaseModel:
     """The checked model for contents in the current version."""
-    name = manifest["estimator"]
-    require(name in _ESTIMATORS, f"it holds an unknown estimator, {name!r}")
-    kind = _ESTIMATORS[name]
-    model = kind(**{name: from_json(value) for name, value in manifest["parameters"].items()})
+    classes, name = {own.__name__: own for own in MODELS.values()}, manifest["estimator"]
+    require(name in classes, f"it holds an unknown estimator, {name!r}")
+    model = classes[name](**{key: from_json(v) for key, v in manifest["parameters"].items()})
     check_model(model)
 
     of_trees = [field.name for field in fields(Forest)]
     spelled = manifest["attributes"]
     found = [*arrays, *spelled]
-    expected = of_trees + _attribute_names(kind, found)
+    of_profile = [] if set(found).isdisjoint(_PROFILE.values()) else list(_PROFILE.values())
+    expected = of_trees + of_profile + _attribute_names(model, found)
     require(
         sorted(found) == sorted(expected),
         f"it lacks {sorted(set(expected) - set(found))} and should not hold "
         f"{sorted(set(found) - set(expected) | arrays.keys() & spelled.keys())}",
     )
-    attributes: dict[str, Any] = arrays | {
-        name: from_json(value) for name, value in spelled.items()
-    }
-    forest = Forest(**{name: attributes.pop(name) for name in of_trees})
-    columns = _columns_from(**manifest["columns"])
+    shown = _attributes_in(manifest, arrays)
+    empty = [name for name, value in shown.items() if value is None]
+    require(not empty, f"it gives no value for {empty}")
+    shown["_forest"] = Forest(*(shown[name] for name in of_trees))
+    shown["_profile"] = Profile(*(shown[name] for name in of_profile)) if of_profile else None
+    shown["_reading"] = from_json(manifest["reading"])
+    columns, fitted = _columns_from(**manifest["columns"]), Fitted.from_attributes(shown)
     check_columns(columns)
-    n_features = len(columns.kinds)
-    check_attributes(attributes, n_features)
-    n_classes = len(attributes.get("classes_", ()))
-    boosting = None
-    if "base_score_" in attributes:
-        boosting = Boosting(**{field: attributes[name] for field, name in BOOSTING.items()})
-        check_boosting(boosting, forest, n_features, n_classes)
-    else:
-        check_trees(forest, n_features, n_classes)
-
-    selection = out_of_bag = None
-    if "features_kept_" in attributes:
-        selection = Selection(
-            **{field: attributes[name] for field, name in _SELECTION.items() if name in attributes}
-        )
-    if "oob_score_" in attributes:
-        values = attributes["oob_decision_function_" if n_classes else "oob_prediction_"]
-        out_of_bag = OutOfBag(attributes["oob_score_"], values)
-    backend, seed, envs = (attributes[name] for name in ("backend_", "seed_", "envs_"))
-    classes = attributes.get("classes_")
-    reading = from_json(manifest["reading"])
-    require(isinstance(reading, dict | None), "reading is not a dict")
-    fitted = Fitted(forest, backend, seed, envs, classes, selection, out_of_bag, reading, boosting)
+    check_fitted(fitted, len(columns.kinds))
     return model._adopt(columns, fitted)
 
 

@@ -1,11 +1,18 @@
-"""What a fit gives back to its estimator, and what a model file holds."""
+"""What a fit gives back to its estimator, and the attributes that show it."""
 
+import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpuirf._types import Array
 
 from .forest import Forest
+from .links import IDENTITY, links_for
+
+N_PERCENTILES = 101
 
 
 class OutOfBag(NamedTuple):
@@ -19,6 +26,9 @@ class Selection(NamedTuple):
     instability: Array
     kept: Array  # bool
     reasons: dict[str | int, str] | None = None  # for each dropped feature, by name or position
+    # bool: the kept features that only part of the model uses, as the verdict on them was unclear.
+    # None for no such feature.
+    hedged: Array | None = None
 
 
 class Boosting(NamedTuple):
@@ -32,10 +42,57 @@ class Boosting(NamedTuple):
     n_rounds: int | None
     penalty: float | None
     intercepts: bool | None
-    # "identity", "log", "logistic" or "softmax": the score is this function of the prediction.
-    link: str = "identity"
+    # One of `links`: the score is this function of the prediction. A classifier has no choice.
+    link: str = IDENTITY
     ordered: bool = False  # whether it predicts for the period after the last
     weights: dict[str, float] | None = None  # of an ensemble's members
+    nonnegative: bool = False  # whether the target is known to have had no value below 0
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """What each feature looked like in the training rows, once encoded. All are float64."""
+
+    # (features, N_PERCENTILES): values that it held, from the lowest to the highest; NaN if none.
+    percentiles: Array
+    missing: Array  # the share of rows with no value
+    # How readily one row follows another, where that is most so: the chance that the next row has
+    # the same value, and the chance that it has none.
+    repeats: Array
+    gaps: Array
+
+
+# For each record: its fields, and the attributes that show them.
+SELECTION = {
+    "instability": "feature_instability_",
+    "kept": "features_kept_",
+    "reasons": "drop_reasons_",
+    "hedged": "features_hedged_",
+}
+BOOSTING = {
+    "base_score": "base_score_",
+    "n_rounds": "n_estimators_",
+    "penalty": "invariance_penalty_",
+    "intercepts": "env_intercepts_",
+    "link": "_link",
+    "ordered": "ordered_",
+    "weights": "weights_",
+    "nonnegative": "_nonnegative",
+}
+_OWN = {
+    "forest": "_forest",
+    "backend": "backend_",
+    "seed": "seed_",
+    "envs": "envs_",
+    "classes": "classes_",
+    "reading": "_reading",
+    "profile": "_profile",
+}
+
+
+def out_of_bag_names(classifies: bool) -> dict[str, str]:
+    values = "oob_decision_function_" if classifies else "oob_prediction_"
+    return {"score": "oob_score_", "values": values}
 
 
 @dataclass(frozen=True)
@@ -47,5 +104,49 @@ class Fitted:
     classes: Array | None
     selection: Selection | None = None
     out_of_bag: OutOfBag | None = None
-    reading: dict[str, Any] | None = None
+    reading: dict[str, Any] | None = None  # how the command line read the table, as plain data
     boosting: Boosting | None = None
+    profile: Profile | None = None  # None in a model from release 0.1 or 0.2
+
+    def attributes(self) -> dict[str, Any]:
+        """The estimator's attributes. None stands for one that it does not have."""
+        shown = {name: getattr(self, field) for field, name in _OWN.items()}
+        shown["n_classes_"] = None if self.classes is None else len(self.classes)
+        records: list[tuple[Any, dict[str, str]]] = [
+            (self.selection, SELECTION),
+            (self.boosting, BOOSTING),
+            (self.out_of_bag, out_of_bag_names(self.classes is not None)),
+        ]
+        for record, names in records:
+            # Copies, as the models of one path share their records.
+            shown |= {name: copy.copy(getattr(record, f, None)) for f, name in names.items()}
+        if self.selection and self.selection.hedged is None:
+            shown["features_hedged_"] = np.zeros_like(self.selection.kept)
+        if self.boosting and self.classes is not None:
+            [shown["_link"]] = links_for(len(self.classes))
+        return shown
+
+    @staticmethod
+    def from_attributes(shown: Mapping[str, Any]) -> "Fitted":
+        def record(kind: Any, names: dict[str, str]) -> Any:
+            values = {field: shown.get(name) for field, name in names.items()}
+            return None if values[kind._fields[0]] is None else kind(**values)
+
+        own: dict[str, Any] = {field: shown.get(name) for field, name in _OWN.items()}
+        return Fitted(
+            **own,
+            selection=record(Selection, SELECTION),
+            boosting=record(Boosting, BOOSTING),
+            out_of_bag=record(OutOfBag, out_of_bag_names(own["classes"] is not None)),
+        )
+
+
+def added_in_0_3(shown: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that release 0.3 added, as they are for a model of an earlier release."""
+    added: dict[str, Any] = {}
+    if "features_kept_" in shown:
+        added["features_hedged_"] = np.zeros(len(shown["features_kept_"]), bool)
+    if "base_score_" in shown:
+        link = links_for(len(shown.get("classes_", ())))[0]
+        added |= {"_link": link, "ordered_": False, "_nonnegative": False}
+    return added

@@ -48,7 +48,9 @@ def assert_same_model(a, b):
     assert vars(a).keys() == vars(b).keys()
     assert_same_forest(a, b)
     assert a._columns == b._columns
-    for name in vars(a).keys() - {"_forest", "_columns"}:
+    if a._profile:
+        assert_same_value(vars(a._profile), vars(b._profile))
+    for name in vars(a).keys() - {"_forest", "_columns", "_profile"}:
         assert_same_value(getattr(a, name), getattr(b, name))
 
 

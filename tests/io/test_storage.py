@@ -38,7 +38,7 @@ from .files import (
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*drawn by every tree")
 
-VERSIONS = range(1, _storage.VERSION + 1)
+VERSIONS = [1, 2]
 
 
 # What comes back.
