@@ -10,7 +10,7 @@ from .quality_tables import leads, tally
 from .tasks import HELD_BACK, MARGIN, SHAPING
 
 _RIVALS = ["LightGBM", "CatBoost"]
-_GROUPS = {"Held back: shaped no default": HELD_BACK, "Shaped the defaults": SHAPING}
+_GROUPS = {"Held back": HELD_BACK, "Shaped the defaults": SHAPING}
 _COLOURS = {"win": "#0072b2", "tie": "0.65", "loss": "#d55e00"}
 _LIMIT = 0.06  # a longer bar is cut here, and labelled
 

@@ -225,7 +225,7 @@ SHAPING: dict[str, Source] = {
     "computers": _quantity("quarter", "Stengos, Zacharias, in Ecdat", in_time=True),
     "doctor": _count("site", "the RAND Health Insurance Experiment"),
 }
-# These only judge what was chosen on the others.
+# These judge what was chosen on the others. A prototype of the ensemble was tried on them too.
 HELD_BACK: dict[str, Source] = {
     "light_tunnel_linear": Source("intervention", _TUNNEL),
     "parkinsons": _quantity("patient", "Tsanas, Little (UCI)"),
