@@ -1,5 +1,8 @@
 """Choose the backend for a fit or a prediction."""
 
+from typing import Any
+
+from gpuirf._types import on_device
 from gpuirf._warnings import warn
 
 from .cpu.backend import CpuBackend
@@ -8,9 +11,15 @@ from .cuda.backend import CudaBackend
 from .protocol import Backend
 from .threads import thread_count
 
+# On a table of fewer cells, the CPU grows a tree in about the time that it takes to launch one on a
+# GPU, and is spared the start of CUDA.
+MIN_GPU_CELLS = 250_000
 
-def choose_backend(name: str, n_jobs: int | None) -> Backend:
-    if name != "cpu":
+
+def choose_backend(name: str, n_jobs: int | None, X: Any = None) -> Backend:
+    """`X` is the table to train on. "auto" leaves a small one on the CPU, unless it is on a GPU."""
+    small = X is not None and X.shape[0] * X.shape[1] < MIN_GPU_CELLS and not on_device(X)
+    if name == "cuda" or (name == "auto" and not small):
         device, problem = runtime.find_device()
         if device is not None:
             return CudaBackend(device)
