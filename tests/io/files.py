@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import zipfile
 
 import numpy as np
@@ -52,6 +53,19 @@ def assert_same_model(a, b):
         assert_same_value(vars(a._profile), vars(b._profile))
     for name in vars(a).keys() - {"_forest", "_columns", "_profile"}:
         assert_same_value(getattr(a, name), getattr(b, name))
+
+
+def modules_named_in(value):
+    """The package's modules that a pickle names, or that one of `value` would."""
+    found = set()
+
+    class Spy(pickle.Unpickler):
+        def find_class(self, module, name):
+            found.add(module)
+            return super().find_class(module, name)
+
+    Spy(io.BytesIO(value if isinstance(value, bytes) else pickle.dumps(value))).load()
+    return {module for module in found if module.startswith("gpuirf")}
 
 
 def unpack():

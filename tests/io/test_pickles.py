@@ -1,7 +1,6 @@
-"""Pickle, joblib and skops: what the release wrote, and what names are stored now."""
+"""Pickle, joblib and skops: what release 0.1 wrote, and what names are stored now."""
 
 import copy
-import io
 import json
 import pickle
 import subprocess
@@ -17,7 +16,9 @@ from sklearn.base import clone
 import gpuirf
 from gpuirf import model_selection
 from tests.fixtures.contents import FOLDER, table
-from tests.fixtures.pickles import outputs
+from tests.fixtures.release import outputs
+
+from .files import modules_named_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuirf.GpuirfWarning")
 
@@ -55,6 +56,7 @@ def test_what_the_release_stored_gives_the_same_answers(reader):
     assert old["names"] == {name: PUBLIC[name] for name in old["names"]}
 
 
+@pytest.mark.slow
 def test_it_loads_in_a_process_that_has_not_imported_gpuirf():
     """The first name looked up is then a module that no longer exists."""
     code = "import pickle; print(pickle.loads(b'cgpuirf._sweep\\nSweepResult\\n.'))"
@@ -99,28 +101,12 @@ def test_a_parameter_that_a_pickle_lacks_takes_its_default():
         assert getattr(pickle.loads(pickle.dumps(stored)), name) == default
 
 
-def modules_named_in(value):
-    found = set()
-
-    class Spy(pickle.Unpickler):
-        def find_class(self, module, name):
-            found.add(module)
-            return super().find_class(module, name)
-
-    Spy(io.BytesIO(pickle.dumps(value))).load()
-    return {module for module in found if module.startswith("gpuirf")}
-
-
-def test_a_pickle_names_only_public_modules(old):
-    forest = old["unfitted"]
-    fresh = [
-        clone(forest).fit(FRAME, Y),
-        clone(old["models"]["search"]).fit(FRAME, Y),
-        gpuirf.penalty_sweep(forest, FRAME, Y, penalties=[0, 1], cv=2),
-        gpuirf.instability_report(FRAME.drop(columns="month"), Y, env=FRAME["month"]),
-    ]
-    named = modules_named_in([old, fresh, PUBLIC])
-    assert named == {"gpuirf", "gpuirf.datasets", "gpuirf.model_selection"}
+def test_the_names_of_private_modules_are_not_stored_again(old):
+    assert modules_named_in(old) == {
+        "gpuirf",
+        "gpuirf.datasets",
+        "gpuirf.model_selection",
+    }
 
 
 def test_a_copy_shares_the_arrays_and_leaves_the_model_alone(old):

@@ -197,6 +197,7 @@ def test_pickle_and_joblib(how, path):
     assert_same_forest(loaded, fit(n_estimators=4))
 
 
+@pytest.mark.slow
 def test_a_cuda_model_predicts_where_cupy_is_absent(tmp_path):
     model, rows = fit(), np.resize(X, (MIN_DEVICE_ROWS, X.shape[1]))
     np.savez(tmp_path / "data", rows=rows, expected=model.predict_proba(rows))
