@@ -1,21 +1,20 @@
 """Fit and score many estimators on one fold, sharing whatever work their kind allows."""
 
-import copy
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from gpuirf._estimators.base import SHARED_AXES, BaseForest, fit_together, plan_together
 from gpuirf._fit.cluster import for_the_client
 from gpuirf._fit.settings import DataSettings
 from gpuirf._fit.together import Grower, grow_here, score_together
 from gpuirf._fit.training import Training
-from gpuirf._model.fitted import Fitted
-from gpuirf._model.forest import Forest
+from gpuirf._input.frames import as_table
 from gpuirf._types import Array, Matrix
 
 from .folds import Dataset
@@ -29,7 +28,7 @@ class Candidate(NamedTuple):
     estimator: Any  # unfitted
     seed: int | None  # None leaves its `random_state` alone
     # The user did not ask for it, so it gives no warning, and only the last scorer sees it.
-    yardstick: bool = False
+    internal: bool = False
 
 
 def grows_together(estimator: Any) -> bool:
@@ -48,13 +47,13 @@ def near_the_backend(data: Dataset, estimator: Any, scoring: Any) -> Dataset:
     return data if stays else data.sent(estimator._data_settings())
 
 
-def fit_one(candidate: Candidate, rows: Dataset) -> Any:
+def fit_one(candidate: Candidate, train: Dataset) -> Any:
     """A fitted copy."""
     estimator, seed, _ = candidate
     if seed is None or not grows_together(estimator):
-        env = rows.env if env_column_of(estimator) is None else None
-        return fit_separately(estimator, seed, rows.X, rows.y, rows.weight, env)
-    [(_, model)] = fit_together([estimator], rows.prepare(estimator._data_settings()), seed)
+        env = train.declared_env if env_column_of(estimator) is None else None
+        return fit_separately(estimator, seed, train.X, train.y, train.weight, env)
+    [(_, model)] = fit_together([estimator], train.prepare(estimator._data_settings()), seed)
     return model
 
 
@@ -72,7 +71,7 @@ def score_candidates(
     started = time.perf_counter()
     for group, found in _in_groups(candidates, train, scorers, grow):
         before = sum(scorer.seconds for scorer in scorers)
-        if candidates[group[0]].yardstick:
+        if candidates[group[0]].internal:
             with warnings.catch_warnings(action="ignore"):
                 found = list(found)
         for at, scores in found:
@@ -88,12 +87,12 @@ def _in_groups(
 ) -> Iterator[tuple[list[int], Iterable[tuple[int, list[Array]]]]]:
     """Yield the indices of candidates that are fitted at once, and their scores by place there."""
     params = {}
-    for i, (estimator, seed, yardstick) in enumerate(candidates):
+    for i, (estimator, seed, internal) in enumerate(candidates):
         if seed is not None and grows_together(estimator):
-            params[i] = estimator.get_params() | {"random_state": seed, "yardstick": yardstick}
+            params[i] = estimator.get_params() | {"random_state": seed, "internal": internal}
         else:
             models = enumerate(fit_one(one, train) for one in [candidates[i]])
-            yield [i], _score_each(models, scorers[-1:] if yardstick else scorers)
+            yield [i], _score_each(models, scorers[-1:] if internal else scorers)
     for same_data in _agreeing(params, params, _DATA_PARAMETERS):
         settings = candidates[same_data[0]].estimator._data_settings()
         training = train.prepare(settings if grow is grow_here else for_the_client(settings))
@@ -102,7 +101,7 @@ def _in_groups(
         for group in _agreeing(params, same_data, unshared):
             forests = [candidates[i].estimator for i in group]
             seed = params[group[0]]["random_state"]
-            own = scorers[-1:] if candidates[group[0]].yardstick else scorers
+            own = scorers[-1:] if candidates[group[0]].internal else scorers
             if all(scorer.is_built_in(forests[0]) for scorer in own):
                 yield group, _score_shared(forests, seed, training, own, sent, grow)
             else:
@@ -127,8 +126,7 @@ def _score_shared(
     samples = []
     for scorer in scorers:
         if id(scorer.X) not in sent:
-            matrix = _treeless(forests[0], training)._encode(scorer.X)
-            sent[id(scorer.X)] = training.backend.send(matrix)()
+            sent[id(scorer.X)] = training.backend.send(_encode(scorer.X, training))()
         samples.append(scorer.sample(sent[id(scorer.X)], training.classes))
     plan, _ = plan_together(forests, training, seed, grow)
     settings = [forest._tree_settings() for forest in forests]
@@ -136,10 +134,12 @@ def _score_shared(
         yield at, [scorer.signed(own) for scorer, own in zip(scorers, found, strict=True)]
 
 
-def _treeless(forest: BaseForest, training: Training) -> BaseForest:
-    """A copy that reads new rows as a fit on `training` would, and cannot predict them."""
-    fitted = Fitted(cast(Forest, None), training.backend.name, 0, training.envs, training.classes)
-    return copy.copy(forest)._adopt(training.columns, fitted)
+def _encode(X: Any, training: Training) -> Matrix:
+    """Rows to score, which have the training rows' columns in their order."""
+    table, env_column = as_table(X), training.settings.env_column
+    if isinstance(table, pd.DataFrame) and env_column in table.columns:
+        table = table.drop(columns=env_column)
+    return training.columns.encode(table)
 
 
 def _agreeing(
@@ -149,8 +149,7 @@ def _agreeing(
     groups: dict[str, list[int]] = {}
     for i in indices:
         values = [params[i].get(name) for name in names]
-        whole = [
-            v.tolist() if isinstance(v, np.ndarray) else v for v in values
-        ]  # arrays print in part
+        # A long array would print only in part.
+        whole = [v.tolist() if isinstance(v, np.ndarray) else v for v in values]
         groups.setdefault(repr(whole), []).append(i)
     return list(groups.values())

@@ -15,6 +15,7 @@ from gpuirf._backends.choice import choose_backend
 from gpuirf._fit.settings import DataSettings
 from gpuirf._fit.training import Training, prepare
 from gpuirf._input.frames import as_table, split_env_column
+from gpuirf._input.periods import as_environments
 from gpuirf._input.vectors import (
     as_vector,
     check_environment_count,
@@ -23,17 +24,20 @@ from gpuirf._input.vectors import (
 )
 from gpuirf._types import Array, on_device
 
-from .splitters import EnvKFold, WalkForward, declared_order
+from .splitters import EnvKFold, WalkForward
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Rows as the user gave them. A `Training` is made from one, by encoding and binning it."""
+
     X: Any  # still with its `env_column`
     y: Array
     env: Array
     weight: Array | None
-    when: Array | None = None  # the environments' own order, if they came with one
+    env_order: pd.CategoricalDtype | None = None  # if the environments came as an ordered category
     block: Array | None = None  # a finer grouping, which rows keep from fold to fold
+    baseline: Array | None = None  # the predictions of a model that is not at hand
 
     @staticmethod
     def read(
@@ -47,16 +51,33 @@ class Dataset:
             raise ValueError("Scoring by environment needs them: pass env=, or set env_column.")
         n = X.shape[0] if hasattr(X, "shape") else len(X)
         weight = None if sample_weight is None else check_weights(sample_weight, n)
-        return Dataset(
-            X, as_vector(y, "y", n), as_vector(env, "env", n), weight, declared_order(env)
+        y, env = as_vector(y, "y", n), as_environments(env, n)
+        order = env.dtype if isinstance(env, pd.Categorical) else None
+        return Dataset(X, y, np.asarray(env), weight, order)
+
+    def read_holdout(self, holdout: Any, env_column: Any, *, ours: bool) -> "Dataset":
+        """The argument `holdout`, with its columns in the order of these rows'."""
+        if not isinstance(holdout, tuple | list) or len(holdout) not in (3, 4):
+            raise ValueError(
+                "holdout must be (X, y, env) or (X, y, env, sample_weight). Its env may be None "
+                "where a column of X holds the environments."
+            )
+        test = Dataset.read(env_column if holdout[2] is None else None, *holdout, ours=ours)
+        return replace(test, X=_in_order_of(test.X, self.X, env_column))
+
+    @property
+    def declared_env(self) -> Any:
+        """The environments for a `fit` or a splitter, which may go by their declared order."""
+        return (
+            self.env if self.env_order is None else pd.Categorical(self.env, dtype=self.env_order)
         )
 
     def take(self, rows: Array) -> "Dataset":
         X = self.X[rows] if on_device(self.X) else _safe_indexing(self.X, rows)
-        weight, when, block = (
-            v if v is None else v[rows] for v in (self.weight, self.when, self.block)
+        weight, block, baseline = (
+            v if v is None else v[rows] for v in (self.weight, self.block, self.baseline)
         )
-        return Dataset(X, self.y[rows], self.env[rows], weight, when, block)
+        return Dataset(X, self.y[rows], self.env[rows], weight, self.env_order, block, baseline)
 
     def sent(self, settings: DataSettings) -> "Dataset":
         """With a matrix where the backend reads it. A frame is encoded anew for each fold."""
@@ -65,7 +86,7 @@ class Dataset:
         return replace(self, X=choose_backend(settings.backend, settings.n_jobs).send(self.X)())
 
     def prepare(self, settings: DataSettings) -> Training:
-        env = self.env if settings.env_column is None else None
+        env = self.declared_env if settings.env_column is None else None
         return prepare(settings, self.X, self.y, self.weight, env)
 
     @property
@@ -83,11 +104,9 @@ class Dataset:
         rows, data = np.arange(len(self.y)), self
         if walks or _is_count(cv):  # any other may name rows by their position
             rows, data = self.counted, self.without_zero_weights()
-        envs, groups = encode_environments(data.env)
-        check_environment_count(len(envs), len(groups))
-        groups = groups.astype(np.int64)
-        if walks:
-            groups = data.env if data.when is None else data.when
+        envs, codes = encode_environments(data.env)
+        check_environment_count(len(envs), len(codes))
+        groups = data.declared_env if walks else codes.astype(np.int64)
         size = splitter.get_n_splits(data.X, data.y, groups)
         if not size:
             raise ValueError(f"cv={cv!r} gave no folds. Pass a splitter, or a fresh list of folds.")
@@ -97,6 +116,27 @@ class Dataset:
                 yield rows[train], rows[test]
 
         return Folds(size, _quietly(pairs()))
+
+
+def _in_order_of(X: Any, train: Any, env_column: Any) -> Any:
+    """Rows to score, with the features of `train`: by name if both have names, else by position."""
+    if hasattr(X, "columns") and hasattr(train, "columns"):
+        given = {str(name): name for name in X.columns}
+        wanted = [str(n) for n in train.columns if n != env_column or str(n) in given]
+        if set(wanted) == given.keys() - ({str(env_column)} - set(wanted)):
+            return X if wanted == list(given) else X[[given[name] for name in wanted]]
+        raise ValueError(
+            f"The holdout lacks the columns {[name for name in wanted if name not in given][:10]}, "
+            f"and has the extra columns {[name for name in given if name not in wanted][:10]}. "
+            "Give it those of X."
+        )
+    if len(getattr(X, "shape", ())) == len(getattr(train, "shape", ())) == 2:
+        found, needed = (t.shape[1] - (env_column in getattr(t, "columns", ())) for t in (X, train))
+        if found != needed:
+            raise ValueError(
+                f"The holdout has {found} features, and X has {needed}. Give it the columns of X."
+            )
+    return X
 
 
 def _is_count(cv: Any) -> bool:

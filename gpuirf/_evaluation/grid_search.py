@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import get_tags
@@ -21,9 +21,11 @@ from gpuirf._estimators.model import BaseModel, check_model
 from gpuirf._estimators.parameters import seed_from
 from gpuirf._model.stored import Stored
 from gpuirf._types import Array
+from gpuirf._warnings import warn
 
 from .candidates import Candidate, fit_one, is_as_built, near_the_backend, score_candidates
 from .folds import Dataset, Folds
+from .leaks import find_leak
 from .scoring import EnvScorer, choose_scoring, drop_undefined, score_by_env
 from .separate import env_column_of
 
@@ -38,7 +40,8 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
     Each test fold is scored in each environment. A candidate's score in an environment is its mean
     over the folds, and its overall score is the lowest of those. Ties go to the next lowest, so an
     environment in which all candidates score alike does not decide. Forests of this package that
-    differ only in `invariance_penalty`, `max_depth` and `n_estimators` are grown together.
+    differ only in `invariance_penalty`, `max_depth` and `n_estimators` are grown together. A
+    warning names any column that gives the target away.
 
     Parameters
     ----------
@@ -110,12 +113,16 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
             )
         candidates = _make_candidates(self.estimator, grid)
         first, ours = candidates[0].estimator, all(is_as_built(c.estimator) for c in candidates)
-        data = Dataset.read(env_column_of(self.estimator), X, y, env, sample_weight, ours=ours)
+        env_column = env_column_of(self.estimator)
+        data = Dataset.read(env_column, X, y, env, sample_weight, ours=ours)
         scoring = choose_scoring(self.scoring, first, data.y[data.counted])
         folds = data.folds(self.cv)
         data = near_the_backend(data, first, scoring) if ours else data
 
         results = _tabulate(grid, *self._score(candidates, data, folds, scoring))
+        highest = np.nanmax(results["mean_test_score"])
+        if leak := find_leak(data, is_classifier(first), scoring, highest, env_column):
+            warn(leak)
         best = self.refit(results) if callable(self.refit) else results["rank_test_score"].argmin()
         if not isinstance(best, Integral) or not 0 <= int(best) < len(grid):
             raise ValueError(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpuirf._plots.penalties import draw_curve
 
-from .luck import CONSTANT, PLAIN, gains_beyond_luck
+from .chance import CONSTANT, PLAIN, gains_beyond_chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class SweepResult:
 
     @property
     def beats_plain(self) -> bool:
-        """Whether `best_penalty` beats the plain forest by more than luck would give.
+        """Whether `best_penalty` beats the plain forest by more than chance would give.
 
         This allows for which rows happened to be scored, and for having picked the best of many
         penalties. It does not allow for which environments you happen to have. Under any score but
@@ -58,7 +58,7 @@ class SweepResult:
                 return False
         elif blocks["score"][blocks["model"] == rival].isna().all():
             return True  # it was not scored, or its score is undefined
-        return gains_beyond_luck(blocks, self.best_penalty, rival)
+        return gains_beyond_chance(blocks, self.best_penalty, rival)
 
     def summary(self, split: str = "holdout") -> pd.DataFrame:
         """Return one row for the plain forest and one for each penalty.

@@ -1,7 +1,6 @@
 """Score fitted models on each environment of the same rows."""
 
 import time
-import warnings
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,12 @@ from gpuirf._input.vectors import encode_classes, encode_environments
 from gpuirf._types import Array, Matrix
 from gpuirf._warnings import warn
 
+from .classes import ModelFor, score_rows
 from .folds import Dataset
 from .separate import env_column_of
 
-AUC, _ACCURACY, _MSE = "roc_auc", "accuracy", "neg_mean_squared_error"
-_METRICS = {AUC: Metric.AUC, _ACCURACY: Metric.ACCURACY, _MSE: Metric.MSE}
+AUC, ACCURACY, MSE = "roc_auc", "accuracy", "neg_mean_squared_error"
+_METRICS = {AUC: Metric.AUC, ACCURACY: Metric.ACCURACY, MSE: Metric.MSE}
 # All that scikit-learn's scorers may ask of a model.
 _RESPONSES = ("predict", "predict_proba", "decision_function")
 
@@ -37,8 +37,8 @@ def choose_scoring(scoring: Any, estimator: Any, y: Array) -> Any:
     """`scoring` once checked or, for None, the default for this task."""
     if scoring is None:
         if not is_classifier(estimator):
-            return _MSE
-        return AUC if len(encode_classes(y)[0]) == 2 else _ACCURACY
+            return MSE
+        return AUC if len(encode_classes(y)[0]) == 2 else ACCURACY
     if not (isinstance(scoring, str) or callable(scoring)):
         raise ValueError(
             f"scoring={scoring!r} is not valid. Pass one scikit-learn scorer's name, or one "
@@ -46,6 +46,10 @@ def choose_scoring(scoring: Any, estimator: Any, y: Array) -> Any:
         )
     get_scorer(scoring)
     return scoring
+
+
+def name_of_scoring(scoring: Any) -> str:
+    return scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score")
 
 
 def check_labels(data: Dataset, classes: Array) -> None:
@@ -71,12 +75,18 @@ class EnvScorer:
         self.seconds = 0.0  # spent in calls so far
         self._encoded: tuple[Any, Any] = (None, None)
         self._sample: tuple[Array | None, Sample] | None = None
+        self._told: set[Any] = set()
 
     def __call__(self, model: Any) -> Array:
         started = time.perf_counter()
-        scores = (self._score_one_prediction if self.is_built_in(model) else self._score_parts)(
-            model
-        )
+        if self.is_built_in(model):
+            scores = self._score_one_prediction(model)
+        else:
+            if np.ndim(classes := getattr(model, "classes_", None)) == 1:
+                if self._scoring == AUC:
+                    _check_two_classes(classes)
+                self._tell_of_new_classes(classes)
+            scores = self.score_parts(lambda _: model)
         self.seconds += time.perf_counter() - started
         return scores
 
@@ -84,7 +94,7 @@ class EnvScorer:
         """Whether the backends can score this model themselves."""
         if not (len(self.envs) and predicts_as_built(model)):
             return False
-        return self._scoring in ((AUC, _ACCURACY) if model._classifies else (_MSE,))
+        return self._scoring in ((AUC, ACCURACY) if model._classifies else (MSE,))
 
     def sample(self, X: Matrix, classes: Array | None) -> Sample:
         """The rows as a backend scores them, given a model's classes and its encoding, X."""
@@ -100,7 +110,7 @@ class EnvScorer:
 
     def signed(self, measured: Array) -> Array:
         """A backend's metric as a score, in which higher is better."""
-        return -measured if self._scoring == _MSE else measured
+        return -measured if self._scoring == MSE else measured
 
     @property
     def _metric(self) -> Metric:
@@ -110,17 +120,27 @@ class EnvScorer:
         y = self._data.y[self._counted]
         if classes is None:
             return y.astype(np.float64)
+        self._tell_of_new_classes(classes)
         codes, labels = pd.factorize(y)
         known = {label: i for i, label in enumerate(classes)}
         index = np.array([known.get(label, -1) for label in labels], np.int32)
         if self._scoring != AUC:
             return index[codes]
-        if (n_labels := len(classes) + np.count_nonzero(index < 0)) > 2:
-            raise ValueError(
-                f"AUC needs two classes, but the model and the rows to score have {n_labels} "
-                'between them. Choose another scoring, such as "accuracy".'
-            )
+        _check_two_classes(classes)
         return (index == len(classes) - 1).astype(np.int32)[codes]
+
+    def _tell_of_new_classes(self, classes: Array) -> None:
+        y = self._data.y[self._counted]
+        new = [label for label in pd.unique(y).tolist() if label not in {*classes, *self._told}]
+        if new:
+            self._told.update(new)
+            envs = self.envs[np.unique(self._codes[pd.Index(y).isin(new)])]
+            first = f", and a score of two classes counts them with {classes[0]}"
+            warn(
+                f"The environments {_some(envs)} hold classes that the model never saw: "
+                f"{_some(new)}. Their rows are scored as given no chance"
+                f"{first if len(classes) == 2 else ''}. Check their spelling, or train on some."
+            )
 
     def _score_one_prediction(self, model: BaseForest) -> Array:
         """The default scores, with X encoded once for all models and predicted once for each."""
@@ -130,23 +150,26 @@ class EnvScorer:
         predicted = model._predict_encoded(sample.X)[sample.rows]
         return self.signed(measure(sample, judge_rows(sample.metric, predicted, sample.y)))
 
-    def _score_parts(self, model: Any) -> Array:
+    def score_parts(self, model_for: ModelFor) -> Array:
+        """Call the scorer on each environment's rows."""
         by_env = self._counted[np.argsort(self._codes, kind="stable")]
         parts = np.split(by_env, np.cumsum(self._sizes))[:-1]
-        return np.array([self._call_scorer(model, self._data.take(rows)) for rows in parts], float)
+        return np.array([self._call_scorer(model_for, self._data.take(rows)) for rows in parts])
 
-    def _call_scorer(self, model: Any, part: Dataset) -> float:
-        y = pd.Series(part.y).infer_objects().to_numpy() if part.y.dtype == object else part.y
-        extra = {} if part.weight is None else {"sample_weight": part.weight}
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Only one class is present")  # we say it once
-                return float(get_scorer(self._scoring)(model, part.X, y, **extra))
-        except ValueError:
-            # Several metrics refuse rows that lack one of the model's classes.
-            if is_classifier(model) and set(y) < set(model.classes_):
-                return np.nan
-            raise
+    def _call_scorer(self, model_for: ModelFor, part: Dataset) -> float:
+        return score_rows(self._scoring, model_for, part)
+
+
+def _check_two_classes(classes: Array) -> None:
+    if len(classes) > 2:
+        raise ValueError(
+            f"AUC needs two classes, but the model has {len(classes)}. Choose another scoring, "
+            "such as accuracy or roc_auc_ovr."
+        )
+
+
+def _some(labels: Any) -> str:
+    return ", ".join(map(str, labels[:10]))
 
 
 def drop_undefined(scores: pd.DataFrame) -> pd.DataFrame:
@@ -158,10 +181,11 @@ def drop_undefined(scores: pd.DataFrame) -> pd.DataFrame:
             "another scoring, or use fewer folds or larger environments."
         )
     if undefined.any():
-        envs = ", ".join(map(str, scores["env"][undefined].unique()[:10]))
         warn(
-            f"The score is undefined on some rows of the environments {envs}, as AUC is on a "
-            "single class. Those scores are left out."
+            "The score is undefined on some rows of the environments "
+            f"{_some(scores['env'][undefined].unique())}, as AUC is on a single class. Those "
+            "scores are left out. To keep them, choose a scoring such as neg_log_loss or, in a "
+            "function of your own, give the metric labels=estimator.classes_."
         )
     return scores[~undefined].reset_index(drop=True)
 
@@ -190,7 +214,9 @@ def score_by_env(
     Returns
     -------
     pandas.Series
-        Scores by environment. One with no defined score is left out, with a warning.
+        Scores by environment. One with no defined score, as AUC on a single class, is left out with
+        a warning. Probabilities are matched to labels by name, so an environment may lack a class.
+        One that the model never saw has probability 0, with a warning.
     """
     column = env_column_of(estimator) if env is None else None
     data = Dataset.read(column, X, y, env, sample_weight, ours=predicts_as_built(estimator))

@@ -181,10 +181,5 @@ def _in_time(X: Any, env: Any) -> Array:
     return codes.astype(np.int64)
 
 
-def declared_order(env: Any) -> Array | None:
-    """Each row's place among the categories, if `env` is an ordered category."""
-    return getattr(as_environments(env, None), "codes", None)
-
-
 def _n_rows(X: Any) -> int:
     return int(X.shape[0] if hasattr(X, "shape") else len(X))

@@ -21,10 +21,11 @@ from gpuirf._input.vectors import encode_classes, encode_environments
 from gpuirf._warnings import warn
 
 from .candidates import Candidate, grows_together, is_as_built, near_the_backend, score_candidates
+from .chance import CONSTANT, PLAIN, BlockScorer, constant_like, in_blocks
 from .folds import Dataset
-from .luck import CONSTANT, PLAIN, BlockScorer, constant_like, in_blocks
+from .leaks import find_leak
 from .result import SweepResult
-from .scoring import AUC, EnvScorer, check_labels, choose_scoring, drop_undefined
+from .scoring import AUC, EnvScorer, check_labels, choose_scoring, drop_undefined, name_of_scoring
 from .separate import fit_separately, with_parameters
 
 
@@ -47,7 +48,8 @@ def penalty_path(
     X, y, env, sample_weight
         As in `fit`.
     penalties : iterable of float
-        Values of `invariance_penalty`.
+        Values of `invariance_penalty`. For the stable forest and booster the useful ones run from 0
+        to 1, and all above act nearly as 1 does. The invariant forest has no such limit.
 
     Returns
     -------
@@ -91,7 +93,7 @@ def penalty_sweep(
     The default scores are computed on the trees that the penalties share, where those grew. For any
     other, each forest is taken out, scored and dropped. Either way, memory does not grow with the
     number of penalties. A progress bar shows in a terminal, and anywhere if
-    ``estimator.verbose`` is set.
+    ``estimator.verbose`` is set. A warning names any column that gives the target away.
 
     Parameters
     ----------
@@ -140,7 +142,7 @@ def penalty_sweep(
     runs = [(name, model, repeat) for repeat in range(n_repeats) for name, model in models]
     candidates = [Candidate(model, (seed + repeat) % 2**63) for _, model, repeat in runs]
     if scoring != AUC:
-        candidates.append(Candidate(constant_like(plain), seed, yardstick=True))
+        candidates.append(Candidate(constant_like(plain), seed, internal=True))
 
     scores: list[tuple[Any, ...]] = []
     blocks: list[tuple[Any, ...]] = []
@@ -161,7 +163,11 @@ def penalty_sweep(
                 blocks += in_parts.label(key, by_block)
             if len(runs) in found:
                 blocks += in_parts.label((CONSTANT, 0.0), *found[len(runs)])
-    return _gather(scores, blocks, scoring)
+    result = _gather(scores, blocks, scoring)
+    best = result.summary()["mean"].max()
+    if leak := find_leak(data, is_classifier(estimator), scoring, best, estimator.env_column):
+        warn(leak)
+    return result
 
 
 def _gather(
@@ -172,16 +178,16 @@ def _gather(
     kept = pd.concat([drop_undefined(part) for _, part in by_split], ignore_index=True)
     keys = ["model", "penalty", "env", "block"]
     by_block = pd.DataFrame(blocks, columns=[*keys, "score"]).groupby(keys, sort=False).mean()
-    label = scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score")
-    return SweepResult(kept, label, by_block.reset_index())
+    return SweepResult(kept, name_of_scoring(scoring), by_block.reset_index())
 
 
 def _one_per_penalty(estimator: Any, penalties: Iterable[float]) -> list[Any]:
     check_model(estimator)
     if "invariance_penalty" not in estimator.get_params():
         raise TypeError(
-            f"{type(estimator).__name__} has no penalty to vary. Pass an invariant or a stable "
-            "forest, or tune this one with gpuirf.model_selection.EnvGridSearchCV."
+            f"{type(estimator).__name__} has no penalty to vary. Pass an invariant forest, a "
+            "stable forest or a stable booster. To score this model, use gpuirf.compare, and to "
+            "tune it, gpuirf.model_selection.EnvGridSearchCV."
         )
     listed = list(penalties) if np.iterable(penalties) else []
     if not listed:
@@ -201,13 +207,7 @@ def _folds(
     if holdout is not None:
         if cv is not None:
             raise ValueError("Both holdout and cv are given. Pass only one.")
-        if not isinstance(holdout, tuple | list) or len(holdout) not in (3, 4):
-            raise ValueError(
-                "holdout must be (X, y, env) or (X, y, env, sample_weight). With env_column, its "
-                "env may be None."
-            )
-        column = estimator.env_column if holdout[2] is None else None
-        test = Dataset.read(column, *holdout, ours=is_as_built(estimator))
+        test = data.read_holdout(holdout, estimator.env_column, ours=is_as_built(estimator))
         if is_classifier(estimator):
             check_labels(test, encode_classes(data.y[data.counted])[0])
         return 1, iter([(send(data), send(in_blocks(test)))])

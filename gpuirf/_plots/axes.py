@@ -9,6 +9,7 @@ from gpuirf._types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 MARKERS = "osD^vP"
 
@@ -22,7 +23,12 @@ def axes_for(ax: "Axes | None") -> "Axes":
         raise ImportError(
             "Plots need matplotlib. Install it with: pip install 'gpuirf[plot]'."
         ) from error
-    _, new = pyplot.subplots(figsize=(8, 4.2), layout="constrained")
+    return new_axes(pyplot.figure())
+
+
+def new_axes(figure: "Figure", height: float = 4.2) -> "Axes":
+    figure.set(size_inches=(8, height), layout_engine="constrained")
+    new = figure.add_subplot()
     new.spines[["top", "right"]].set_visible(False)
     new.grid(axis="y", color="0.9")
     new.set_axisbelow(True)
@@ -42,6 +48,12 @@ def label_environments(ax: "Axes", envs: Array, room: int = 64, most: int = 30) 
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(places, labels, **slant if crowded else {})
     ax.set(xlabel="environment", xlim=(-0.5, len(envs) - 0.5))
+
+
+def score_in_words(scoring: str) -> str:
+    """A scorer's name, as a reader would say it."""
+    words = {"roc": "", "auc": "AUC", "neg": "negative", "r2": "R²", "f1": "F1"}
+    return " ".join(words.get(word, word) for word in scoring.split("_")).strip()
 
 
 def literal(label: Any) -> str:

@@ -17,18 +17,18 @@ _MOST_NUMBERED = 8
 def draw_importances(table: pd.DataFrame, n_features: int, ax: "Axes | None") -> "Axes":
     shown = table.loc[table.abs().mean(axis=1).nlargest(n_features).index]
     values = shown.to_numpy(float)
-    reach = np.nanmax(np.abs(values)) or 1.0
+    limit = np.nanmax(np.abs(values)) or 1.0
 
     ax = axes_for(ax)
     image = ax.imshow(
-        values, cmap="RdBu", vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest"
+        values, cmap="RdBu", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
     )
     ax.figure.colorbar(image, ax=ax, label="fall in score when shuffled")
     if values.shape[1] <= _MOST_NUMBERED:
-        decimals = max(0, 2 - int(np.floor(np.log10(reach))))
+        decimals = max(0, 2 - int(np.floor(np.log10(limit))))
         for (i, j), value in np.ndenumerate(values):
-            colour = "white" if abs(value) > 0.6 * reach else "black"
-            text = f"{value:z.{decimals}f}" if 1e-4 < reach < 1e6 else f"{value:.1e}"
+            colour = "white" if abs(value) > 0.6 * limit else "black"
+            text = f"{value:z.{decimals}f}" if 1e-4 < limit < 1e6 else f"{value:.1e}"
             ax.text(j, i, text, ha="center", va="center", size=8, color=colour)
     ax.set_yticks(range(len(shown)), [shorten(name, 30) for name in shown.index])
     label_environments(ax, shown.columns.to_numpy(), room=40)

@@ -9,12 +9,11 @@ import pandas as pd
 
 from gpuirf._types import Array
 
-from .axes import axes_for, legend
+from .axes import axes_for, legend, literal, score_in_words
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_SCORE_NAMES = {"roc_auc": "AUC", "neg_mean_squared_error": "negative mean squared error"}
 # Decades. Without a limit, a last penalty of 1e21 would squeeze the others into a corner.
 _WIDEST_GAP = 2.0
 _MOST_PENALTY_TICKS = 12
@@ -36,8 +35,7 @@ def draw_curve(
         _draw_scores(ax, summaries["holdout"], penalties, "worst", "worst holdout", "C1")
     label = f"best penalty, {best:.3g}"
     ax.plot([best], holdout[penalties == best], "*", color="C3", markersize=15, label=label)
-    name = _SCORE_NAMES.get(scoring, scoring.replace("_", " "))
-    ax.set(xlabel="invariance penalty", ylabel=name)
+    ax.set(xlabel="invariance penalty", ylabel=literal(score_in_words(scoring)))
     legend(ax)
 
     # Training scores lie far above, and on one scale would flatten the differences that matter.
@@ -47,7 +45,9 @@ def draw_curve(
     strip.spines[["top", "right"]].set_visible(False)
     strip.margins(y=0.2)
     legend(strip)
-    ax.set_title(f"The {swept['model'].iloc[0]} forest against a plain one", y=1.4)
+    kind = swept["model"].iloc[0]
+    model = kind.replace("-boosting", " booster") if "boosting" in kind else f"{kind} forest"
+    ax.set_title(f"The {model} against a plain one", y=1.4)
     if is_new:  # the strip grows with the axes, so one pass does not settle the layout
         ax.figure.canvas.draw()
     return ax

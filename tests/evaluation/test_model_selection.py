@@ -63,7 +63,7 @@ def test_score_by_env_reads_env_column_or_another_grouping():
     assert score_by_env(model, frame, y, env=env > 0).index.tolist() == [False, True]
 
 
-@pytest.mark.parametrize("scoring", [None, "roc_auc_ovr", "neg_log_loss"])
+@pytest.mark.parametrize("scoring", [None, "roc_auc_ovr"])
 def test_a_one_class_environment_is_left_out_with_one_warning(scoring):
     model = small().fit(X, y, env=env)
     with pytest.warns(UserWarning, match="undefined.*environments 0,") as caught:
@@ -81,8 +81,6 @@ def test_booleans_and_zero_or_one_are_the_same_labels():
     ("labels", "message"),
     [
         (y.astype(str), "none of the classes"),
-        (y + (env == 2), "AUC needs two classes"),
-        (2 * y - 1, "AUC needs two classes"),
         (env % 2, "undefined in every environment"),
     ],
 )

@@ -315,3 +315,18 @@ def test_leaving_out_one_of_two_environments_warns():
     with pytest.warns(UserWarning) as caught:
         penalty_sweep(small(), X, y, env=env % 2, penalties=[1])
     assert "one of two environments" in str(caught[0].message)
+
+
+def test_a_holdouts_columns_are_matched_by_name():
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    same, turned = (
+        penalty_sweep(small(), frame, y, env=env, penalties=[1], holdout=(table, y, env))
+        for table in (frame, frame[list("dcba")])
+    )
+    pd.testing.assert_frame_equal(same.scores, turned.scores)
+    for table, message in [
+        (frame.rename(columns={"b": "e"}), r"lacks the columns \['b'\].*extra columns \['e'\]"),
+        (X[:, :3], "has 3 features, and X has 4"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            penalty_sweep(small(), frame, y, env=env, penalties=[1], holdout=(table, y, env))
