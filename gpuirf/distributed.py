@@ -3,7 +3,7 @@
 from typing import Any
 
 from ._estimators.base import check_forest
-from ._estimators.boosters import BaseBooster
+from ._estimators.model import BaseModel
 from ._fit.cluster import ClusterGrower, for_the_client
 
 __all__ = ["fit"]
@@ -25,7 +25,7 @@ def fit(
     X, y, sample_weight, env
         As in `fit`: in memory here, not Dask collections.
     """
-    if isinstance(estimator, BaseBooster):
+    if isinstance(estimator, BaseModel) and estimator._kind.sums_trees:
         raise TypeError(
             f"{type(estimator).__name__} cannot be spread over a cluster, as each round needs the "
             "one before it. Call its own fit, or pass a forest."

@@ -7,14 +7,12 @@ from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from gpuirf._estimators.base import SHARED_AXES, BaseForest, fit_together, plan_together
 from gpuirf._fit.cluster import for_the_client
 from gpuirf._fit.settings import DataSettings
 from gpuirf._fit.together import Grower, grow_here, score_together
 from gpuirf._fit.training import Training
-from gpuirf._input.frames import as_table
 from gpuirf._types import Array, Matrix
 
 from .folds import Dataset
@@ -126,20 +124,13 @@ def _score_shared(
     samples = []
     for scorer in scorers:
         if id(scorer.X) not in sent:
-            sent[id(scorer.X)] = training.backend.send(_encode(scorer.X, training))()
+            matrix = forests[0]._encode_as(training.columns, scorer.X)
+            sent[id(scorer.X)] = training.backend.send(matrix)()
         samples.append(scorer.sample(sent[id(scorer.X)], training.classes))
     plan, _ = plan_together(forests, training, seed, grow)
     settings = [forest._tree_settings() for forest in forests]
     for at, found in score_together(settings, training, plan, samples, grow=grow):
         yield at, [scorer.signed(own) for scorer, own in zip(scorers, found, strict=True)]
-
-
-def _encode(X: Any, training: Training) -> Matrix:
-    """Rows to score, which have the training rows' columns in their order."""
-    table, env_column = as_table(X), training.settings.env_column
-    if isinstance(table, pd.DataFrame) and env_column in table.columns:
-        table = table.drop(columns=env_column)
-    return training.columns.encode(table)
 
 
 def _agreeing(

@@ -28,11 +28,16 @@ def with_parameters(estimator: Any, **params: Any) -> Any:
     return clone(estimator).set_params(**{k: v for k, v in params.items() if k in known})
 
 
+def parts_of(estimator: Any) -> list[Any]:
+    """An estimator, and all those inside it, as in a pipeline."""
+    params = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    return [estimator, *(value for value in params.values() if hasattr(value, "fit"))]
+
+
 def env_column_of(estimator: Any) -> Any:
     """The `env_column` of an estimator, or of one inside it."""
-    params = estimator.get_params() if hasattr(estimator, "get_params") else {}
-    found = [v for name, v in params.items() if name.endswith("__env_column") and v is not None]
-    return getattr(estimator, "env_column", found[0] if found else None)
+    columns = (getattr(part, "env_column", None) for part in parts_of(estimator))
+    return next((column for column in columns if column is not None), None)
 
 
 def _names_for_env(estimator: Any) -> list[str]:

@@ -121,7 +121,7 @@ def penalty_sweep(
     check_parameters({"n_repeats": n_repeats})
     ours = is_as_built(estimator)
     data = Dataset.read(estimator.env_column, X, y, env, sample_weight, ours=ours)
-    scoring = choose_scoring(scoring, estimator, data.y[data.counted])
+    scoring = choose_scoring(scoring, [estimator], data.y[data.counted])
     if client is not None and not grows_together(estimator):
         raise TypeError(
             f"{type(estimator).__name__} has a fit of its own, which cannot be spread over a "

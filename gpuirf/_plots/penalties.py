@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from gpuirf._model.kinds import KINDS
 from gpuirf._types import Array
 
 from .axes import axes_for, legend, literal, score_in_words
@@ -45,9 +46,7 @@ def draw_curve(
     strip.spines[["top", "right"]].set_visible(False)
     strip.margins(y=0.2)
     legend(strip)
-    kind = swept["model"].iloc[0]
-    model = kind.replace("-boosting", " booster") if "boosting" in kind else f"{kind} forest"
-    ax.set_title(f"The {model} against a plain one", y=1.4)
+    ax.set_title(f"The {KINDS[swept['model'].iloc[0]].title} against a plain one", y=1.4)
     if is_new:  # the strip grows with the axes, so one pass does not settle the layout
         ax.figure.canvas.draw()
     return ax
