@@ -37,6 +37,8 @@ def make_plan(settings: TreeSettings, training: Training, seed: int, features: A
         plain_every=settings.plain_every,
     )
     monotonic = monotonic_directions(settings.monotonic_cst, training.columns, table.n_classes)
+    if monotonic is not None:  # the period, where there is one, is free
+        monotonic = np.pad(monotonic, (0, len(table.bins.low) - len(monotonic)))
     # A tree that draws little of an environment could make no split that needs rows of each. And
     # of many classes, one may live in few environments, and would be outvoted by such trees.
     resample = settings.resample_envs and invariant and bootstrap

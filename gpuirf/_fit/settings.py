@@ -20,6 +20,7 @@ class DataSettings:
     backend: str = "auto"
     n_jobs: int | None = -1
     relative_class_weight: bool = False  # scale it to keep the total weight, so only ratios count
+    ordered: bool | str = False
 
 
 @dataclass(frozen=True)

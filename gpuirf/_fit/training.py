@@ -12,15 +12,14 @@ from gpuirf._backends.host.ordering import sort_rows
 from gpuirf._backends.protocol import WEIGHT, Backend, Table
 from gpuirf._input.columns import Columns
 from gpuirf._input.frames import as_table, split_env_column
+from gpuirf._input.periods import as_environments, encode_periods
 from gpuirf._input.ranking import encode_for_fit
 from gpuirf._input.vectors import (
     as_vector,
-    check_environment_count,
     check_targets,
     check_total_weight,
     check_weights,
     encode_classes,
-    encode_environments,
 )
 from gpuirf._types import Array, Matrix
 
@@ -43,6 +42,7 @@ class Training:
     # X with each rare category ranked from other rows, as the trees saw it. Whatever is estimated
     # from the training rows reads this. Most often it is X itself.
     X_binned: Matrix
+    in_time: bool  # whether the environments are periods, from the earliest to the latest
 
 
 def prepare(
@@ -62,7 +62,7 @@ def prepare(
     # A matrix of numbers needs no encoding, so it crosses to a GPU while the labels are read.
     sending = None if isinstance(X, pd.DataFrame) or columns else backend.send(X)
     y = as_vector(y, "y", n_rows)
-    env = np.zeros(n_rows, np.int64) if env is None else as_vector(env, "env", n_rows)
+    env = np.zeros(n_rows, np.int64) if env is None else as_environments(env, n_rows)
     weight = None if sample_weight is None else check_weights(sample_weight, n_rows)
 
     # Narrow integers throughout: beside a float32 table, these vectors decide the peak of memory.
@@ -85,8 +85,7 @@ def prepare(
             rows, weight = _positive(rows, weight, n_rows)
     else:
         y = check_targets(y[rows])
-    envs, env = encode_environments(env[rows])
-    check_environment_count(len(envs), len(y))
+    envs, env, in_time = encode_periods(env[rows], settings.ordered)
     n_classes = len(class_weight)
     columns, encoded, to_bin = encode_for_fit(X, rows, y, n_classes, weight, columns)
     sending = sending or backend.send(to_bin)
@@ -113,7 +112,7 @@ def prepare(
     )
     table = Table(bins, entries, place, env_start, sums, n_classes, weight is not None, units)
     return Training(
-        backend, table, columns, X, order, y, classes, class_weight, envs, settings, binned
+        backend, table, columns, X, order, y, classes, class_weight, envs, settings, binned, in_time
     )
 
 
