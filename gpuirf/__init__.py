@@ -19,6 +19,7 @@ from ._io.export import to_shap, to_treelite
 from ._io.onnx_graph import to_onnx
 from ._io.pickles import publish as _publish
 from ._io.storage import load, save
+from ._reader.table import read_table
 from ._version import __version__
 from ._warnings import GpuirfWarning
 
@@ -45,6 +46,7 @@ __all__ = [
     "penalty_path",
     "penalty_sweep",
     "plots",
+    "read_table",
     "save",
     "to_onnx",
     "to_shap",

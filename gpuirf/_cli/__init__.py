@@ -8,13 +8,15 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
+from gpuirf._reader.wording import IN_THE_SHELL
+
 from .forests import in_flags
-from .parser import make_parser
+from .parser import parse_arguments
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return the exit status."""
-    args = make_parser().parse_args(argv)
+    args = parse_arguments(argv)
     said: set[str] = set()
 
     def say(kind: str, message: object) -> None:
@@ -26,8 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = lambda message, *_, **__: say("warning", message)
+        spelling = IN_THE_SHELL.set(True)
         try:
-            args.run(args)
+            status = args.run(args)
             sys.stdout.flush()
         except BrokenPipeError:  # as under `| head`; Python would report it again at exit
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -40,4 +43,6 @@ def main(argv: Sequence[str] | None = None) -> int:
                 return 130
             say("error", str(error) or type(error).__name__)
             return 1
-    return 0
+        finally:
+            IN_THE_SHELL.reset(spelling)
+    return status or 0

@@ -1,6 +1,6 @@
 """`gpuirf demo`. It needs no extra."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from time import perf_counter
 
 from sklearn.base import clone
@@ -9,10 +9,17 @@ import gpuirf
 from gpuirf.datasets import make_classification_task
 from gpuirf.model_selection import score_by_env
 
+from . import flags
+
 _ROWS_PER_ENV, _D, _TREES = 5000, 20, 50
 
 
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_backend(parser)
+
+
 def demo(args: Namespace) -> None:
+    """Compare the models on a synthetic task."""
     shared = {"n_estimators": _TREES, "backend": args.backend, "random_state": 0}
     invariant = gpuirf.InvariantRandomForestClassifier
     forests = {

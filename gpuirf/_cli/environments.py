@@ -1,19 +1,35 @@
-"""A column as environments: their names, and their order."""
+"""One or more columns as environments: their names, and their order."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
-from .wording import some
+from gpuirf._input.periods import Timeline, timeline
+from gpuirf._input.vectors import encode_environments
+from gpuirf._reader.wording import some
 
 PERIODS = {"year": "Y", "quarter": "Q", "month": "M"}
-# Months that read like fractions, and would sort wrongly as such.
-_YEAR_FIRST, _YEAR_LAST = r"(19|20)\d\d\.(0?[1-9]|1[0-2])", r"\d\d?\.(19|20)\d\d"
 
 
-def read_environments(column: pd.Series, period: str | None, keep_text: bool) -> pd.Series:
-    if period:
+def read_environments(table: pd.DataFrame, period: str | None, labels: Sequence[str]) -> pd.Series:
+    """Each combination of the columns' values is an environment. `labels` are to stay text."""
+    if period and not any(dtype.kind == "M" for dtype in table.dtypes):
+        raise ValueError(
+            f"--env-period groups dates, and none of {some(table)} holds any. Name the one that "
+            "does in --dates."
+        )
+    first, *rest = (_read_column(column, period, name in labels) for name, column in table.items())
+    if not rest:
+        return first
+    joined = first.astype(str).str.cat([column.astype(str) for column in rest], sep=" / ")
+    if joined.nunique() < len(pd.concat([first, *rest], axis=1).drop_duplicates()):
+        raise ValueError(f"The labels of {some(table)} hold ' / ', which joins them. Rename them.")
+    return joined.astype(object).rename(" / ".join(table))
+
+
+def _read_column(column: pd.Series, period: str | None, keep_text: bool) -> pd.Series:
+    if column.dtype.kind == "M" and period:
         times = pd.to_datetime(column, utc=True).dt.tz_localize(None)
         return times.dt.to_period(PERIODS[period]).astype(str)
     if column.dtype.kind == "M":
@@ -25,8 +41,11 @@ def read_environments(column: pd.Series, period: str | None, keep_text: bool) ->
         labels = pd.Series(column.unique()).astype(str)
         numbers = pd.to_numeric(labels, errors="coerce")
         same = numbers.astype(str).str.removesuffix(".0") == labels.str.removesuffix(".0")
-        if numbers.dtype.kind == "f" and same.all() and not _all_match(_YEAR_FIRST, labels):
-            return column.astype(float)  # no name changes, and 0.25 comes before 0.5
+        # Fractions become numbers if no name changes, and unless they are months such as 2019.11.
+        if numbers.dtype.kind == "f" and same.all():
+            found = in_order(labels)[1]
+            if not (found and found.evident):
+                return column.astype(float)
     return plain_values(column)
 
 
@@ -35,33 +54,11 @@ def plain_values(column: pd.Series) -> pd.Series:
     return column.astype(object).infer_objects().convert_dtypes().astype(object).infer_objects()
 
 
-def names_in_order(env: pd.Series) -> list[str]:
-    """Numbers within text count as numbers, so 2020.2 comes before 2020.10."""
-    distinct = env.drop_duplicates().sort_values()
-    names = list(distinct.astype(str))
-    return names if distinct.dtype.kind in "iuf" else sorted(names, key=_by_numbers)
-
-
-def _by_numbers(name: str) -> list[str | int]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
-
-
-def have_an_order(names: Sequence[str]) -> bool:
-    """Numbers do, and so do names that differ only in one number, or in several from a year on."""
-    if _all_match(_YEAR_LAST, names):
-        return False
-    if pd.to_numeric(pd.Series(names), errors="coerce").notna().all():
-        return True
-    alike = len({re.sub(r"\d+", "0", name) for name in names}) == 1
-    return alike and re.fullmatch(r"\D*(\d+\D*|\d{4}\D.*)", names[0]) is not None
-
-
-def _all_match(pattern: str, names: Iterable[str]) -> bool:
-    return all(re.fullmatch(pattern, name) for name in names)
-
-
-def look_like_times(names: Sequence[str]) -> bool:
-    return have_an_order(names) and all(re.match(r"(19|20)\d\d", name) for name in names)
+def in_order(env: pd.Series) -> tuple[list[Any], Timeline | None]:
+    """The distinct environments, in time order if they have one, and sorted if not."""
+    envs = encode_environments(env.to_numpy())[0]
+    found = timeline(envs)
+    return (envs[found.order] if found else envs).tolist(), found
 
 
 def find_holdout(names: list[str], holdout: Sequence[str]) -> list[str]:

@@ -2,28 +2,51 @@
 
 import shlex
 import sys
-from argparse import Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from dataclasses import asdict
+from pathlib import Path
 
 import gpuirf
+from gpuirf._reader.wording import count, some
 
-from .forests import make_forest, name_of
+from . import flags
+from .forests import FORESTS, make_forest, name_of
 from .output import check_outputs, with_folder
 from .training_rows import read_training_rows
-from .wording import count, some
 
 _MOST_REASONS = 12
 
 
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_training(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="MODEL", help="file to write")
+    add = flags.add_forest(parser, list(FORESTS))
+    add(
+        "--invariance-penalty",
+        type=float,
+        default=SUPPRESS,
+        metavar="PENALTY",
+        help="not for the time-robust forest (default: 1; boosting chooses it)",
+    )
+    add(
+        "--env-criterion",
+        choices=["max", "mean"],
+        default=SUPPRESS,
+        help="time-robust forest only (default: max)",
+    )
+    flags.add_reading(parser)
+
+
 def fit(args: Namespace) -> None:
+    """Fit a model and save it."""
     check_outputs([args.out], [args.table])
     rows = read_training_rows(args)
-    forest = make_forest(args, rows.task)
+    forest = make_forest(args, rows)
     rows.check_envs_to_train_on(len(rows.env_names()))
     print(rows.describe(), flush=True)
     forest.set_params(verbose=forest.verbose or sys.stderr.isatty())
-    forest.fit(rows.X, rows.y, env=rows.env)
-    forest._reading = asdict(rows.reading)
+    forest.fit(rows.X, rows.y, sample_weight=rows.weight, env=rows.env)
+    forest._amend(reading=asdict(rows.reading))
     gpuirf.save(forest.set_params(verbose=0), with_folder(args.out))
     print(f"\nFitted the {name_of(args)} on {forest.backend_}, and wrote {args.out}.")
     if hasattr(forest, "drop_reasons_"):

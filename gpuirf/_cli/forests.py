@@ -9,8 +9,9 @@ from gpuirf._estimators import boosters
 from gpuirf._estimators import forests as ours
 from gpuirf._input.task import CLASSIFICATION, REGRESSION
 from gpuirf._io.storage import load
+from gpuirf._reader.wording import flag, some
 
-from .wording import flag, some
+from .training_rows import TrainingRows
 
 TASKS = (CLASSIFICATION, REGRESSION)
 BOOSTING = "boosting"
@@ -39,8 +40,8 @@ _PARAMETERS = (
 )
 
 
-def make_forest(args: Namespace, task: str) -> Any:
-    forest = FORESTS[args.forest][TASKS.index(task)]()
+def make_forest(args: Namespace, rows: TrainingRows) -> Any:
+    forest = FORESTS[args.forest][TASKS.index(rows.task)]()
     given = {name: getattr(args, name) for name in _PARAMETERS if name in args}
     if both := sorted({*args.increasing} & {*args.decreasing}):
         raise ValueError(f"{some(both)} cannot be both --increasing and --decreasing. Choose one.")

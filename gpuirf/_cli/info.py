@@ -1,7 +1,7 @@
 """`gpuirf info`."""
 
 import platform
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from importlib.metadata import distributions
 from typing import Any
 
@@ -11,16 +11,22 @@ import pandas as pd
 
 import gpuirf
 from gpuirf._input.text import CATEGORY, DATE
+from gpuirf._reader.reading import Reading
+from gpuirf._reader.wording import count, some
 
+from . import flags
 from .forests import load_model
-from .reading import Reading
-from .wording import count, some
 
 _MOST_IMPORTANT = 5
 _PACKAGES = ("numpy", "numba", "pandas", "scikit-learn", "matplotlib", "pyarrow", "distributed")
 
 
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_model(parser, nargs="?")
+
+
 def info(args: Namespace) -> None:
+    """Describe a saved model, or else the versions and the GPU."""
     facts = _of_machine() if args.model is None else _of_model(load_model(args.model))
     for name, fact in facts.items():
         print(f"{name:<14}{fact}")
@@ -43,7 +49,7 @@ def _of_model(model: Any) -> dict[str, str]:
     kinds = pd.Series(model._columns.kinds, getattr(model, "feature_names_in_", None))
     shares = pd.Series(model.feature_importances_, kinds.index).nlargest(_MOST_IMPORTANT)
     parameters = (f"{name}={value!r}" for name, value in model.get_params().items())
-    reading = Reading.from_model(model)
+    reading = Reading.of(model._reading or {})
     facts = {
         "Model": type(model).__name__,
         "Trees": f"{len(model.n_nodes_):,}, with {count(model.n_nodes_.sum(), 'node')} in all",

@@ -1,5 +1,6 @@
 """Write results, with text that a spreadsheet will not run."""
 
+import csv
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,10 @@ from tempfile import TemporaryFile
 from typing import Any, TextIO
 
 import pandas as pd
+
+from gpuirf._reader.files import need
+
+__all__ = ["check_outputs", "need", "with_folder", "write_csv"]
 
 _FORMULA = re.compile(r"(?![-+][\d.,]+([eE][-+]?\d+)?\Z)(\s*[-+=@]|[\t\r])")
 
@@ -35,9 +40,12 @@ def with_folder(path: Path) -> Path:
 def write_csv(table: pd.DataFrame, to: Path | TextIO) -> list[str]:
     """Return the columns in which some text had to be marked as such."""
     safe = table.apply(lambda c: c.astype(object).map(_as_text) if c.dtype.kind == "O" else c)
-    safe.rename(columns=_as_text).to_csv(to, index=False, lineterminator="\n")
-    texts = (name for name, column in table.items() if column.dtype.kind == "O")
-    return [name for name in texts if any(_as_text(v) is not v for v in table[name].unique())]
+    texts = {name: column.unique() for name, column in table.items() if column.dtype.kind == "O"}
+    # The writer quotes a line break only if it ends rows with the same one.
+    has_return = any("\r" in str(v) for values in (table.columns, *texts.values()) for v in values)
+    quoting = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
+    safe.rename(columns=_as_text).to_csv(to, index=False, lineterminator="\n", quoting=quoting)
+    return [name for name, values in texts.items() if any(_as_text(v) is not v for v in values)]
 
 
 def _as_text(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """`gpuirf predict`."""
 
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TextIO
 
@@ -9,24 +9,38 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from gpuirf._io.atomic import replacing
+from gpuirf._reader.files import is_parquet
+from gpuirf._reader.wording import count, some
 from gpuirf._warnings import warn
 
-from .cells import read_cells, respelled
-from .files import UNNAMED, TableFile
+from . import flags
 from .forests import load_model
-from .formats import is_parquet, need_pyarrow
-from .numbers import warn_of_changed_units
-from .output import check_outputs, with_folder, write_csv
-from .reading import Reading
-from .wording import count, some
+from .model_rows import read_model_rows
+from .output import check_outputs, need, with_folder, write_csv
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    flags.add_model(parser)
+    flags.add_table(parser)
+    add("--out", type=Path, metavar="FILE", help="CSV or .parquet (default: standard output)")
+    add(
+        "--keep",
+        nargs="*",
+        action="extend",
+        metavar="COLUMN",
+        help="columns to copy beside the predictions (default: all that are not features)",
+    )
+    flags.add_model_reading(parser)
 
 
 def predict(args: Namespace) -> None:
+    """Write a saved model's predictions for a table."""
     if args.out is None:
         _write_as_csv(_predictions(args), sys.stdout)
         return
     if is_parquet(args.out):
-        need_pyarrow()
+        need("pyarrow", "Parquet")
     check_outputs([args.out], [args.model, args.table])
     table = _predictions(args)
     with replacing(with_folder(args.out)) as [draft]:
@@ -47,36 +61,16 @@ def _write_as_csv(table: pd.DataFrame, to: Path | TextIO) -> None:
 
 def _predictions(args: Namespace) -> pd.DataFrame:
     model = load_model(args.model)
-    if not hasattr(model, "feature_names_in_"):
-        raise ValueError(
-            f"{args.model} was fitted without column names, so a table cannot be matched to it. "
-            "Fit it on a data frame, or predict in Python."
-        )
-    kinds = dict(zip(model.feature_names_in_, model._columns.kinds, strict=True))
-    remembered = Reading() if args.forget_reading else Reading.from_model(model)
-    file = TableFile(args.table, [*kinds, *(args.keep or [])], Reading.from_flags(args), remembered)
-    X = read_cells(file, kinds)
-    for j, labels in model._columns.categories.items():
-        X.isetitem(j, respelled(X.iloc[:, j], labels))
-    warn_of_changed_units(X, file)
-
+    X, _, file = read_model_rows(args, model, needed=args.keep or [])
     if is_classifier(model):
         shares = model.predict_proba(X)
         made = {"prediction": model.classes_[shares.argmax(axis=1)]}
         made |= {f"probability_{label}": shares[:, k] for k, label in enumerate(model.classes_)}
     else:
         made = {"prediction": model.predict(X)}
-    keep = _spare_columns(file.values, list(kinds)) if args.keep is None else args.keep
+    keep = [name for name in file.names() if name not in X] if args.keep is None else args.keep
     if taken := [name for name in keep if name in made]:
         raise ValueError(
             f"{args.table} already has {some(taken)}. Name the other columns to copy with --keep."
         )
     return file.as_written(list(dict.fromkeys(keep))).assign(**made)
-
-
-def _spare_columns(values: pd.DataFrame, features: list[str]) -> list[str]:
-    return [
-        name
-        for name, column in values.items()
-        if name not in features and not (name.startswith(UNNAMED) and column.isna().all())
-    ]

@@ -1,33 +1,64 @@
 """`gpuirf sweep`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import get_scorer_names
 
 import gpuirf
 from gpuirf._estimators.boosters import BaseBooster
 from gpuirf._io.atomic import replacing
-from gpuirf._warnings import warn
-from gpuirf.model_selection import WalkForward
+from gpuirf._reader.wording import count
 
-from .environments import find_holdout, have_an_order, look_like_times
+from . import flags
+from .folds import plan_folds
 from .forests import make_forest
-from .formats import need
-from .output import check_outputs, with_folder, write_csv
-from .training_rows import TrainingRows, read_training_rows
-from .wording import count, some
+from .output import check_outputs, need, with_folder, write_csv
+from .training_rows import read_training_rows
 
 _PENALTIES = (0, 0.1, 1, 10, 100)
 _FILES = ("scores.csv", "summary.csv", "curve.png")
 _MOST_ENV_COLUMNS = 6
 _MOST_ROWS = 12
-_FLATTERS = "which flatters the scores if they are periods of time."
+_LONGEST_RANGE = 10_000
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_training(parser)
+    add = parser.add_argument
+    add("--out", type=Path, metavar="FOLDER", help="write the scores and the curve there")
+    flags.add_folds(parser)
+    add(
+        "--penalties",
+        **flags.LIST,
+        type=_penalties,
+        metavar="PENALTY",
+        help="numbers, or FIRST:LAST:flags.COUNT for a logarithmic range (default: 0 0.1 1 10 100)",
+    )
+    add("--n-repeats", **flags.COUNT, default=3, help="seeds to take the spread over (default: 3)")
+    flags.add_forest(parser, ["stable", "invariant", "boosting"])
+    flags.add_reading(parser)
+
+
+def _penalties(text: str) -> list[float]:
+    try:
+        if ":" not in text:
+            return [float(text)]
+        first, last, n = text.split(":")
+        if 0 < float(first) < float(last) < np.inf and 2 <= int(n) <= _LONGEST_RANGE:
+            # Six digits, as they are printed, so that `fit` can be given the very same penalty.
+            return [float(f"{p:g}") for p in np.geomspace(float(first), float(last), int(n))]
+    except ValueError:
+        pass
+    raise ArgumentTypeError(
+        f"{text!r} is neither a number nor a range such as 0.01:100:9, which has 9 penalties from "
+        f"0.01 to 100. A range starts above 0, rises, and has 2 to {_LONGEST_RANGE:,} of them"
+    )
 
 
 def sweep(args: Namespace) -> None:
+    """Score a forest at several penalties, beside a plain forest."""
     if args.out is None:
         _report(_run(args))
         return
@@ -48,68 +79,24 @@ def _run(args: Namespace) -> gpuirf.SweepResult:
     for penalty in penalties:
         if not 0 <= penalty < np.inf:
             raise ValueError(f"--penalties has {penalty:g}. Each must be finite, and 0 or more.")
-    if args.scoring not in (None, *get_scorer_names()):
-        raise ValueError(
-            f"--scoring {args.scoring} is not a scikit-learn scorer. Pass one such as roc_auc, "
-            "balanced_accuracy, neg_log_loss, r2 or neg_mean_absolute_error."
-        )
     rows = read_training_rows(args)
-    forest = make_forest(args, rows.task)
-    names, env = rows.env_names(), rows.env
-    holdout = find_holdout(names, args.holdout or [])
-    plan = _plan_walk(rows) if args.walk_forward else _plan_holdout(rows, holdout)
+    forest = make_forest(args, rows)
+    held, cv, plan = plan_folds(args, rows)
     print(f"{rows.describe()}\n{plan}", flush=True)
-    if args.walk_forward and env.dtype.kind not in "iuf":
-        env = env.astype(str).astype(pd.CategoricalDtype(names, ordered=True))
-    held = env.astype(str).isin(holdout)
+    columns = [rows.X, rows.y, rows.env] + ([] if rows.weight is None else [rows.weight])
+    X, y, env, *weight = (column[~held] for column in columns)
     return gpuirf.penalty_sweep(
         forest,
-        rows.X[~held],
-        rows.y[~held],
-        env=env[~held],
-        holdout=(rows.X[held], rows.y[held], env[held]) if holdout else None,
-        cv=WalkForward() if args.walk_forward else None,
+        X,
+        y,
+        env=env,
+        sample_weight=weight[0] if weight else None,
+        holdout=tuple(column[held] for column in columns) if held.any() else None,
+        cv=cv,
         penalties=penalties,
         scoring=args.scoring,
         n_repeats=args.n_repeats,
     )
-
-
-def _plan_walk(rows: TrainingRows) -> str:
-    """Check that there is a walk to take, and say which environments each step trains on."""
-    names = rows.env_names()
-    rows.check_envs_to_train_on(len(names) - 1, "The last one is only scored on. ")
-    if not have_an_order(names):
-        raise ValueError(
-            f"--walk-forward needs environments whose names give their order, unlike "
-            f"{some(names, 6)}. Use numbers, names such as 2020Q1, or dates with --env-period."
-        )
-    steps = [
-        f"Trains on {names[0]!r} to {names[i - 1]!r}, and scores on {names[i]!r}."
-        for i in range(WalkForward().min_train_envs, len(names))
-    ]
-    return "\n".join([*steps[:2], "...", steps[-1]] if len(steps) > _MOST_ROWS else steps)
-
-
-def _plan_holdout(rows: TrainingRows, holdout: list[str]) -> str:
-    """Check the environments to train on, and say which they are."""
-    names = rows.env_names()
-    if not holdout:
-        rows.check_envs_to_train_on(len(names) - 1, "A sweep leaves one out to score on. ")
-        if look_like_times(names):
-            warn(
-                f"Leaving each environment out trains on ones that come after it, {_FLATTERS} "
-                "Pass --walk-forward, or name the last ones in --holdout."
-            )
-        return "Scores on each environment in turn, and trains on all the others."
-    train = [name for name in names if name not in holdout]
-    rows.check_envs_to_train_on(len(train), "Put fewer in --holdout. ")
-    if have_an_order(names) and (later := train[names.index(holdout[0]) :]):
-        warn(
-            f"Training includes environments that come after the holdout {holdout[0]!r} "
-            f"({some(later)}), {_FLATTERS} Add them to --holdout, or pass --walk-forward instead."
-        )
-    return f"Trains on {some(train, 24)}, and scores on {some(holdout, 24)}."
 
 
 def _draw(result: gpuirf.SweepResult, path: Path) -> None:
@@ -162,7 +149,7 @@ def verdict(result: gpuirf.SweepResult) -> str:
     ]
     if result.beats_plain:
         lines.append(
-            f"It beats the plain {kind} by {gain:.2g}, which is more than luck would give."
+            f"It beats the plain {kind} by {gain:.2g}, which is more than chance would give."
         )
     elif gain > 0:
         lines.append(

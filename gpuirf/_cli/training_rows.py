@@ -1,21 +1,25 @@
-"""The features, target and environments that `fit` and `sweep` take from a table."""
+"""The features, target and environments that a command takes from a table."""
 
 from argparse import Namespace
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from gpuirf._input.dates import LOOKS_LIKE_A_MONTH_OR_TIME
+from gpuirf._input.periods import Timeline
 from gpuirf._input.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
-from gpuirf._input.text import CATEGORY, DATE, mostly
+from gpuirf._input.text import CATEGORY, NUMBER, mostly
+from gpuirf._reader.cells import read_cells, respelled
+from gpuirf._reader.files import UNNAMED, TableFile
+from gpuirf._reader.header import fold
+from gpuirf._reader.reading import Reading
+from gpuirf._reader.table import asked_kinds
+from gpuirf._reader.wording import cell, count, some
 from gpuirf._warnings import warn
 
-from .cells import read_cells, respelled
-from .environments import names_in_order, plain_values, read_environments
-from .files import UNNAMED, TableFile
-from .header import fold
-from .reading import Reading
-from .wording import cell, count, some
+from .environments import in_order, plain_values, read_environments
 
 # As numbers, 007 would become 7, the longest would be rounded, and 2020.10 would join 2020.1.
 _CODE = r"0\d+|\d{16,}"
@@ -28,9 +32,14 @@ class TrainingRows(NamedTuple):
     env: pd.Series
     task: str
     reading: Reading
+    weight: pd.Series | None
+    others: pd.DataFrame  # columns that a command asked for, and that are no features
+    envs: list[Any]  # in time order, if `timeline` is not None
+    timeline: Timeline | None
+    ordered: bool | str  # for the models that take it
 
     def env_names(self) -> list[str]:
-        return names_in_order(self.env)
+        return [str(env) for env in self.envs]
 
     def check_envs_to_train_on(self, n_envs: int, mend: str = "") -> None:
         if n_envs < 2:
@@ -48,6 +57,8 @@ class TrainingRows(NamedTuple):
             f"Target: {self.y.name}, {self.task}{classes}",
             f"Environments ({len(envs)}): {some(envs, 24)}",
         ]
+        if self.weight is not None:
+            lines.append(f"Weights: {self.weight.name}")
         categories, dates = (list(self.X.select_dtypes(t)) for t in ("category", "datetimetz"))
         lines.append(f"Features ({self.X.shape[1]}): {some(self.X, 24)}")
         if categories:
@@ -64,49 +75,104 @@ class TrainingRows(NamedTuple):
         return "\n".join(lines)
 
 
-def read_training_rows(args: Namespace) -> TrainingRows:
-    roles = [args.target, args.env]
-    if args.target == args.env:
-        raise ValueError(f"--target and --env are both {args.env!r}. Name two columns.")
-    dates = [*args.dates, args.env] if args.env_period else args.dates
-    if both := set(dates) & set(args.categories):
-        raise ValueError(f"{some(sorted(both))} cannot be both dates and --categories. Choose one.")
-    needed = [*roles, *args.drop, *args.categories, *dates, *args.increasing, *args.decreasing]
-    file = TableFile(args.table, needed, Reading.from_flags(args))
+def read_training_rows(args: Namespace, others: Sequence[str] = ()) -> TrainingRows:
+    weights = [name for name in (args.sample_weight, args.exposure) if name]
+    labelled = [args.target, *args.env]
+    roles = [*labelled, *weights, *others]
+    if twice := [name for name in roles if roles.count(name) > 1]:
+        raise ValueError(
+            f"{twice[0]!r} has two roles, as --target, --env and the like. Name two columns."
+        )
+    dates = [*args.dates, *args.env] if args.env_period and len(args.env) == 1 else args.dates
+    asked = asked_kinds(args.categories, dates) | dict.fromkeys(weights, NUMBER)
+    constrained = [*getattr(args, "increasing", ()), *getattr(args, "decreasing", ())]
+    file = TableFile(args.table, [*roles, *args.drop, *asked, *constrained], Reading.of(vars(args)))
     features = _features(file.values, [*roles, *args.drop], args.categories)
-    labels = [*args.categories, *_roles_with_codes(file, args)]
-    asked = dict.fromkeys(labels, CATEGORY) | dict.fromkeys(dates, DATE)
+    asked = dict.fromkeys(_roles_with_codes(file, args, dates), CATEGORY) | asked
     table = read_cells(file, {name: asked.get(name) for name in [*roles, *features]})
 
-    for name in roles:
-        known = table[name].notna()
-        if not known.any():
-            raise ValueError(f"Column {name!r} is empty. Check --target, --env and --na-values.")
-        if name not in args.categories:
+    for name in labelled:
+        if name not in args.categories and table[name].notna().any():
             _refuse_doubtful_labels(table[name], file.values[name])
-        if not known.all():
-            warn(
-                f"Left out {count((~known).sum(), 'row')} with no {name!r}, starting at data row "
-                f"{known.idxmin()}."
-            )
-            table = table[known]
+        table = rows_with(table, name)
     for name in table.select_dtypes("category"):
         table[name] = respelled(table[name])
     _warn_of_spellings(table.drop(columns=args.categories, errors="ignore"))
     _warn_of_times(table[features].drop(columns=args.categories, errors="ignore"))
-    task = _task(table[args.target], args.task)
+    task = _task(table[args.target], args.task or _implied_task(args))
     y = plain_values(table[args.target]) if task == CLASSIFICATION else table[args.target]
-    env = read_environments(table[args.env], args.env_period, args.env in args.categories)
-    return TrainingRows(table[features], y, env, task, file.reading)
+    y, weight = _weighted(y, table, args)
+    env = read_environments(table[args.env], args.env_period, args.categories)
+    envs, timeline = in_order(env)
+    ordered = _ordered(args, envs, timeline)
+    if ordered is True and env.dtype.kind not in "iuf":  # so that any part of it keeps the order
+        env = env.astype(pd.CategoricalDtype(envs, ordered=True))
+    X, rest = table[features], table[list(others)]
+    return TrainingRows(X, y, env, task, file.reading, weight, rest, envs, timeline, ordered)
 
 
-def _roles_with_codes(file: TableFile, args: Namespace) -> list[str]:
+def rows_with(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    known = table[name].notna()
+    if not known.any():
+        raise ValueError(f"Column {name!r} is empty. Check its name, and --na-values.")
+    if not known.all():
+        warn(
+            f"Left out {count((~known).sum(), 'row')} with no {name!r}, starting at data row "
+            f"{known.idxmin()}."
+        )
+    return table if known.all() else table[known].copy()
+
+
+def _ordered(args: Namespace, envs: list[Any], timeline: Timeline | None) -> bool | str:
+    walks = getattr(args, "walk_forward", False)
+    if (walks or args.ordered) and timeline is None:
+        raise ValueError(
+            f"{'--walk-forward' if walks else '--ordered'} needs environments whose names give "
+            f"their order, unlike {some(map(str, envs), 6)}. Use names with the year first, such "
+            "as 2020-03 or 2020Q1, or dates with --env-period and, if need be, --date-format."
+        )
+    if args.ordered is not None:
+        return args.ordered
+    return True if timeline and (walks or args.env_period) else "auto"
+
+
+def _implied_task(args: Namespace) -> str | None:
+    of_regression = args.exposure or {"loss", "quantile", "tweedie_power"} & vars(args).keys()
+    return REGRESSION if of_regression else None
+
+
+def _weighted(
+    y: pd.Series, table: pd.DataFrame, args: Namespace
+) -> tuple[pd.Series, pd.Series | None]:
+    """As in scikit-learn, an exposure divides the target and weighs the row."""
+    weight = None
+    if args.sample_weight:
+        weight = table[args.sample_weight].astype(float)
+        _require(weight, weight >= 0, "--sample-weight must be 0 or more")
+    if args.exposure:
+        if args.task == CLASSIFICATION:
+            raise ValueError("--exposure is for a quantity. With classes, pass --sample-weight.")
+        exposure = table[args.exposure].astype(float)
+        _require(exposure, exposure > 0, "--exposure must be above 0")
+        y = (y / exposure).rename(f"{y.name} per unit of {exposure.name}")
+        if weight is None:
+            return y, exposure
+        weight = (weight * exposure).rename(f"{weight.name} times {exposure.name}")
+    return y, weight
+
+
+def _require(column: pd.Series, valid: pd.Series, rule: str) -> None:
+    if len(wrong := column[~(valid & np.isfinite(column))]):
+        raise ValueError(f"{cell(wrong)}. {rule} in every row. Mend those rows, or remove them.")
+
+
+def _roles_with_codes(file: TableFile, args: Namespace, dates: Sequence[str]) -> list[str]:
     """The environment and the classes, if they look like numbers but would not survive as such."""
     if file.is_typed:
         return []
-    patterns = {} if args.env_period else {args.env: _CODE_OR_FRACTION}
+    patterns = {name: _CODE_OR_FRACTION for name in args.env if name not in dates}
     y = file.values[args.target]
-    if y.dtype.kind in "iuf" and REGRESSION not in (args.task, infer_task(y)):
+    if y.dtype.kind in "iuf" and REGRESSION not in (args.task, _implied_task(args), infer_task(y)):
         patterns[args.target] = _CODE
     return [
         name
@@ -142,7 +208,7 @@ def _refuse_doubtful_labels(column: pd.Series, inferred: pd.Series) -> None:
 def _warn_of_times(X: pd.DataFrame) -> None:
     for _, column in X.select_dtypes("category").items():
         counts = column.value_counts()
-        if mostly(LOOKS_LIKE_A_MONTH_OR_TIME, counts.index.astype(str), counts):
+        if mostly(LOOKS_LIKE_A_MONTH_OR_TIME.fullmatch, counts.index.astype(str), counts):
             warn(
                 f"{cell(column.dropna())}. Such periods or times count as labels with no order, "
                 "and new ones as missing. Name it in --dates, with --date-format if need be, or "
@@ -168,9 +234,7 @@ def _task(y: pd.Series, asked: str | None) -> str:
     if y.dtype.kind in "Mm":
         raise ValueError(f"The target {y.name!r} holds times. Turn it into numbers or classes.")
     if asked == REGRESSION and y.dtype.kind not in "iuf" and infer_task(y) == CLASSIFICATION:
-        raise ValueError(
-            f"--task regression needs numbers, but {y.name!r} holds {some(y.unique(), 3)}."
-        )
+        raise ValueError(f"Regression needs numbers, but {y.name!r} holds {some(y.unique(), 3)}.")
     if asked == CLASSIFICATION and infer_task(y) == REGRESSION:
         raise ValueError(
             f"The target {y.name!r} is not all whole numbers. Pass --task regression or, if they "

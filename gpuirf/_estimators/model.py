@@ -16,6 +16,7 @@ from gpuirf._fit.settings import DataSettings
 from gpuirf._fit.training import Training
 from gpuirf._input.columns import Columns, column_names
 from gpuirf._input.frames import as_table, warn_of_a_selector
+from gpuirf._input.misreading import warn_of_misreading
 from gpuirf._model.fitted import Boosting, Fitted, OutOfBag, Profile, Selection, added_in_0_3
 from gpuirf._model.forest import Forest
 from gpuirf._model.kinds import KINDS, Kind
@@ -199,7 +200,10 @@ class BaseModel(Stored, BaseEstimator):
 
     def _encode(self, X: Any) -> Matrix:
         check_is_fitted(self)
-        return self._columns.encode(self._match_columns(as_table(X)))
+        X = self._match_columns(as_table(X))
+        matrix = self._columns.encode(X)
+        warn_of_misreading(X, self._columns, self._forest, self._reading)
+        return matrix
 
     def _encode_as(self, columns: Columns, X: Any) -> Matrix:
         """X as a fit that found `columns` would encode it. This model need not be fitted."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from pandas.api.types import infer_dtype
 
 from gpuirf._types import Array, Matrix, on_device
 
-from .doubts import check_numbers, check_text, warn_of_identifier, warn_of_order, warn_of_unseen
+from . import column_checks as checks
 from .text import CATEGORY, DATE, DURATION, NUMBER
 from .values import factorize, is_ordered, kind_of, spellings, to_numbers, without_backing
 
@@ -29,6 +30,8 @@ class Columns:
     categories: dict[int, tuple[str, ...]]
     # The features whose categories are in an order that the user declared.
     ordered: tuple[int, ...] = ()
+    # The features that had missing values beside a label such as NA, which is thus not their mark.
+    with_gaps: tuple[int, ...] = ()
 
     def encode(self, X: Matrix | pd.DataFrame, *, quiet: bool = False) -> Matrix:
         """The float matrix for a table with the fit's columns, in the fit's order."""
@@ -52,15 +55,33 @@ class Columns:
             codes, values = column.cat.codes.to_numpy(), column.cat.categories.tolist()
             found = pd.Series(self._look_up(j, values))
             if not found.dropna().is_monotonic_increasing and not quiet:
-                warn_of_order(name, values, self.categories[j])
+                checks.warn_of_order(name, values, self.categories[j])
             numbers = found.ffill().bfill().to_numpy()  # a new grade acts as its neighbour
         else:
             codes, values = factorize(name, column)
             numbers = self._look_up(j, values)
-        if self.categories[j] and np.isnan(numbers).any() and not quiet:
-            counts = np.bincount(codes[codes >= 0], minlength=len(values))
-            warn_of_unseen(name, values, counts, np.isnan(numbers), self.categories[j])
+        if self.categories[j] and not quiet:
+            self._check_labels(j, name, codes, values, np.isnan(numbers))
         return np.append(numbers, np.nan)[codes]
+
+    def _check_labels(
+        self, j: int, name: Any, codes: Array, values: list[Any], unseen: Array
+    ) -> None:
+        """Warn where the rows' labels may not mean what they meant at the fit."""
+        counts = np.bincount(codes.astype(np.intp) + 1, minlength=len(values) + 1)
+        n_gaps, counts = counts[0], counts[1:]
+        if marks := self._gap_marks[j]:
+            n_gaps += sum(
+                counts[i] for i in np.flatnonzero(unseen) if checks.gap_marks([values[i]])
+            )
+            lost = [mark for mark in marks if j not in self.with_gaps or mark not in values]
+            if n_gaps and lost:
+                checks.warn_of_gaps(name, n_gaps, lost[0])
+        numbers = (value for value in values if isinstance(value, Real | np.bool_))
+        if (odd := next((v for v in numbers if v in self._respellable[j]), None)) is not None:
+            checks.warn_of_lost_spelling(name, odd, self._respellable[j][odd])
+        elif unseen.any():
+            checks.warn_of_unseen(name, values, counts, unseen, self.categories[j])
 
     def _look_up(self, j: int, values: list[Any]) -> Array:
         known = self._numbers[j]
@@ -76,12 +97,20 @@ class Columns:
     def _numbers(self) -> dict[int, dict[str, int]]:
         return {j: {v: i for i, v in enumerate(labels)} for j, labels in self.categories.items()}
 
+    @cached_property
+    def _gap_marks(self) -> dict[int, list[str]]:
+        return {j: checks.gap_marks(labels) for j, labels in self.categories.items()}
+
+    @cached_property
+    def _respellable(self) -> dict[int, dict[float, str]]:
+        return {j: checks.respellable(labels) for j, labels in self.categories.items()}
+
 
 def read_columns(X: Matrix | pd.DataFrame, rows: Array | slice) -> Columns:
     """Learn the columns from `X[rows]`. Categories with no declared order are sorted as text."""
     if not isinstance(X, pd.DataFrame):
         return Columns(None, (NUMBER,) * X.shape[1], {})
-    names, kinds, categories, ordered = column_names(X), [], {}, []
+    names, kinds, categories, ordered, with_gaps = column_names(X), [], {}, [], []
     for j, (name, whole) in enumerate(X.items()):
         column = without_backing(whole.iloc[rows])
         kinds.append(kind_of(name, column))
@@ -89,9 +118,11 @@ def read_columns(X: Matrix | pd.DataFrame, rows: Array | slice) -> Columns:
             categories[j] = _read_categories(name, column)
             if is_ordered(column):
                 ordered.append(j)
+            if checks.gap_marks(categories[j]) and column.hasnans:
+                with_gaps.append(j)
         elif kinds[j] == NUMBER and names:
-            check_numbers(name, column)
-    return Columns(names, tuple(kinds), categories, tuple(ordered))
+            checks.check_numbers(name, column)
+    return Columns(names, tuple(kinds), categories, tuple(ordered), tuple(with_gaps))
 
 
 def column_names(X: pd.DataFrame) -> tuple[str, ...] | None:
@@ -115,7 +146,7 @@ def _read_categories(name: Any, column: pd.Series) -> tuple[str, ...]:
         return tuple(dict.fromkeys(labels))
     counts = np.bincount(codes[codes >= 0])
     if isinstance(column.dtype, pd.CategoricalDtype):
-        warn_of_identifier(name, counts)
+        checks.warn_of_identifier(name, counts)
     else:
-        check_text(name, labels, counts)
+        checks.check_text(name, labels, counts)
     return tuple(sorted(set(labels)))

@@ -45,6 +45,22 @@ def best_readings(texts: pd.Series, forms: tuple[str, ...] = FORMS) -> pd.DataFr
     return pd.DataFrame({form: dates + times for form, dates in best.items()})
 
 
+def what_a_number_may_be(text: str) -> str:
+    """Advice on a count of days or seconds that stands for a date, which no date format reads."""
+    if re.fullmatch(r"[1-7]\d{4}([.,]\d+)?", text):
+        return (
+            "That looks like one of Excel's serial dates, which count days since 1899. Format the "
+            "column as dates in Excel and save it again, or convert it with "
+            'pandas.to_datetime(column, unit="D", origin="1899-12-30").'
+        )
+    if re.fullmatch(r"1\d{9}(\d{3})?(\.\d+)?", text):
+        return (
+            "That looks like a Unix time. Write it as a date, as with pandas.to_datetime(column, "
+            'unit="s"), or "ms" if it has 13 digits.'
+        )
+    return ""
+
+
 def _plain_day(day: str) -> str:
     words = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", day))
     return " ".join(word if word.isdecimal() else word[:3] for word in words)

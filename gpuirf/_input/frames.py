@@ -101,11 +101,6 @@ def warn_of_a_selector(env_column: Any) -> None:
         )
 
 
-def take_rows(X: Any, rows: Array) -> Any:
-    """Some rows of a table from `as_table`."""
-    return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
-
-
 def _not_a_table(X: Any) -> TypeError:
     return TypeError(
         f"X is a {type(X).__name__} that cannot be read as a table. Convert it to a plain 2-D "

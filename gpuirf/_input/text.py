@@ -1,22 +1,16 @@
 """Spot numbers and dates that were left as text."""
 
-import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from .dates import LOOKS_LIKE_A_DATE
+from .numbers import is_number
 
 NUMBER, DATE, DURATION, CATEGORY = "number", "date", "duration", "category"
 
-CURRENCIES = "$€£¥₹₩₽"
-# 12, -1.5e3, 1,5, 1 234,5, $1,234.50, 12,34,567, (12), 12.5-, 12 %
-LOOKS_LIKE_A_NUMBER = re.compile(
-    rf"\s*\(?[-+−]?[{CURRENCIES}]?\s?[-+−]?(?=[.,]?\d)"
-    r"(\d{1,3}(,\d\d)*([.,'’\s]\d{3})+|\d*)([.,]\d*)?"
-    rf"([eE][-+]?\d+)?-?\s?[%{CURRENCIES}]?\)?\s*"
-)
+_MOST_JUDGED = 20_000
 
 
 def kind_of_text(labels: Collection[str], counts: Any) -> str:
@@ -24,13 +18,16 @@ def kind_of_text(labels: Collection[str], counts: Any) -> str:
 
     `labels` are its distinct values, and `counts` says how many rows hold each.
     """
-    if mostly(LOOKS_LIKE_A_DATE, labels, counts):
+    if mostly(LOOKS_LIKE_A_DATE.fullmatch, labels, counts):
         return DATE
-    return NUMBER if mostly(LOOKS_LIKE_A_NUMBER, labels, counts) else CATEGORY
+    return NUMBER if mostly(is_number, labels, counts) else CATEGORY
 
 
-def mostly(pattern: re.Pattern[str], labels: Collection[str], counts: Any) -> bool:
-    """Whether most of the distinct labels match, or most of the rows."""
-    alike = np.array([pattern.fullmatch(label) is not None for label in labels], bool)
+def mostly(matches: Callable[[str], Any], labels: Collection[str], counts: Any) -> bool:
+    """Whether most of the distinct labels match, or most of the rows. Of many, a sample decides."""
     counts = np.asarray(counts)
-    return bool(2 * alike.sum() > len(alike) or 2 * counts[alike].sum() > counts.sum())
+    judged = np.argsort(-counts, kind="stable")[:: 1 + len(counts) // _MOST_JUDGED]
+    alike = np.array([bool(matches(v)) for v in np.array(list(labels), object)[judged]], bool)
+    return bool(
+        2 * alike.sum() > len(alike) or 2 * counts[judged][alike].sum() > counts[judged].sum()
+    )

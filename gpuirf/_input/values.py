@@ -11,8 +11,10 @@ from pandas.api.types import infer_dtype
 
 from gpuirf._types import Array
 
+from .dates import what_a_number_may_be
 from .frames import to_pandas
-from .text import CATEGORY, DATE, DURATION, LOOKS_LIKE_A_NUMBER, NUMBER
+from .numbers import is_number
+from .text import CATEGORY, DATE, DURATION, NUMBER
 
 _KIND_OF_DTYPE = {**dict.fromkeys("biuf", NUMBER), "M": DATE, "m": DURATION}
 # Durations come first, as NumPy's count as integers.
@@ -62,11 +64,13 @@ def to_numbers(name: Any, column: pd.Series, kind: str) -> Array:
         return np.full(len(column), np.nan)
     if kind_of(name, column) != kind:
         present = column.dropna()
-        text = (v for v in present if isinstance(v, str) and not LOOKS_LIKE_A_NUMBER.fullmatch(v))
+        odd = next((v for v in present if isinstance(v, str) and not is_number(v)), None)
+        odd = present.iloc[:1].tolist()[0] if odd is None else odd
         convert = {NUMBER: "to_numeric", DATE: "to_datetime", DURATION: "to_timedelta"}[kind]
+        mend = what_a_number_may_be(str(odd)) if kind == DATE else ""
         raise ValueError(
-            f"Column {name!r} held a {kind} at fit, but now holds {next(text, present.iloc[0])!r}. "
-            f"Convert it with pandas.{convert}."
+            f"Column {name!r} held a {kind} at fit, but now holds {odd!r}. "
+            + (mend or f"Convert it with pandas.{convert}, or read it with gpuirf.read_table.")
         )
     if kind == NUMBER:
         return column.to_numpy(np.float64, na_value=np.nan)

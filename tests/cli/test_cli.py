@@ -244,7 +244,7 @@ def test_a_warning_is_one_line_said_once(capsys):
 @pytest.mark.parametrize(
     ("means", "beats_plain", "words"),
     [
-        ([0.5, 0.7, 0.6], True, "by 0.2, which is more than luck would give."),
+        ([0.5, 0.7, 0.6], True, "by 0.2, which is more than chance would give."),
         ([0.5, 0.7, 0.6], False, "not clearly better."),
         ([0.5, 0.5, 0.4], False, "No penalty beats the plain forest here."),
         ([0.5, 0.6, 0.7], True, "try larger --penalties too."),

@@ -13,18 +13,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpuirf
-from gpuirf._cli.cells import read_cells
-from gpuirf._cli.files import TableFile
-from gpuirf._cli.reading import Reading
 from tests.helpers import assert_same_forest
 
 from .tables import FIT, fitted, grouped, read, save
 
 
-def cells(text, needed=("a",), **flags):
+def cells(text, keep=None, **options):
     Path("t.csv").write_text(text, encoding="utf-8")
-    file = TableFile(Path("t.csv"), needed, Reading(**flags))
-    return read_cells(file, dict.fromkeys(file.values))
+    return gpuirf.read_table("t.csv", keep=keep, **options)
 
 
 def shares(output):
@@ -52,7 +48,7 @@ def test_numbers_as_they_are_shown(written, numbers):
 def test_one_column_settles_the_decimal_mark_of_another():
     assert list(cells("a;b\n1.234;2,5\n999;3\n").a) == [1234, 999]
     assert list(cells("a;b\n1,234;2.5\n999;3\n").a) == [1234, 999]
-    with pytest.warns(gpuirf.GpuirfWarning, match="'1.234' in data row 1.*--thousands"):
+    with pytest.warns(gpuirf.GpuirfWarning, match="'1.234' in data row 1.*thousands="):
         assert list(cells("a;b\n1.234;2\n999;3\n").a) == [1.234, 999]
     with pytest.raises(ValueError, match=r"'a' has '2,5'.*Use one mark"):
         cells("a;b\n2,5;0.12345\n")
@@ -101,13 +97,13 @@ def test_a_date_format_also_orders_columns_of_other_forms():
 
 def test_a_short_year_that_may_come_first_is_pointed_out():
     with pytest.warns(gpuirf.GpuirfWarning, match="year first. It is taken as %d.%m.%y"):
-        assert cells("a,b\n13.02.20,1\n").a[1] == pd.Timestamp("2020-02-13", tz="UTC")
+        assert cells("a,b\n13.02.20,1\n").a[0] == pd.Timestamp("2020-02-13", tz="UTC")
 
 
 def test_names_that_differ_only_by_case_stay_apart():
     assert list(cells("A,a\n1,2\n").a) == [2]
     with pytest.raises(ValueError, match="Which is meant"):
-        cells("A,\uff21\n1,2\n")
+        cells("A,\uff21\n1,2\n", ["a"])
 
 
 @pytest.mark.parametrize(
@@ -123,7 +119,7 @@ def test_no_title_takes_a_row_with_it(end):
     rng = np.random.default_rng(0)
     for _ in range(15):
         title = rng.choice(["", "Report", "a,,", ",,", '"x\ny"', "1;2;3;4,5,6,7"], rng.integers(5))
-        table = cells(end.join([*title, "a,b,c", "1,2,3", "4,5,6"]), ["a", "c"])
+        table = cells(end.join([*title, "a,b,c", "1,2,3", "4,5,6"]), list("abc"))
         assert table.values.tolist() == [[1, 2, 3], [4, 5, 6]], title
 
 
@@ -134,7 +130,7 @@ def test_a_footer_is_pointed_out(footer, words):
 
 
 def test_no_line_under_the_header_is_a_comment():
-    assert list(cells("# by hand\na,b\n#x,1\n'y,2\nz',3\n").a) == ["#x", "'y", "z'"]
+    assert list(cells("# by hand\na,b\n#x,1\n'y,2\nz',3\n", ["a"]).a) == ["#x", "'y", "z'"]
 
 
 @pytest.mark.parametrize(("first", "last"), [(11, 70), (11, 12), (0, 5)])

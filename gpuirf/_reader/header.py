@@ -1,4 +1,4 @@
-"""Find a table's header by the column names that the command needs."""
+"""Find a table's header by the column names that are needed."""
 
 import csv
 import difflib
@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .wording import count, some
+from .wording import count, option, some
 
 SEPARATORS = ",;\t|"
-LAYOUT = "If the header is not where or what it should be, pass --sep, --skip-rows or --no-header."
 _SNIFFED_LINES = 10
+# The header of R's write.table, which is no valid row under another separator.
+_QUOTED_WITH_SPACES = re.compile(r'"[^"]*"( "[^"]*")+\s*')
 
 
 class Header(NamedTuple):
@@ -21,6 +22,11 @@ class Header(NamedTuple):
     title: tuple[int, ...]  # the rows above it, less the blank ones
     sep: str
     names: list[str]
+
+
+def layout_advice() -> str:
+    options = f"{option('sep')}, {option('skip_rows')} or {option('no_header', True)}"
+    return f"If the header is not where or what it should be, pass {options}."
 
 
 def find_header(
@@ -58,6 +64,8 @@ def _rows(lines: list[str], separators: str, first: int) -> Iterator[Header]:
 
 
 def _separator(lines: list[str], separators: str) -> str:
+    if separators.startswith(SEPARATORS) and _QUOTED_WITH_SPACES.fullmatch(lines[0]):
+        return " "
     present = "".join(sep for sep in separators if sep in lines[0]) or separators[0]
     try:
         return csv.Sniffer().sniff("".join(lines), present).delimiter
@@ -85,7 +93,7 @@ def match_names(names: list[str], needed: Sequence[str], path: Path) -> list[str
         if not alike:
             by_fold = {fold(other): other for other in names}
             close = difflib.get_close_matches(fold(name), by_fold, n=1, cutoff=0.8)
-            mend = f"Is it {by_fold[close[0]]!r}?" if close else LAYOUT
+            mend = f"Is it {by_fold[close[0]]!r}?" if close else layout_advice()
             raise ValueError(
                 f"{path} has no column {name!r}, but {count(len(names), 'column')}: "
                 f"{some(names)}. {mend}"

@@ -1,12 +1,25 @@
 """Pieces of the messages."""
 
+import shlex
 from collections.abc import Iterable
+from contextvars import ContextVar
 
 import pandas as pd
+
+IN_THE_SHELL = ContextVar("in_the_shell", default=False)
 
 
 def flag(parameter: str) -> str:
     return "--" + parameter.replace("_", "-")
+
+
+def option(name: str, value: object = None) -> str:
+    """An option as the user writes it: `--skip-rows 0` in the shell, `skip_rows=0` in Python."""
+    if not IN_THE_SHELL.get():
+        return f"{name}={'' if value is None else repr(value)}"
+    return (
+        flag(name) if value is None or value is True else f"{flag(name)} {shlex.quote(str(value))}"
+    )
 
 
 def count(n: int, noun: str) -> str:

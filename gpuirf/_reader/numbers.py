@@ -1,20 +1,15 @@
-"""Numbers as a spreadsheet shows them: 1.234,5 or $1,251.46 or 4.86% or (12)."""
+"""A file's numbers: its one decimal mark, and each column's one unit."""
 
-import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from gpuirf._input.text import CURRENCIES
+from gpuirf._input.numbers import UNIT, number_parser, numbers_among
 from gpuirf._warnings import warn
 
 from .files import TableFile
-from .wording import cell, some
-
-_UNIT = re.compile(rf"\s?([%{CURRENCIES}])\s?")
-_NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
-_GROUP_MARKS = ".,'’ \u00a0\u2009\u202f"
+from .wording import cell, option, some
 
 
 def may_be_grouped(column: pd.Series) -> bool:
@@ -36,7 +31,10 @@ def choose_decimal(columns: Sequence[pd.Series], file: TableFile) -> str:
         return tied[0]
     first = next(c[c.isin(doubtful)] for c in columns if c.isin(doubtful).any())
     doubt = f"{cell(first)}, where the mark may be a decimal mark or may part thousands"
-    mend = "--decimal ',' --thousands . or --decimal . --thousands ','"
+    mend = " or ".join(
+        f"{option('decimal', point)} with {option('thousands', group)}"
+        for point, group in (",.", ".,")
+    )
     has_commas = doubtful.str.contains(",").any()
     if remembered.decimal and remembered.sep == file.reading.sep:
         if not has_commas and remembered.decimal != ".":
@@ -57,16 +55,19 @@ def to_numbers(values: pd.Series, file: TableFile, hint: str) -> pd.Series:
     unread = distinct[numbers.isna()]
     if len(unread):
         other = _parser("," if decimal == "." else ".", file)
-        mend = "If that marks a missing value, add it to --na-values; otherwise mend the row."
+        mend = f"If that marks a missing value, add it to {option('na_values')}; or mend the row."
         if not np.isnan(other(unread.iloc[0])):
             mend = (
-                f"The decimal mark is {decimal!r} here. Use one mark, and name it with --decimal."
+                f"The decimal mark is {decimal!r} here. Use one mark, and name it with "
+                f"{option('decimal')}."
             )
         raise ValueError(f"{cell(unread)}, which does not read as a number. {mend}{hint}")
     numbers = numbers.mask(numbers.isin(_missing_marks(file)))
+    if decimal != "." and distinct.str.contains(".", regex=False).any() and not (numbers % 1).any():
+        file.reading.dotted.append(str(values.name))
 
     measured = distinct[numbers.notna() & (numbers != 0)]
-    units = measured.str.extract(_UNIT.pattern, expand=False).fillna("")
+    units = measured.str.extract(UNIT.pattern, expand=False).fillna("")
     # Beside $5 a bare 5 is dollars, but beside 5% it may be either 5% or 500%.
     units = units if (units == "%").any() else units[units != ""]
     if units.nunique() > 1:
@@ -98,25 +99,8 @@ def warn_of_changed_units(X: pd.DataFrame, file: TableFile) -> None:
 
 def _missing_marks(file: TableFile) -> list[float]:
     """-200 also stands for -200,0, and the reverse."""
-    marks = [file.remembered.decimal or file.reading.decimal or ".", ".", ","]
-    parsers = [_parser(mark, file) for mark in marks]
-    read = ([parse(text) for parse in parsers] for text in file.reading.na_values)
-    return [found[0] for row in read if (found := [n for n in row if not np.isnan(n)])]
+    return numbers_among(file.reading.na_values, file.remembered.decimal or file.reading.decimal)
 
 
 def _parser(decimal: str, file: TableFile) -> Callable[[str], float]:
-    """From text to its number under a decimal mark, or to NaN."""
-    given = file.reading.thousands
-    groups = (_GROUP_MARKS + (file.remembered.thousands or "")).replace(decimal, "")
-    group, point = f"[{re.escape(groups)}]", re.escape(decimal)
-    whole = rf"[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}|\d*"
-    form = re.compile(rf"[-+]?((?={point}?\d)({whole})({point}\d*)?(e[-+]?\d+)?|inf)", re.I)
-    to_plain = str.maketrans(decimal, ".", groups)
-
-    def parse(text: str) -> float:
-        text = _UNIT.sub("", text, count=1).replace("−", "-").replace(given or "", "")
-        if negative := _NEGATIVE.fullmatch(text):
-            text = f"-{negative[1] or negative[2]}"
-        return float(text.translate(to_plain)) if form.fullmatch(text) else np.nan
-
-    return parse
+    return number_parser(decimal, file.reading.thousands or "", file.remembered.thousands or "")

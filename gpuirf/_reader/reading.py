@@ -1,7 +1,7 @@
-"""How a table is read: what the flags ask for, what was found, and what a model remembers."""
+"""How a table is read: what the user asks for, what was found, and what a model remembers."""
 
 import shlex
-from argparse import Namespace
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -25,17 +25,11 @@ class Reading:
     na_values: list[str] = field(default_factory=list)
     day_first: dict[str, bool] = field(default_factory=dict)  # by column, unless it is year first
     units: dict[str, str] = field(default_factory=dict)  # by column, such as % or $
+    dotted: list[str] = field(default_factory=list)  # columns in which 1.234 is a whole number
 
     @classmethod
-    def from_flags(cls, args: Namespace) -> Self:
-        return cls._from(vars(args))
-
-    @classmethod
-    def from_model(cls, model: Any) -> Self:
-        return cls._from(model._reading or {})
-
-    @classmethod
-    def _from(cls, values: dict[str, Any]) -> Self:
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """From the parsed flags, or from what a model holds."""
         return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
 
     def as_flags(self) -> str:

@@ -1,9 +1,10 @@
-"""Read a CSV or Parquet file with pandas, and say which flag would mend what it cannot read."""
+"""Read a CSV or Parquet file with pandas, and say which option would mend what it cannot read."""
 
 import copy
 import csv
 import warnings
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,28 @@ import pandas as pd
 
 from gpuirf._warnings import warn
 
-from .formats import is_parquet, need_pyarrow
-from .header import LAYOUT, SEPARATORS, find_header, match_names
+from .header import SEPARATORS, find_header, layout_advice, match_names
 from .reading import CSV_OPTIONS, Reading
-from .wording import count, flag
+from .wording import count, option
 
 UNNAMED = "Unnamed: "
-_LINES_SEARCHED = 100
+_LINES_SEARCHED, _ROWS_JUDGED = 100, 20
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
+def need(module: str, purpose: str) -> None:
+    if find_spec(module) is None:
+        raise ImportError(f"{purpose} needs {module}. Install it with: pip install 'gpuirf[cli]'.")
 
 
 class TableFile:
     """A table without its wholly empty rows. Its index counts the rows under the header, from 1.
 
-    `reading` starts as what the flags give, and gains what the file shows. `remembered` is how a
-    model's table was read, and settles only what the flags and the file leave open.
+    `reading` starts as what the user gives, and gains what the file shows. `remembered` is how a
+    model's table was read, and settles only what the user and the file leave open.
     """
 
     def __init__(
@@ -43,7 +52,12 @@ class TableFile:
             self._check_cells_of_several_lines()
             self._leave_out_empty_rows()
         if self.values.empty:
-            raise ValueError(f"{path} has no rows under its header. {LAYOUT}")
+            raise ValueError(f"{path} has no rows under its header. {layout_advice()}")
+
+    def names(self) -> list[str]:
+        """The columns, but for those with neither a name nor a value."""
+        columns = self.values.items()
+        return [name for name, c in columns if not (name.startswith(UNNAMED) and c.isna().all())]
 
     def as_written(self, names: list[str]) -> pd.DataFrame:
         """Some columns with nothing inferred, so that 007 and NA stay as they are."""
@@ -83,7 +97,8 @@ class TableFile:
                 message = (
                     f"One cell took {len(tall[rows[0]].splitlines()):,} lines of {self.path} that "
                     f"look like rows, starting in {place}. Remove the stray quote there, and the "
-                    "one that closes it. If the cell does hold several lines, pass --multiline."
+                    "one that closes it. If the cell does hold several lines, pass "
+                    f"{option('multiline', True)}."
                 )
                 if 2 * len(rows) >= len(tall):
                     raise ValueError(message)
@@ -93,7 +108,8 @@ class TableFile:
         reading, remembered = self.reading, self.remembered
         if (reading.decimal or ".") == reading.thousands:
             raise ValueError(
-                f"--thousands {reading.thousands} is the decimal mark. Set --decimal too."
+                f"{option('thousands', reading.thousands)} is the decimal mark. Set "
+                f"{option('decimal')} too."
             )
         reading.no_header |= remembered.no_header
         if reading.no_header and reading.skip_rows is None:
@@ -101,29 +117,46 @@ class TableFile:
             if reading.skip_rows:
                 warn(
                     f"Skipped {count(reading.skip_rows, 'line')} at the top, as in the model's "
-                    "table. If this one has no title, pass --skip-rows 0."
+                    f"table. If this one has no title, pass {option('skip_rows', 0)}."
                 )
         separators = reading.sep or SEPARATORS + (remembered.sep or "")
         lines = self._top_lines()
         header = find_header(lines, needed, separators, reading.skip_rows)
         if header is None:
-            raise ValueError(f"{self.path} is empty, or --skip-rows passes its end.")
+            raise ValueError(f"{self.path} is empty, or {option('skip_rows')} passes its end.")
         reading.sep, reading.skip_rows = header.sep, header.skip_rows
+        body = lines[header.skip_rows :]
+        row_names = not reading.no_header and _has_row_names(body, header.sep)
         names = [
             str(i + 1) if reading.no_header else name or f"{UNNAMED}{i}"
-            for i, name in enumerate(header.names)
+            for i, name in enumerate([""] * row_names + header.names)
         ]
         self._layout: dict[str, Any] = {
             "sep": header.sep,
-            "skiprows": header.title,  # told to skip a blank line ending in CR, pandas skips two
-            "header": None if reading.no_header else 0,
+            # Told to skip a blank line that ends in CR, pandas skips two.
+            "skiprows": [*header.title, *[header.skip_rows] * row_names],
+            "header": None if reading.no_header or row_names else 0,
             "names": match_names(names, needed, self.path),
-            "skipinitialspace": header.sep != " " or _is_aligned(lines[header.skip_rows :]),
+            "skipinitialspace": header.sep != " " or (not row_names and _is_aligned(body)),
         }
         if len(names) == 1:  # a blank line is then a row with an empty cell
             self._layout |= {"skiprows": header.skip_rows, "skip_blank_lines": False}
-        return self._read_csv(
+        values = self._read_csv(
             **self._layout, decimal=reading.decimal or ".", na_values=reading.na_values
+        )
+        if row_names:
+            if values.iloc[:, 0].dropna().duplicated().any():
+                raise self._too_many_fields()
+            warn(
+                f"The rows of {self.path} have one field more than its header, so the first is "
+                "taken for a row name, as R writes them. If it is not, name every column."
+            )
+        return values
+
+    def _too_many_fields(self) -> ValueError:
+        return ValueError(
+            f"{self.path} has rows with more fields than its header. Name every column, and quote "
+            f"cells that hold the separator. {layout_advice()}"
         )
 
     def _top_lines(self) -> list[str]:
@@ -150,31 +183,31 @@ class TableFile:
                 path = self.path.absolute()
                 return pd.read_csv(path, encoding=encoding, index_col=False, **options)
         except UnicodeError as error:
-            example = "--encoding cp1252 or --encoding utf-16"
+            example = f"{option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}"
             if self.remembered.encoding not in (None, encoding):
-                example = f"--encoding {self.remembered.encoding}, which the model's table had"
+                example = option("encoding", self.remembered.encoding)
+                example += ", which the model's table had"
             raise ValueError(
                 f"{self.path} is not {encoding or 'UTF-8'} text. Name its encoding, "
                 f"as in {example}."
             ) from error
         except LookupError as error:
-            raise ValueError(f"{error}. Pass an --encoding such as cp1252 or utf-16.") from error
-        except pd.errors.ParserWarning as error:
             raise ValueError(
-                f"{self.path} has rows with more fields than its header. If each starts with a "
-                f"row name, as R writes them, add a name for that column. {LAYOUT}"
+                f"{error}. Pass one such as {option('encoding', 'cp1252')}."
             ) from error
+        except pd.errors.ParserWarning as error:
+            raise self._too_many_fields() from error
         except pd.errors.ParserError as error:
             cause = str(error).rpartition("C error: ")[2].strip()
             raise ValueError(
                 f"{self.path} is not a table: {cause}. Mend that line's fields and quotes, or pass "
-                "--sep or --skip-rows."
+                f"{option('sep')} or {option('skip_rows')}."
             ) from error
 
     def _open_parquet(self, needed: Sequence[str]) -> pd.DataFrame:
         if given := [name for name in CSV_OPTIONS if getattr(self.reading, name)]:
-            raise ValueError(f"{flag(given[0])} is for CSV, and {self.path} is Parquet. Drop it.")
-        need_pyarrow()
+            raise ValueError(f"{option(given[0])} is for CSV, and {self.path} is Parquet. Drop it.")
+        need("pyarrow", "Parquet")
         from pyarrow import parquet, types
 
         try:
@@ -194,6 +227,14 @@ class TableFile:
         marks = pd.Series(self.reading.na_values, dtype=object)
         gaps = [*marks, *pd.to_numeric(marks, errors="coerce").dropna()]
         return self._stored.apply(_without, gaps=gaps) if gaps else self._stored
+
+
+def _has_row_names(lines: list[str], sep: str) -> bool:
+    """Whether each of the first rows starts with a field that the header has no name for."""
+    fields = csv.reader(lines, delimiter=sep, skipinitialspace=sep != " ")
+    header, *rows = [row for row in fields if row][:_ROWS_JUDGED]
+    longer = all(len(row) == len(header) + 1 and row[0].strip() for row in rows)
+    return longer and any(row[-1].strip() for row in rows)  # or else they end in a separator
 
 
 def _is_aligned(lines: list[str]) -> bool:

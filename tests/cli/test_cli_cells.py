@@ -32,12 +32,15 @@ def test_a_blank_line_in_a_single_column_is_told(cli, table):
     assert len(read(output)) == 2 and "Left out 1 empty row" in output.err
 
 
-def test_months_that_look_like_fractions_never_train_on_the_future(cli, table):
+def test_months_that_look_like_numbers_never_train_on_the_future(cli, table):
     def with_months(*names):
         save(table.assign(site=np.resize(names, len(table))))
 
-    with_months("11.2019", "12.2019", "01.2020", "02.2020")
-    assert "names give their order" in cli(WALK, 1).err
+    for months in "112019 122019 012020", "112019 122019 12020", "11/19 12/19 01/20":
+        with_months(*months.split())
+        assert "names give their order" in cli(WALK, 1).err
+    with_months("11.2019", "12.2019", "01.2020")
+    assert "'11.2019' to '12.2019', and scores on '01.2020'" in cli(WALK).out
     with_months("2019.8", "2019.9", "2019.11", "2019.12")
     assert "'2019.8' to '2019.9', and scores on '2019.11'" in cli(WALK).out
 
@@ -56,11 +59,6 @@ def test_excels_months_are_periods(cli, table):
 def test_dotted_times_are_no_dates(cli, table):
     save(table.assign(day=[f"{hour % 24:02}.00.00" for hour in range(len(table))]))
     assert "'day'" in cli(f"fit t.csv {FIT}").err
-
-
-def test_row_names_without_a_header_get_advice(cli, table):
-    save(table, index=True, index_label=False)
-    assert "add a name for that column" in cli(f"fit t.csv {FIT}", 1).err
 
 
 @pytest.mark.parametrize("kind", ["duration", "time of day"])

@@ -1,7 +1,7 @@
 """Tell the user of a column that is not what they take it for."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,26 +11,26 @@ from gpuirf._types import Array
 from gpuirf._warnings import warn
 
 from .dates import LOOKS_LIKE_A_MONTH_OR_TIME
-from .text import (
-    DATE,
-    LOOKS_LIKE_A_NUMBER,
-    NUMBER,
-    kind_of_text,
-    mostly,
-)
+from .numbers import is_number
+from .text import DATE, NUMBER, kind_of_text, mostly
+from .values import spellings
 
 # A few new categories are ordinary. Every row, or more rows than both of these, is not.
 _UNSEEN_ROWS, _UNSEEN_SHARE = 4, 0.1
 # Whole numbers that never repeat are a key if measurements would have repeated this often.
 _EXPECTED_REPEATS = 10
 _FIRST_ROWS = 1024
+# Labels that some program writes for a missing value, or reads as one.
+_GAP_MARKS = frozenset(
+    ["", "?", "na", "n/a", "n.a.", "#na", "#n/a", "<na>", "nan", "-nan", "none", "null", "\\n"]
+)
 
 
 def check_text(name: Any, labels: list[str], counts: Array) -> None:
     """Refuse numbers left as text, and warn of dates left as text and of identifiers."""
     kind = kind_of_text(labels, counts)
     if kind == NUMBER:
-        numeric = np.array([bool(LOOKS_LIKE_A_NUMBER.fullmatch(label)) for label in labels])
+        numeric = np.array([is_number(label) for label in labels])
         unreadable = np.isnan(pd.to_numeric(labels, errors="coerce").astype(float))
         example = labels[np.argmax(unreadable.astype(int) + ~numeric)]
         raise ValueError(
@@ -38,7 +38,7 @@ def check_text(name: Any, labels: list[str], counts: Array) -> None:
             "numeric, read it with the right decimal, thousands or na_values option, or convert it "
             'with pandas.to_numeric. If the values are labels, say so with .astype("category").'
         )
-    if kind == DATE or mostly(LOOKS_LIKE_A_MONTH_OR_TIME, labels, counts):
+    if kind == DATE or mostly(LOOKS_LIKE_A_MONTH_OR_TIME.fullmatch, labels, counts):
         warn(
             f"Column {name!r} holds dates or times as text, such as {labels[0]!r}. They count as "
             "unordered categories, and every later one will be unseen. Convert it with "
@@ -95,7 +95,7 @@ def warn_of_unseen(
     respelled = next((v for v in new if isinstance(v, str) and _fold(v) in folded), None)
     if respelled is not None:
         mend = f"At fit, {respelled!r} was {folded[_fold(respelled)]!r}. Spell the labels alike."
-    elif _is_number(new[0]) and not any(map(_is_number, known)):
+    elif is_number(str(new[0])) and not any(map(is_number, known)):
         mend = f"At fit it held labels such as {known[0]!r}. Pass those, not their codes."
     elif n_unseen and (
         (n_unseen > _UNSEEN_ROWS and n_unseen > _UNSEEN_SHARE * n_rows) or n_unseen == n_rows
@@ -112,15 +112,41 @@ def warn_of_unseen(
     )
 
 
+def gap_marks(labels: Iterable[Any]) -> list[str]:
+    return [v for v in labels if isinstance(v, str) and v.strip().lower() in _GAP_MARKS]
+
+
+def warn_of_gaps(name: Any, n_gaps: int, mark: str) -> None:
+    warn(
+        f"Column {name!r} has a missing value in {n_gaps:,} of its rows, and at fit it had the "
+        f"label {mark!r}, which the model tells from one. If they mean the same, fit again with "
+        f"{mark!r} as missing (--na-values or na_values=). If pandas.read_csv has blanked the "
+        "label, read the file with gpuirf.read_table(path, model=model)."
+    )
+
+
+def respellable(known: Iterable[str]) -> dict[float, str]:
+    """The labels, such as 007, 1.50 and TRUE, that are spelled otherwise once read as numbers."""
+    labels = pd.Series(list(known), dtype=object)
+    numbers = pd.to_numeric(
+        labels.str.lower().replace({"true": "1", "false": "0"}), errors="coerce"
+    )
+    read = zip(numbers.dropna().tolist(), labels[numbers.notna()], strict=True)
+    return {n: label for n, label in read if abs(n) < 2**53 and label not in spellings(n)}
+
+
+def warn_of_lost_spelling(name: Any, value: Any, label: str) -> None:
+    warn(
+        f"Column {name!r} holds {value}, and at fit it had the label {label!r}, which is spelled "
+        "otherwise. Read the column as text, as gpuirf.read_table(path, model=model) does."
+    )
+
+
 def warn_of_order(name: Any, given: list[Any], known: Sequence[str]) -> None:
     warn(
         f"Column {name!r} now declares the order {given[:10]}, but the model keeps the order of "
         f"the fit, {list(known[:10])}. Declare that one, or fit again."
     )
-
-
-def _is_number(value: Any) -> bool:
-    return LOOKS_LIKE_A_NUMBER.fullmatch(str(value)) is not None
 
 
 def _fold(label: str) -> str:

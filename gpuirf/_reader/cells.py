@@ -13,7 +13,7 @@ from gpuirf._warnings import warn
 from .dates import to_dates, to_durations
 from .files import TableFile
 from .numbers import choose_decimal, may_be_grouped, to_numbers, without_marks
-from .wording import some
+from .wording import option, some
 
 _TEXT = ("string", "mixed", "mixed-integer")
 _TRUTH = {"true": True, "false": False}
@@ -55,12 +55,12 @@ def read_cells(file: TableFile, kinds: Mapping[str, str | None]) -> pd.DataFrame
 
     faults = []
     for name, asked in kinds.items():
-        hint = "" if asked else " If the column holds labels, name it in --categories."
+        hint = "" if asked else f" If the column holds labels, name it in {option('categories')}."
         try:
             if name in unread[NUMBER]:
                 columns[name] = to_numbers(unread[NUMBER][name], file, hint)
             elif name in unread[DATE]:
-                columns[name] = to_dates(unread[DATE][name], file)
+                columns[name] = to_dates(unread[DATE][name], file, hint)
             elif name in unread[DURATION]:
                 columns[name] = to_durations(unread[DURATION][name])
         except ValueError as error:

@@ -1,0 +1,1 @@
+"""From a CSV or Parquet file to a frame of numbers, dates and categories."""
