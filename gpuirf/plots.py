@@ -14,8 +14,9 @@ from ._evaluation.report import InstabilityReport
 from ._evaluation.sweep import SweepResult
 from ._input.task import CLASSIFICATION, choose_task, infer_task
 from ._input.vectors import as_vector, check_targets, encode_classes, encode_environments
-from ._plots.axes import MARKERS, axes_for, label_environments, legend, literal
+from ._plots.axes import axes_for, label_environments, legend, literal
 from ._plots.importances import draw_importances
+from ._plots.scores import draw_scores
 from ._plots.tree import draw_tree
 from ._types import Array
 
@@ -62,25 +63,7 @@ def scores_by_env(
         raise TypeError('scores must map names to scores, as in {"stable": score_by_env(...)}.')
     tables = {name: _by_repeat(name, given) for name, given in scores.items()}
     envs, _ = encode_environments(pd.concat(tables.values()).index.to_numpy())
-
-    ax = axes_for(ax)
-    step = min(0.6 / len(tables), 0.12)
-    for i, (name, table) in enumerate(tables.items()):
-        table = table.reindex(envs)
-        ax.errorbar(
-            np.arange(len(envs)) + (i - (len(tables) - 1) / 2) * step,
-            table.mean(axis=1),
-            yerr=table.std(axis=1) if table.shape[1] > 1 else None,
-            fmt=MARKERS[i % len(MARKERS)],
-            capsize=3,
-            label=str(name),
-        )
-    for i in range(1, len(envs), 2):
-        ax.axvspan(i - 0.5, i + 0.5, color="0.5", alpha=0.07, linewidth=0, zorder=0)
-    label_environments(ax, envs)
-    ax.set_ylabel("score")
-    legend(ax)
-    return ax
+    return draw_scores(tables, envs, "score", ax)
 
 
 def target_by_env(y: Any, env: Any, ax: "Axes | None" = None, *, task: str | None = None) -> "Axes":

@@ -83,7 +83,8 @@ class Dataset:
         """With a matrix where the backend reads it. A frame is encoded anew for each fold."""
         if isinstance(self.X, pd.DataFrame):
             return self
-        return replace(self, X=choose_backend(settings.backend, settings.n_jobs).send(self.X)())
+        backend = choose_backend(settings.backend, settings.n_jobs, self.X)
+        return replace(self, X=backend.send(self.X)())
 
     def prepare(self, settings: DataSettings) -> Training:
         env = self.declared_env if settings.env_column is None else None

@@ -115,9 +115,8 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
         first, ours = candidates[0].estimator, all(is_as_built(c.estimator) for c in candidates)
         env_column = env_column_of(self.estimator)
         data = Dataset.read(env_column, X, y, env, sample_weight, ours=ours)
-        scoring = choose_scoring(
-            self.scoring, [c.estimator for c in candidates], data.y[data.counted]
-        )
+        estimators = [candidate.estimator for candidate in candidates]
+        scoring = choose_scoring(self.scoring, estimators, data.y[data.counted])
         folds = data.folds(self.cv)
         data = near_the_backend(data, first, scoring) if ours else data
 

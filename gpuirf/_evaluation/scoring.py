@@ -112,7 +112,7 @@ class EnvScorer:
         self._data, self._scoring, self.X = data, scoring, data.X
         self._counted = data.counted
         self.envs, self._codes = encode_environments(data.env[self._counted])
-        self._sizes = np.bincount(self._codes)
+        self.sizes = np.bincount(self._codes)
         if pd.isna(data.y[self._counted]).any():
             raise ValueError("y is missing in some of the rows to score. Drop those rows.")
         self.seconds = 0.0  # spent in calls so far
@@ -144,9 +144,9 @@ class EnvScorer:
         if self._sample is None or self._sample[0] is not classes:
             y = self._targets(classes)
             order = np.lexsort((self._codes,) if classes is None else (y, self._codes))
-            rows, start = self._counted[order], np.concatenate([[0], np.cumsum(self._sizes)])
+            rows, start = self._counted[order], np.concatenate([[0], np.cumsum(self.sizes)])
             weight = np.ones(len(rows)) if self._data.weight is None else self._data.weight[rows]
-            bits = np.repeat(np.frexp(np.add.reduceat(weight, start[:-1]))[1], self._sizes)
+            bits = np.repeat(np.frexp(np.add.reduceat(weight, start[:-1]))[1], self.sizes)
             whole = np.maximum(np.rint(np.ldexp(weight, -bits) / WEIGHT_UNIT), 1).astype(np.int64)
             self._sample = classes, Sample(None, rows, start, y[order], whole, self._metric)
         return self._sample[1]._replace(X=X)
@@ -196,7 +196,7 @@ class EnvScorer:
     def score_parts(self, model_for: ModelFor) -> Array:
         """Call the scorer on each environment's rows."""
         by_env = self._counted[np.argsort(self._codes, kind="stable")]
-        parts = np.split(by_env, np.cumsum(self._sizes))[:-1]
+        parts = np.split(by_env, np.cumsum(self.sizes))[:-1]
         return np.array([self._call_scorer(model_for, self._data.take(rows)) for rows in parts])
 
     def _call_scorer(self, model_for: ModelFor, part: Dataset) -> float:

@@ -28,6 +28,12 @@ def with_parameters(estimator: Any, **params: Any) -> Any:
     return clone(estimator).set_params(**{k: v for k, v in params.items() if k in known})
 
 
+def plain_like(model: Any) -> Any:
+    """One of our forests or boosters, without all that it does about environments."""
+    off = {"invariance_penalty": 0.0, "max_instability": None, "env_intercepts": False}
+    return with_parameters(model, min_samples_env=0, **off)
+
+
 def parts_of(estimator: Any) -> list[Any]:
     """An estimator, and all those inside it, as in a pipeline."""
     params = estimator.get_params() if hasattr(estimator, "get_params") else {}

@@ -26,7 +26,7 @@ from .folds import Dataset
 from .leaks import find_leak
 from .result import SweepResult
 from .scoring import AUC, EnvScorer, check_labels, choose_scoring, drop_undefined, name_of_scoring
-from .separate import fit_separately, with_parameters
+from .separate import fit_separately, plain_like
 
 
 def penalty_path(
@@ -130,13 +130,7 @@ def penalty_sweep(
     grow = grow_here if client is None else ClusterGrower(client, estimator._data_settings())
     send = partial(near_the_backend, estimator=estimator, scoring=scoring)
     n_folds, folds = _folds(data, estimator, holdout, cv, send if client is None else copy.copy)
-    plain = with_parameters(
-        estimator,
-        invariance_penalty=0.0,
-        min_samples_env=0,
-        max_instability=None,
-        env_intercepts=False,
-    )
+    plain = plain_like(estimator)
     models = [(PLAIN, plain)] + [(estimator._name, forest) for forest in forests]
     seed = seed_from(estimator.random_state)
     runs = [(name, model, repeat) for repeat in range(n_repeats) for name, model in models]

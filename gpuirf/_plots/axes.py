@@ -43,11 +43,17 @@ def legend(ax: "Axes", **options: Any) -> None:
 def label_environments(ax: "Axes", envs: Array, room: int = 64, most: int = 30) -> None:
     """At `most` so many get a label. They slant if they need more than `room` characters."""
     places = np.arange(0, len(envs), -(-len(envs) // most))
-    labels = [literal(label) for label in pd.Index(envs[places]).astype(str)]
+    labels = [shorten(label, 30) for label in names_of(envs[places])]
     crowded = len(labels) * (max(map(len, labels)) + 1) > room
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(places, labels, **slant if crowded else {})
     ax.set(xlabel="environment", xlim=(-0.5, len(envs) - 0.5))
+
+
+def names_of(envs: Any) -> list[str]:
+    """Environments as text. Dates lose a time of day that none of them has."""
+    index = pd.Index(envs, tupleize_cols=False)
+    return [str(label) for label in (index if index.dtype == object else index.astype(str))]
 
 
 def score_in_words(scoring: str) -> str:

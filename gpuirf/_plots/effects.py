@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpuirf._types import Array
 
-from .axes import MARKERS, axes_for, label_environments, legend, literal, shorten
+from .axes import MARKERS, axes_for, label_environments, legend, shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,7 +49,7 @@ def _draw_points(ax: "Axes", effect: Array, error: Array, envs: Array, label: st
             color=f"C{i}",
             markersize=4,
             elinewidth=0.8,
-            label=literal(env),
+            label=shorten(env, _NAME_LENGTH),
         )
     for i in range(1, len(effect), 2):
         ax.axhspan(i - 0.5, i + 0.5, color="0.5", alpha=0.07, linewidth=0, zorder=0)
