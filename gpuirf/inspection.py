@@ -13,6 +13,7 @@ from ._evaluation.folds import Dataset
 from ._evaluation.scoring import env_column_of, score_by_env
 from ._input.columns import NUMBER
 from ._input.frames import as_table
+from ._input.known_classes import class_indices
 from ._input.vectors import check_environment_count, check_targets, encode_environments
 from ._inspection.conditions import describe_splits, feature_names
 from ._inspection.split_effects import measure_splits
@@ -58,7 +59,8 @@ def tree_table(
         `missing`. The rule is rounded and shortened; `threshold` and `categories` (those that go
         left) are whole. `weight` is the training weight in the node, and `value` its mean of y,
         or its share of `class`: the second of two, or else the one that the split moves most.
-        A booster has `step` instead: what the node would add to the score, of its tree's `class`.
+        A booster or an ensemble has `step` instead: what the node would add to the score, of its
+        tree's `class`.
 
         Given rows, `effect` is the mean of y, or the share of `class`, on the left less that on
         the right. ``effect <env>`` is the same inside an environment, and ``error <env>`` its
@@ -237,16 +239,7 @@ def _followed_outputs(nodes: Forest) -> Array:
 def _effects(
     model: BaseModel, nodes: Forest, parent: Array, followed: Array | None, sample: Dataset
 ) -> pd.DataFrame:
-    if followed is None:
-        y = check_targets(sample.y)
-    else:
-        index = {label: k for k, label in enumerate(model.classes_.tolist())}
-        y = np.array([index.get(label, -1) for label in sample.y.tolist()])
-        if (y < 0).any():
-            raise ValueError(
-                f"y holds {sample.y[y < 0].tolist()[0]!r}, which is not one of the model's "
-                f"classes, {model.classes_.tolist()}. Drop those rows, or label them as at fit."
-            )
+    y = check_targets(sample.y) if followed is None else class_indices(sample.y, model.classes_)
     envs, codes = encode_environments(sample.env)
     backend, matrix = model._place(model._encode(sample.X))
     weight = np.ones(len(y)) if sample.weight is None else sample.weight

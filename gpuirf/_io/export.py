@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuirf._estimators.model import BaseModel
 from gpuirf._model.forest import Forest
+from gpuirf._model.links import IDENTITY, LOG, SOFTMAX
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
@@ -36,7 +37,7 @@ def to_treelite(model: BaseModel) -> Any:
     # Treelite's multiclass task needs two classes or more, and one class is one output like a mean.
     several = n_outputs > 1
     identity = "identity_multiclass" if several else "identity"
-    link = {"identity": identity, "log": "exponential", "softmax": "softmax"}[layout.link]
+    link = {IDENTITY: identity, LOG: "exponential", SOFTMAX: "softmax"}[layout.link]
     outputs = layout.output_of_tree
     if outputs is None:
         outputs = np.full(len(trees), -1 if several else 0)
@@ -98,7 +99,7 @@ def shap_model(model: BaseModel, layout: Layout) -> dict[str, Any]:
     _warn_if_too_deep_for_shap(layout.forest)
     trees, base = layout.trees(), layout.base
     output, objective = "probability" if model._classifies else "raw_value", None
-    if not model._classifies and layout.link == "identity":
+    if not model._classifies and layout.link == IDENTITY:
         objective = "squared_error"
     if layout.output_of_tree is None:
         values = [tree.value / len(trees) for tree in trees]  # SHAP adds the trees up

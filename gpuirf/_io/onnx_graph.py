@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuirf._estimators.model import BaseModel
 from gpuirf._model.forest import Forest
+from gpuirf._model.links import IDENTITY, LOG, SOFTMAX
 from gpuirf._types import Array
 
 from .export import import_extra
@@ -13,7 +14,7 @@ from .layout import Layout
 from .onnx_builder import ML, Graph
 from .onnx_inputs import add_raw_inputs
 
-_INVERSE_LINKS = {"identity": "Identity", "log": "Exp", "softmax": "Softmax"}
+_INVERSE_LINKS = {IDENTITY: "Identity", LOG: "Exp", SOFTMAX: "Softmax"}
 # Protocol buffers end at 2 GiB, and a node takes up to 24 bytes for each output.
 _MAX_NODES = 2**31 // 24
 

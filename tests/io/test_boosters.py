@@ -4,10 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-import shap
-import treelite
 from matplotlib.figure import Figure
-from sklearn.base import is_classifier
 
 import gpuirf
 from gpuirf import inspection, plots
@@ -15,7 +12,7 @@ from gpuirf._io import storage
 from tests.helpers import make_table
 
 from .files import assert_refused, assert_same_model, pack, reload
-from .test_export import explained, outputs, run_onnx
+from .test_export import assert_exports_are_close, outputs, scores
 from .test_pickles import modules_named_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuirf.GpuirfWarning")
@@ -36,12 +33,6 @@ def fit(X, y, env, weight=None, **parameters):
 def fitted(request):
     X, y, env = make_table(n_classes=request.param, missing=0.1)
     return fit(X, y, env), X, y, env
-
-
-def scores(model, X):
-    return (model.decision_function if is_classifier(model) else model.predict)(X).reshape(
-        len(X), -1
-    )
 
 
 def test_it_comes_back_whole(fitted, tmp_path):
@@ -73,23 +64,7 @@ def test_a_bad_base_score_is_refused(base, cause, tmp_path):
 def test_the_exports_agree(fitted):
     model, X, _, _ = fitted
     X = np.vstack([X, [[np.inf] * 4, [-np.inf] * 4, [np.nan] * 4]])
-    methods = {"label": "predict", "probabilities": "predict_proba", "prediction": "predict"}
-    for name, predicted in run_onnx(model, X).items():
-        np.testing.assert_allclose(predicted, getattr(model, methods[name])(X), rtol=0, atol=1e-12)
-    exported = gpuirf.to_treelite(model)
-    predicted = treelite.gtil.predict(exported, X, nthread=1)
-    # Treelite's softmax is in float32, but the scores under it are not.
-    np.testing.assert_allclose(predicted[:, 0], outputs(model, X), rtol=0, atol=2e-7)
-    margins = treelite.gtil.predict(exported, X, nthread=1, pred_margin=True)[:, 0]
-    expected = scores(model, X)
-    np.testing.assert_allclose(margins[:, -expected.shape[1] :], expected, rtol=0, atol=1e-12)
-    leaves = treelite.gtil.predict_leaf(exported, X, nthread=1)
-    np.testing.assert_array_equal(leaves, model.apply(X))
-    total = explained(shap.TreeExplainer(gpuirf.to_shap(model)), X)
-    np.testing.assert_allclose(total, scores(model, X), rtol=0, atol=1e-12)
-    explanation = inspection.shap_explanation(model, X[:5])
-    total = explanation.values.sum(axis=1) + explanation.base_values
-    np.testing.assert_allclose(total.reshape(5, -1), scores(model, X[:5]), rtol=0, atol=1e-12)
+    assert_exports_are_close(model, X)
 
 
 def test_the_steps_in_the_tables_add_up_to_the_score(fitted):

@@ -4,6 +4,7 @@ import itertools
 import math
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import onnx
@@ -30,6 +31,14 @@ def fit(X, y, env, sample_weight=None, **parameters):
 
 def outputs(model, X):
     return model.predict_proba(X) if is_classifier(model) else model.predict(X)[:, None]
+
+
+def scores(model, X):
+    """What the leaves add up to."""
+    if hasattr(model, "decision_function"):
+        return model.decision_function(X).reshape(len(X), -1)
+    under_log_link = getattr(model, "loss", None) in ("poisson", "gamma", "tweedie")
+    return np.log(outputs(model, X)) if under_log_link else outputs(model, X)
 
 
 def explained(explainer, matrix):
@@ -63,6 +72,26 @@ def assert_exports_agree(model, X):
     np.testing.assert_array_equal(leaves, model.apply(X))
     total = explained(shap.TreeExplainer(gpuirf.to_shap(model)), matrix)
     np.testing.assert_allclose(total, expected, rtol=0, atol=1e-12)
+
+
+def assert_exports_are_close(model, X):
+    """For a sum of trees, which each library adds up in its own order."""
+    close = partial(np.testing.assert_allclose, rtol=1e-12, atol=1e-12)
+    methods = {"label": "predict", "probabilities": "predict_proba", "prediction": "predict"}
+    for name, predicted in run_onnx(model, X).items():
+        close(predicted, getattr(model, methods[name])(X))
+    matrix, exported, expected = model.encode(X), gpuirf.to_treelite(model), scores(model, X)
+    # Treelite's softmax is in float32, but the scores under it are not.
+    close(treelite.gtil.predict(exported, matrix, nthread=1)[:, 0], outputs(model, X), atol=2e-7)
+    margins = treelite.gtil.predict(exported, matrix, nthread=1, pred_margin=True)[:, 0]
+    close(margins[:, -expected.shape[1] :], expected)
+    leaves = treelite.gtil.predict_leaf(exported, matrix, nthread=1)
+    np.testing.assert_array_equal(leaves, model.apply(X))
+    close(explained(shap.TreeExplainer(gpuirf.to_shap(model)), matrix), expected)
+    for background, atol in (None, 1e-12), (X[:3], 1e-4):
+        explanation = gpuirf.inspection.shap_explanation(model, X[:5], background=background)
+        total = explanation.values.sum(axis=1) + explanation.base_values
+        close(total.reshape(5, -1), expected[:5], atol=atol)
 
 
 @pytest.fixture(params=[2, 4, 0], ids=["two classes", "four classes", "regression"])
