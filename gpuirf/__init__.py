@@ -3,6 +3,7 @@
 import sys as _sys
 
 from . import datasets, distributed, inspection, model_selection, plots
+from ._adapt.adapt import adapt
 from ._backends.choice import cuda_status
 from ._estimators.boosters import StableBoostingClassifier, StableBoostingRegressor
 from ._estimators.forests import (
@@ -36,6 +37,7 @@ __all__ = [
     "TimeRobustForestClassifier",
     "TimeRobustForestRegressor",
     "__version__",
+    "adapt",
     "cuda_status",
     "datasets",
     "distributed",
