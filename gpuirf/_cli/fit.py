@@ -10,7 +10,8 @@ import gpuirf
 from gpuirf._reader.wording import count, some
 
 from . import flags
-from .forests import FORESTS, make_forest, name_of
+from .forests import make_forest
+from .info import weights_of
 from .output import check_outputs, with_folder
 from .training_rows import read_training_rows
 
@@ -20,13 +21,13 @@ _MOST_REASONS = 12
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_training(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="MODEL", help="file to write")
-    add = flags.add_forest(parser, list(FORESTS))
+    add = flags.add_forest(parser)
     add(
         "--invariance-penalty",
         type=float,
         default=SUPPRESS,
         metavar="PENALTY",
-        help="not for the time-robust forest (default: 1; boosting chooses it)",
+        help="not for the time-robust forest or the ensemble (default: 1; boosting chooses it)",
     )
     add(
         "--env-criterion",
@@ -48,8 +49,12 @@ def fit(args: Namespace) -> None:
     forest.fit(rows.X, rows.y, sample_weight=rows.weight, env=rows.env)
     forest._amend(reading=asdict(rows.reading))
     gpuirf.save(forest.set_params(verbose=0), with_folder(args.out))
-    print(f"\nFitted the {name_of(args)} on {forest.backend_}, and wrote {args.out}.")
-    if hasattr(forest, "drop_reasons_"):
+    print(f"\nFitted the {forest._kind.title} on {forest.backend_}, and wrote {args.out}.")
+    if getattr(forest, "ordered_", False):
+        print(f"It predicts for the period after {forest.envs_[-1]}.")
+    if forest._kind.has_members:
+        print(f"Its members' weights: {weights_of(forest)}.")
+    if forest._kind.stable:
         print(_dropped(forest.drop_reasons_, forest.n_features_in_))
     words = ["gpuirf", "predict", str(args.out), str(args.table)]
     words += ["--encoding", args.encoding] if args.encoding else []

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .environments import PERIODS
-from .forests import TASKS
+from .forests import FORESTS, TASKS
 
 LIST: dict[str, Any] = {"nargs": "+", "action": "extend"}
 COUNT: dict[str, Any] = {"type": int, "metavar": "N"}
@@ -75,11 +75,16 @@ def add_folds(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_forest(parser: argparse.ArgumentParser, kinds: list[str]) -> Callable[..., Any]:
+def add_forest(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     # A flag that is not given stays out of the namespace, so the forest's own default holds.
     group = parser.add_argument_group("forest", argument_default=argparse.SUPPRESS)
     add = group.add_argument
-    add("--forest", choices=kinds, default="stable", help="(default: stable)")
+    add(
+        "--forest",
+        choices=FORESTS,
+        default="stable",
+        help="the kind of model; ensemble needs no tuning (default: stable)",
+    )
     add(
         "--n-estimators",
         **COUNT,
@@ -107,6 +112,14 @@ def add_forest(parser: argparse.ArgumentParser, kinds: list[str]) -> Callable[..
     )
     add("--learning-rate", type=float, metavar="RATE", help="boosting only (default: 0.2)")
     add("--split-rule", choices=["stable", "directional"], help="boosting only (default: stable)")
+    add(
+        "--loss",
+        metavar="NAME",
+        help="regression by boosting or the ensemble: squared_error (default), poisson, gamma or "
+        "tweedie; by boosting also absolute_error or quantile",
+    )
+    add("--quantile", type=float, metavar="SHARE", help="predict this quantile, such as 0.9")
+    add("--tweedie-power", type=float, metavar="POWER", help="between 1 and 2 (default: 1.5)")
     add("--increasing", **_COLUMNS, help="predictions may only rise with these features")
     add("--decreasing", **_COLUMNS, help="predictions may only fall with these features")
     add_running(group)

@@ -1,32 +1,30 @@
-"""From flags to a forest, and from a forest's parameters back to flags."""
+"""From flags to a model, and from a model's parameters back to flags."""
 
 import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from gpuirf._estimators import boosters
-from gpuirf._estimators import forests as ours
+from gpuirf._estimators.model import MODELS
 from gpuirf._input.task import CLASSIFICATION, REGRESSION
 from gpuirf._io.storage import load
+from gpuirf._model.kinds import KINDS
 from gpuirf._reader.wording import flag, some
 
 from .training_rows import TrainingRows
 
 TASKS = (CLASSIFICATION, REGRESSION)
-BOOSTING = "boosting"
-FORESTS = {
-    "stable": (ours.StableForestClassifier, ours.StableForestRegressor),
-    "invariant": (ours.InvariantRandomForestClassifier, ours.InvariantRandomForestRegressor),
-    "time-robust": (ours.TimeRobustForestClassifier, ours.TimeRobustForestRegressor),
-    BOOSTING: (boosters.StableBoostingClassifier, boosters.StableBoostingRegressor),
-}
+# By the value of --forest, the kind of model.
+FORESTS = {name.removeprefix("stable-"): name for name in KINDS}
 _PARAMETERS = (
     "n_estimators",
     "invariance_penalty",
     "env_criterion",
     "learning_rate",
     "split_rule",
+    "loss",
+    "quantile",
+    "tweedie_power",
     "max_instability",
     "max_depth",
     "max_features",
@@ -41,22 +39,28 @@ _PARAMETERS = (
 
 
 def make_forest(args: Namespace, rows: TrainingRows) -> Any:
-    forest = FORESTS[args.forest][TASKS.index(rows.task)]()
+    forest = _default(args.forest, rows.task)
     given = {name: getattr(args, name) for name in _PARAMETERS if name in args}
     if both := sorted({*args.increasing} & {*args.decreasing}):
         raise ValueError(f"{some(both)} cannot be both --increasing and --decreasing. Choose one.")
     if directions := dict.fromkeys(args.increasing, 1) | dict.fromkeys(args.decreasing, -1):
         given["monotonic_cst"] = directions
-    if foreign := sorted(given.keys() - forest.get_params()):
+    for name, loss in ("quantile", "quantile"), ("tweedie_power", "tweedie"):
+        if name in given and given.setdefault("loss", loss) != loss:
+            raise ValueError(f"{flag(name)} is for --loss {loss}. Leave one of them out.")
+    if args.ordered or "ordered" in forest.get_params():
+        given["ordered"] = rows.ordered
+    if foreign := [name for name in given if name not in forest.get_params()]:
+        others = [kind for kind in FORESTS if foreign[0] in _default(kind, rows.task).get_params()]
+        mend = f"pass --forest {' or '.join(others)}" if others else "pass --task regression"
         raise ValueError(
-            f"The {name_of(args)} has no {flag(foreign[0])}. "
-            "Leave it out, or choose another --forest."
+            f"The {forest._kind.title} has no {flag(foreign[0])}. Leave it out, or {mend}."
         )
     return forest.set_params(**given)
 
 
-def name_of(args: Namespace) -> str:
-    return "booster" if args.forest == BOOSTING else f"{args.forest} forest"
+def _default(kind: str, task: str) -> Any:
+    return MODELS[FORESTS[kind], task == CLASSIFICATION]()
 
 
 def load_model(path: Path) -> Any:
@@ -68,5 +72,6 @@ def load_model(path: Path) -> Any:
 def in_flags(message: str) -> str:
     """The library's message, with `max_depth=0` spelled `--max-depth 0`."""
     message = re.sub(r"\bmonotonic_cst\b", "--increasing or --decreasing", message)
+    message = message.replace("ordered=True", "--ordered").replace("ordered=False", "--no-ordered")
     names = "|".join([*_PARAMETERS, "n_repeats"])
     return re.sub(rf"\b({names})=", lambda match: f"{flag(match[1])} ", message)

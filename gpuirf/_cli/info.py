@@ -53,7 +53,7 @@ def _of_model(model: Any) -> dict[str, str]:
     facts = {
         "Model": type(model).__name__,
         "Trees": f"{len(model.n_nodes_):,}, with {count(model.n_nodes_.sum(), 'node')} in all",
-        "Boosting": _of_rounds(model) if hasattr(model, "base_score_") else "",
+        **(_of_a_sum(model) if model._kind.sums_trees else {}),
         "Fitted on": f"{model.backend_}, with the seed {model.seed_}",
         "Classes": some(getattr(model, "classes_", np.array([])).tolist(), 24),
         "Environments": f"{len(model.envs_):,}: {some(map(str, model.envs_), 24)}",
@@ -61,6 +61,7 @@ def _of_model(model: Any) -> dict[str, str]:
         "Categories": some(kinds.index[kinds == CATEGORY], 24),
         "Dates": some(kinds.index[kinds == DATE], 24),
         "Dropped": some(kinds.index[~getattr(model, "features_kept_", kinds.notna())], 24),
+        "Hedged": some(kinds.index[getattr(model, "features_hedged_", kinds.isna())], 24),
         "Importances": ", ".join(f"{name!r} {share:.0%}" for name, share in shares.items()),
         "Out of bag": f"{model.oob_score_:.4g}" if hasattr(model, "oob_score_") else "",
         "Read as with": reading.as_flags(),
@@ -70,7 +71,20 @@ def _of_model(model: Any) -> dict[str, str]:
     return {name: fact for name, fact in facts.items() if fact}
 
 
-def _of_rounds(model: Any) -> str:
+def _of_a_sum(model: Any) -> dict[str, str]:
+    loss = getattr(model, "loss", "log_loss")
+    if setting := {"quantile": "quantile", "tweedie": "tweedie_power"}.get(loss):
+        loss += f", with {setting}={getattr(model, setting):g}"
+    ordered = f"yes: it predicts for the period after {model.envs_[-1]}" if model.ordered_ else "no"
+    facts = {"Loss": loss, "Ordered": ordered}
+    if model._kind.has_members:
+        return facts | {"Weights": weights_of(model)}
     intercepts = ", with an intercept for each environment" if model.env_intercepts_ else ""
     rounds = count(model.n_estimators_, "round")
-    return f"{rounds} at the penalty {model.invariance_penalty_:g}{intercepts}"
+    return facts | {
+        "Boosting": f"{rounds} at the penalty {model.invariance_penalty_:g}{intercepts}"
+    }
+
+
+def weights_of(ensemble: Any) -> str:
+    return ", ".join(f"{member} {weight:.2f}" for member, weight in ensemble.weights_.items())

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 import gpuirf
-from gpuirf._estimators.boosters import BaseBooster
 from gpuirf._io.atomic import replacing
+from gpuirf._model.kinds import KINDS
 from gpuirf._reader.wording import count
 
 from . import flags
@@ -37,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="numbers, or FIRST:LAST:flags.COUNT for a logarithmic range (default: 0 0.1 1 10 100)",
     )
     add("--n-repeats", **flags.COUNT, default=3, help="seeds to take the spread over (default: 3)")
-    flags.add_forest(parser, ["stable", "invariant", "boosting"])
+    flags.add_forest(parser)
     flags.add_reading(parser)
 
 
@@ -60,7 +60,7 @@ def _penalties(text: str) -> list[float]:
 def sweep(args: Namespace) -> None:
     """Score a forest at several penalties, beside a plain forest."""
     if args.out is None:
-        _report(_run(args))
+        _report(_run(args), args)
         return
     need("matplotlib", "Drawing the curve")
     paths = [args.out / name for name in _FILES]
@@ -70,11 +70,16 @@ def sweep(args: Namespace) -> None:
         write_csv(result.scores, scores)
         write_csv(result.summary(), summary)
         _draw(result, curve)
-    _report(result)
+    _report(result, args)
     print(f"Wrote {', '.join(_FILES)} in {args.out}.")
 
 
 def _run(args: Namespace) -> gpuirf.SweepResult:
+    if args.forest in ("ensemble", "time-robust"):
+        raise ValueError(
+            f"--forest {args.forest} has no penalty to sweep. Choose stable, invariant or boosting. "
+            "To see how the ensemble scores beside other models, run `gpuirf compare`."
+        )
     penalties = [penalty for given in args.penalties or [_PENALTIES] for penalty in given]
     for penalty in penalties:
         if not 0 <= penalty < np.inf:
@@ -108,7 +113,7 @@ def _draw(result: gpuirf.SweepResult, path: Path) -> None:
     pyplot.close(figure)
 
 
-def _report(result: gpuirf.SweepResult) -> None:
+def _report(result: gpuirf.SweepResult, args: Namespace) -> None:
     summary = result.summary()
     shown = _telling_rows(summary, result.best_penalty).dropna(axis=1, how="all")
     envs = [name for name in shown if name.startswith("env ")]
@@ -123,7 +128,7 @@ def _report(result: gpuirf.SweepResult) -> None:
             f"These are {len(shown) - 1} of the {len(summary) - 1:,} penalties. With --out, "
             "summary.csv has them all."
         )
-    print(f"\n{verdict(result)}")
+    print(f"\n{verdict(result, getattr(args, 'split_rule', 'stable'))}")
 
 
 def _telling_rows(summary: pd.DataFrame, best_penalty: float) -> pd.DataFrame:
@@ -136,12 +141,13 @@ def _telling_rows(summary: pd.DataFrame, best_penalty: float) -> pd.DataFrame:
     return summary.loc[[0, *sorted({*swept[spread], *swept[max(best - 1, 0) : best + 2]})]]
 
 
-def verdict(result: gpuirf.SweepResult) -> str:
+def verdict(result: gpuirf.SweepResult, split_rule: str = "stable") -> str:
     """`best_penalty` and `beats_plain`, in words."""
     summary, penalty = result.summary(), result.best_penalty
     means = summary.iloc[1:].set_index("penalty")["mean"]
     plain = summary["mean"].iloc[0]
-    kind = "booster" if summary["model"].iloc[-1] == BaseBooster._name else "forest"
+    swept = KINDS[summary["model"].iloc[-1]]
+    kind = "booster" if swept.sums_trees else "forest"
     gain = means[penalty] - plain
     lines = [
         f"The best penalty is {penalty:g}, with a mean of {means[penalty]:#.4g} against the plain "
@@ -157,6 +163,8 @@ def verdict(result: gpuirf.SweepResult) -> str:
         )
     else:
         lines.append(f"No penalty beats the plain {kind} here.")
-    if gain > 0 and len(means) > 1 and penalty == means.index.max():
+    # Under the stable rule, a penalty above 1 acts almost as 1 does.
+    can_grow = penalty < 1 or not swept.stable or split_rule != "stable"
+    if gain > 0 and len(means) > 1 and penalty == means.index.max() and can_grow:
         lines.append("It is the largest one tried, so try larger --penalties too.")
     return "\n".join(lines)

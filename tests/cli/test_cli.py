@@ -253,7 +253,7 @@ def test_a_warning_is_one_line_said_once(capsys):
 def test_the_verdict_is_the_librarys(means, beats_plain, words):
     best = 1 if means[1] > means[2] else 10
     summary = pd.DataFrame(
-        {"model": ["plain", "stable", "stable"], "penalty": [0, 1, 10], "mean": means}
+        {"model": ["plain", "invariant", "invariant"], "penalty": [0, 1, 10], "mean": means}
     )
     said = verdict(
         SimpleNamespace(summary=lambda: summary, best_penalty=best, beats_plain=beats_plain)
