@@ -11,12 +11,12 @@ from tqdm import tqdm
 from gpuirf._reader.wording import IN_THE_SHELL
 
 from .forests import in_flags
-from .parser import parse_arguments
+from .parser import make_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return the exit status."""
-    args = parse_arguments(argv)
+    args = make_parser().parse_args(argv)
     said: set[str] = set()
 
     def say(kind: str, message: object) -> None:

@@ -26,7 +26,7 @@ def add_table(parser: argparse.ArgumentParser) -> argparse.Action:
 
 
 def add_training(parser: argparse.ArgumentParser) -> None:
-    add_table(parser).required = False  # it may follow --env, where `parse_arguments` finds it
+    add_table(parser).required = False  # it may follow --env, where the parser finds it
     add = parser.add_argument_group("columns").add_argument
     add("--target", required=True, metavar="COLUMN", help="what to predict")
     add(

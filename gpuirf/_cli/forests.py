@@ -8,14 +8,13 @@ from typing import Any
 from gpuirf._estimators.model import MODELS
 from gpuirf._input.task import CLASSIFICATION, REGRESSION
 from gpuirf._io.storage import load
-from gpuirf._model.kinds import KINDS
 from gpuirf._reader.wording import flag, some
 
 from .training_rows import TrainingRows
 
 TASKS = (CLASSIFICATION, REGRESSION)
 # By the value of --forest, the kind of model.
-FORESTS = {name.removeprefix("stable-"): name for name in KINDS}
+FORESTS = {name.removeprefix("stable-"): name for name, _ in MODELS}
 _PARAMETERS = (
     "n_estimators",
     "invariance_penalty",

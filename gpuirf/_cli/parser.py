@@ -5,7 +5,6 @@ takes the parsed arguments, and may return an exit status. Its docstring is the 
 """
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -27,8 +26,16 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"gpuirf: error: {message}. See: {self.prog} --help\n")
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        found, rest = super().parse_known_args(args, namespace)
+        if getattr(found, "table", "") is None:  # in `--env site t.csv`, --env has taken it
+            if len(found.env) < 2:
+                self.error("the following arguments are required: table")
+            found.table = Path(found.env.pop())
+        return found, rest
 
-def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+
+def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="gpuirf", description="Invariant Random Forests.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"gpuirf {__version__}")
     parser.add_argument("--debug", **_DEBUG)
@@ -39,12 +46,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         purpose = (run.__doc__ or name).splitlines()[0]
         brief = purpose[0].lower() + purpose[1:].removesuffix(".")
         command = commands.add_parser(name, help=brief, description=purpose, allow_abbrev=False)
-        command.set_defaults(run=run, refuse=command.error)
+        command.set_defaults(run=run)
         command.add_argument("--debug", **_DEBUG, default=argparse.SUPPRESS)
         module.add_arguments(command)
-    args = parser.parse_args(argv)
-    if getattr(args, "table", "") is None:  # in `--env site t.csv`, --env has taken it
-        if len(args.env) < 2:
-            args.refuse("the following arguments are required: table")
-        args.table = Path(args.env.pop())
-    return args
+    return parser

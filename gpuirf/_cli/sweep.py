@@ -77,8 +77,8 @@ def sweep(args: Namespace) -> None:
 def _run(args: Namespace) -> gpuirf.SweepResult:
     if args.forest in ("ensemble", "time-robust"):
         raise ValueError(
-            f"--forest {args.forest} has no penalty to sweep. Choose stable, invariant or boosting. "
-            "To see how the ensemble scores beside other models, run `gpuirf compare`."
+            f"--forest {args.forest} has no penalty to sweep. Choose stable, invariant or "
+            "boosting. To see the ensemble beside other models, run `gpuirf compare`."
         )
     penalties = [penalty for given in args.penalties or [_PENALTIES] for penalty in given]
     for penalty in penalties:

@@ -7,7 +7,8 @@ Labels have an order only if they are spelled in one of these ways:
 - text that differs only in its numbers, where the year can be told from the rest, as in 2024-03,
   Q1 2024, 24Q1 and 2024 week 9, or where only one number changes, as in week 9.
 
-Numbers that may be dates with the year last, such as 122019 and 12020, have none.
+Numbers that may be dates with the year last, such as 122019 and 12020, have none. Nor have those
+that may have started again, such as week 52 and week 1.
 """
 
 import datetime as dt
@@ -31,7 +32,9 @@ _NAMES_A_MONTH = re.compile(rf"(?i){MONTH_NAME}\W*{_YEAR}|{_YEAR}\W*{MONTH_NAME}
 # The words that stand beside a year in the name of a period, and not in that of a place.
 _PERIOD_WORDS = re.compile(r"([\W_]|fy|cy|q|quarter|h|m|month|w|wk|week|y|year)*")
 _MONTH, _DAY, _SHORT_YEAR = r"0?[1-9]|1[0-2]", r"0?[1-9]|[12]\d|3[01]", r"1[3-9]|[23]\d"
-_YEAR_LAST = [
+# Dates without their marks, which as numbers may be out of order.
+_PACKED_DATES = [
+    rf"(?P<y>{_YEAR})(?P<m>\d{{1,4}})",  # 20199 and 201910, with no zero to pad them
     rf"(?P<m>\d\d?)(?P<y>{_YEAR})",  # or a quarter, or a week
     rf"(?P<m>{_MONTH})(?P<y>{_SHORT_YEAR})",
     rf"(?P<d>{_DAY})(?P<m>0[1-9]|1[0-2])(?P<y>{_YEAR}|{_SHORT_YEAR})",
@@ -109,9 +112,10 @@ def _of_text(labels: pd.Series) -> Timeline | None:
             return _agreed([list(dates) for _, dates in readings.items()], True)
     numbers = pd.to_numeric(labels, errors="coerce").to_numpy()
     has_month = _all_match(rf"{_YEAR}\.({_MONTH})|({_MONTH})\.{_YEAR}", labels)
+    has_month |= _all_match(rf"{_YEAR}\.\d\d", labels)  # or a week
     if not has_month and not pd.isna(numbers).any():
-        short_years = _all_match(r"\d\d", labels) and _spans_a_century(numbers)
-        doubtful = short_years or _may_sort_wrongly(np.sort(numbers))
+        wraps = _all_match(r"\d\d", labels) and _may_wrap(numbers, "")
+        doubtful = wraps or _may_sort_wrongly(np.sort(numbers))
         return None if doubtful else _agreed([numbers], False)
 
     pieces = [re.split(r"([0-9]+)", label.lower()) for label in labels]
@@ -128,17 +132,19 @@ def _of_fields(words: str, fields: list[tuple[str, ...]]) -> Timeline | None:
     evident = bool(years and len(fields) > 1 and _PERIOD_WORDS.fullmatch(words))
     if not years and len(fields) == 2 and re.search(r"\b[qh]\b", words):
         years = [j for j, field in enumerate(fields) if _all_match(r"\d\d", field)]
-        years = years if len(years) == 1 and not _spans_a_century(values[years[0]]) else []
+        years = years if len(years) == 1 and not _may_wrap(values[years[0]], "y") else []
     changing = [j for j, own in enumerate(values) if len(set(own)) > 1]
     if years and len(fields) == 2:
         return _agreed([list(zip(values[years[0]], values[1 - years[0]], strict=True))], evident)
-    if years[:1] == [0] and evident and (max(values[1]) <= 12 or "w" in words):
-        return _agreed([list(zip(*values, strict=True))], evident)
+    if years[:1] == [0] and len(fields) > 2 and not re.search(r"\b[ap]m\b", words):
+        day_may_lead = max(values[1]) > 12 and "w" not in words
+        return None if day_may_lead else _agreed([list(zip(*values, strict=True))], evident)
     if len(changing) != 1:
         return None
     [j] = changing
-    short_years = _all_match(r"\d\d", fields[j]) and _spans_a_century(values[j])
-    return None if short_years or _has_year_last(sorted(values[j])) else _agreed([values[j]], False)
+    wraps = _all_match(r"\d\d?", fields[j]) and _may_wrap(values[j], words)
+    doubtful = wraps or _are_dates_out_of_order(sorted(values[j]))
+    return None if doubtful else _agreed([values[j]], False)
 
 
 def _agreed(readings: Sequence[Any], evident: bool) -> Timeline | None:
@@ -149,25 +155,29 @@ def _agreed(readings: Sequence[Any], evident: bool) -> Timeline | None:
     return Timeline(np.array(orders.pop()), evident)
 
 
-def _spans_a_century(numbers: Array) -> bool:
-    """Whether numbers of two digits look like the years 98, 99, 00 and 01."""
-    return bool(np.diff(np.sort(numbers)).max(initial=0) > 50)
+def _may_wrap(numbers: Array, words: str) -> bool:
+    """Whether small numbers may have started again, like weeks 51, 52, 1 or years 98, 99, 00."""
+    steps, unit = np.diff(np.sort(numbers)), words.strip()[:1]
+    last = {"q": [4], "m": [12], "w": [52, 53], "": [12, 52, 53]}.get(unit, [])
+    if min(numbers) == 1 and max(numbers) in last and np.count_nonzero(steps > 1) == 1:
+        return True
+    return unit not in ("d", "w") and max(numbers) >= 90 and steps.max(initial=0) > 50
 
 
 def _may_sort_wrongly(numbers: Array) -> bool:
     """Whether ascending numbers can be dates in another order, like 1.2020 and 12.2019."""
     if numbers.dtype.kind != "f":
-        return _has_year_last(numbers.tolist())
+        return _are_dates_out_of_order(numbers.tolist())
     if _all_match(rf"{_YEAR}\.[1-9]\d?", written := [str(number) for number in numbers.tolist()]):
         parts = [tuple(map(int, text.split("."))) for text in written]
         if parts != sorted(parts) and (numbers % 0.25).any():  # is 2019.2 or 2019.11 the earlier?
             return True
     shifted = ((numbers * scale).round(6) for scale in (1, 100, 10_000))
-    return any(_has_year_last([f"{v:.10g}" for v in digits]) for digits in shifted)
+    return any(_are_dates_out_of_order([f"{v:.10g}" for v in digits]) for digits in shifted)
 
 
-def _has_year_last(ascending: Sequence[Any]) -> bool:
-    for pattern in _YEAR_LAST:
+def _are_dates_out_of_order(ascending: Sequence[Any]) -> bool:
+    for pattern in _PACKED_DATES:
         if _all_match(pattern, map(str, ascending)):
             found = pd.Series(map(str, ascending)).str.extract(f"^{pattern}$").astype(int)
             dates = found.filter(["y", "m", "d"]).to_numpy().tolist()
