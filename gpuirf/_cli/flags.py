@@ -47,6 +47,10 @@ def add_training(parser: argparse.ArgumentParser) -> None:
     add("--drop", **_COLUMNS, help="leave these out of the features")
     add("--categories", **_COLUMNS, help="read these as labels, even if they look like numbers")
     add("--dates", **_COLUMNS, help="read these as dates, even if they look like numbers or text")
+    add_weights(add)
+
+
+def add_weights(add: Callable[..., Any]) -> None:
     add("--sample-weight", metavar="COLUMN", help="how much each row counts; not a feature")
     add(
         "--exposure",

@@ -57,6 +57,7 @@ def _of_model(model: Any) -> dict[str, str]:
         "Fitted on": f"{model.backend_}, with the seed {model.seed_}",
         "Classes": some(getattr(model, "classes_", np.array([])).tolist(), 24),
         "Environments": f"{len(model.envs_):,}: {some(map(str, model.envs_), 24)}",
+        "Predicts": f"per unit of {reading.exposure!r}" if reading.exposure else "",
         "Features": f"{len(kinds):,}: {some(kinds.index, 24)}",
         "Categories": some(kinds.index[kinds == CATEGORY], 24),
         "Dates": some(kinds.index[kinds == DATE], 24),

@@ -2,10 +2,12 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from gpuirf._input.task import CLASSIFICATION, REGRESSION
 from gpuirf._input.text import CATEGORY, NUMBER
 from gpuirf._reader.cells import respelled
 from gpuirf._reader.files import TableFile
@@ -13,30 +15,41 @@ from gpuirf._reader.reading import Reading
 from gpuirf._reader.table import read_for_model
 
 from .environments import plain_values
-from .training_rows import rows_with
+from .training_rows import rows_with, weighted
 
 
 class ModelRows(NamedTuple):
     X: pd.DataFrame
     y: pd.Series | None
     file: TableFile
+    weight: pd.Series | None = None
 
 
 def read_model_rows(
     args: Namespace, model: Any, target: str | None = None, needed: Sequence[str] = ()
 ) -> ModelRows:
-    """The model's features and any `target`. The table must have the columns `needed` too."""
+    """The model's features and any `target`. The table must have the columns `needed` too.
+
+    A command with a target takes the flags of `add_weights`.
+    """
+    exposure = Reading.of(model._reading or {}).exposure
     if args.forget_reading:
-        model._amend(reading=None)
+        model._amend(reading=asdict(Reading(exposure=exposure)))
     given = Reading.of(vars(args))
     if target is None:
         file, X = read_for_model(args.table, given, model, {}, needed)
         return ModelRows(X, None, file)
     if target in (model._columns.names or ()):
         raise ValueError(f"--target {target!r} is one of the model's features. Name another.")
+    if exposure and not args.exposure:
+        raise ValueError(
+            f"The model predicts per unit of {exposure!r}. Name this table's in --exposure."
+        )
     labels = [label for label in getattr(model, "classes_", ()) if isinstance(label, str)]
-    kind = CATEGORY if labels else NUMBER
-    file, table = read_for_model(args.table, given, model, {target: kind}, needed)
+    others = {name: NUMBER for name in (args.sample_weight, args.exposure) if name}
+    others[target] = CATEGORY if labels else NUMBER
+    file, table = read_for_model(args.table, given, model, others, needed)
     table = rows_with(table, target)
-    y = respelled(table[target], labels) if labels else table[target]
-    return ModelRows(table.drop(columns=target), plain_values(y), file)
+    y = plain_values(respelled(table[target], labels) if labels else table[target])
+    y, weight = weighted(y, table, args, CLASSIFICATION if model._classifies else REGRESSION)
+    return ModelRows(table[list(model._columns.names)], y, file, weight)

@@ -101,7 +101,7 @@ def read_training_rows(args: Namespace, others: Sequence[str] = ()) -> TrainingR
     _warn_of_times(table[features].drop(columns=args.categories, errors="ignore"))
     task = _task(table[args.target], args.task or _implied_task(args))
     y = plain_values(table[args.target]) if task == CLASSIFICATION else table[args.target]
-    y, weight = _weighted(y, table, args)
+    y, weight = weighted(y, table, args, task)
     env = read_environments(table[args.env], args.env_period, args.categories)
     envs, timeline = in_order(env)
     ordered = _ordered(args, envs, timeline)
@@ -141,8 +141,8 @@ def _implied_task(args: Namespace) -> str | None:
     return REGRESSION if of_regression else None
 
 
-def _weighted(
-    y: pd.Series, table: pd.DataFrame, args: Namespace
+def weighted(
+    y: pd.Series, table: pd.DataFrame, args: Namespace, task: str
 ) -> tuple[pd.Series, pd.Series | None]:
     """As in scikit-learn, an exposure divides the target and weighs the row."""
     weight = None
@@ -150,7 +150,7 @@ def _weighted(
         weight = table[args.sample_weight].astype(float)
         _require(weight, weight >= 0, "--sample-weight must be 0 or more")
     if args.exposure:
-        if args.task == CLASSIFICATION:
+        if task == CLASSIFICATION:
             raise ValueError("--exposure is for a quantity. With classes, pass --sample-weight.")
         exposure = table[args.exposure].astype(float)
         _require(exposure, exposure > 0, "--exposure must be above 0")

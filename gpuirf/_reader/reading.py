@@ -26,6 +26,7 @@ class Reading:
     day_first: dict[str, bool] = field(default_factory=dict)  # by column, unless it is year first
     units: dict[str, str] = field(default_factory=dict)  # by column, such as % or $
     dotted: list[str] = field(default_factory=list)  # columns in which 1.234 is a whole number
+    exposure: str | None = None  # the column that the target was divided by
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
