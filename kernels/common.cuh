@@ -16,6 +16,7 @@ constexpr int ROW_SHIFT = 5;
 constexpr int MAX_CLASSES = 4096;
 constexpr int MAX_ROWS = 2147483647;
 constexpr int MAX_DRAWS = 31;
+constexpr int MOST_SHARE = 3;
 constexpr int N_CODES = 256;
 constexpr int MISSING_CODE = 255;
 constexpr int ALL_VALUES = 254;
@@ -28,12 +29,12 @@ constexpr int TARGET = 1;
 constexpr int SQUARE = 2;
 constexpr int LEVEL = 3;
 
-// From rules.py: the rules that have a loss, and a `Base`.
+// From rules.py: the rules that have a disagreement, and a `Base`.
 constexpr int INVARIANT = 0;
 constexpr int STABLE = 3;
 constexpr int DIRECTIONAL = 4;
 constexpr int WORST = 1;
-constexpr int NO_LOSS = -1;
+constexpr int BASE_ONLY = -1;
 
 // Every kernel is launched with one-dimensional blocks of this many threads.
 constexpr int THREADS = 256;

@@ -78,8 +78,8 @@ struct Plane {
     squares[1] = (u32)((u64)all_squares >> 32);
   }
 
-  // One warp turns it into running sums over the codes.
-  INLINE void scan() {
+  // One warp turns it into running sums over the codes. With `keep_a`, those of `a` already are.
+  INLINE void scan(bool keep_a) {
     const int first = 8 * lane_index();
     Sums own = {};
 #pragma unroll 2
@@ -87,7 +87,9 @@ struct Plane {
     Sums running = {warp_sum_before(own.a), warp_sum_before(own.b), WEIGHTED ? warp_sum_before(own.n) : 0};
 #pragma unroll 2
     for (int code = first; code < first + 8; code++) {
-      running = running + get(code);
+      const Sums here = get(code);
+      running = running + here;
+      if (keep_a) running.a = here.a;
       set(code, running);
     }
   }

@@ -17,9 +17,12 @@ struct Tile {
   int cut, begin, end;  // `begin` and `end` count from the cut's first entry
 };
 
+INLINE int count_cuts(const Parting& parting) { return (int)(parting.counters->cuts_and_tiles >> 32); }
+INLINE int count_tiles(const Parting& parting) { return (int)(u32)parting.counters->cuts_and_tiles; }
+
 INLINE Tile find_tile(const Wave& wave, const Parting& parting, int tile) {
   const Cut* cuts = parting.cuts;
-  const int c = first_where(0, parting.n_cuts, [&](int i) { return cuts[i].first_tile > tile; }) - 1;
+  const int c = first_where(0, count_cuts(parting), [&](int i) { return cuts[i].first_tile > tile; }) - 1;
   const int begin = (tile - cuts[c].first_tile) * wave.cut_tile;
   return {c, begin, begin + smaller(wave.cut_tile, cuts[c].size - begin)};
 }
@@ -37,7 +40,7 @@ struct Share {
     run_weight = 0;
   }
 
-  INLINE void add(const Table& table, const Level& level, i64 node, u64 entry, i64 weight) {
+  INLINE void add(const Table& table, const i64* sums, const Level& level, i64 node, u64 entry, i64 weight) {
     extent.drawn += draws_of(entry);
     if (!REGRESSION) {
       first += class_of(entry) == 0 ? weight : 0;
@@ -47,10 +50,10 @@ struct Share {
       run_class = class_of(entry);
       run_weight += weight;
     } else {
-      const u64 height = table.sums[row_of(entry) * table.n_sums + LEVEL];
+      const u64 height = sums[row_of(entry) * table.n_sums + LEVEL];
       first += weight;
-      second += sum_of(table, entry, TARGET);
-      extent.squares += sum_of(table, entry, SQUARE);
+      second += sum_of(table, sums, entry, TARGET);
+      extent.squares += sum_of(table, sums, entry, SQUARE);
       extent.highest = larger(extent.highest, height);
       extent.not_lowest = larger(extent.not_lowest, ~height);
     }
@@ -80,9 +83,10 @@ struct Share {
 // the children's totals and extents.
 KERNEL count_sides(Table table, Wave wave, Parting parting, Level level) {
   const i64 index = warp_in_grid();
-  if (index >= parting.n_tiles) return;
+  if (index >= count_tiles(parting)) return;
   const Tile tile = find_tile(wave, parting, (int)index);
   const Cut cut = parting.cuts[tile.cut];
+  const i64* sums = table.sums + first_sum_of(table, wave, cut.tree);
   u32* goes_left = parting.goes_left + index * (wave.cut_tile / 32);
   Share left_share, right_share;
   int n_left = 0, to_missing = 0;
@@ -104,11 +108,13 @@ KERNEL count_sides(Table table, Wave wave, Parting parting, Level level) {
       if (first + 32 * k >= (u32)tile.end) break;
       bool left = false;
       if (first + 32 * k + lane_index() < (u32)tile.end && draws_of(entries[k])) {
-        const i64 weight = weight_of(table, wave, cut.tree, entries[k]);
+        const i64 weight = weight_of(table, sums, wave, cut.tree, entries[k]);
         left = codes[k] == MISSING_CODE ? cut.missing == MISSING_LEFT : codes[k] <= cut.bin;
         if (!left) to_missing = larger(to_missing, MISSING_CODE - codes[k]);
-        if (left) left_share.add(table, level, 2LL * tile.cut, entries[k], weight);
-        else right_share.add(table, level, 2LL * tile.cut + 1, entries[k], weight);
+        if (left) left_share.add(table, sums, level, 2LL * tile.cut, entries[k], weight);
+        else right_share.add(table, sums, level, 2LL * tile.cut + 1, entries[k], weight);
+        if (REGRESSION && level.leaf_of)
+          level.leaf_of[(i64)cut.tree * table.n_rows + row_of(entries[k])] = 1 + 2 * tile.cut + !left;
       }
       const u32 sides = __ballot_sync(ALL_LANES, left);
       if (lane_index() == 0) goes_left[(first - tile.begin) / 32 + k] = sides;
@@ -161,21 +167,27 @@ INLINE void enqueue(const Wave& wave, const Level& level, int index, Node& node)
     return;
   }
   level.block_nodes[atomicAdd(&level.counters->block_nodes, 1ULL)] = index;
-  if (node.size < wave.large_rows) {
+  if (node.size < level.large.rows) {
     node.first_quad = (i64)atomicAdd(&level.counters->quads, (u64)(node.size - 1) / 4 + 1);
     return;
   }
-  const u64 n_tiles = (node.size - 1) / wave.large_tile + 1;
+  const u64 n_tiles = (node.size - 1) / level.large.tile + 1;
   const u64 before = atomicAdd(&level.counters->large_and_tiles, (1ULL << 32) + n_tiles);
   node.large = (i32)(before >> 32);
   level.large_nodes[node.large] = {index, (i32)(u32)before};
 }
 
-// A warp owns a cut. It sums the cut's tiles, and then lanes 0 and 1 each write a child.
+// A warp owns a cut. It sums the cut's tiles, and then lanes 0 and 1 each write a child. A level may
+// have room for more cuts than there are.
 KERNEL open_nodes(Table table, Rule rule, Wave wave, Parting parting, Level level) {
-  if (warp_in_grid() >= parting.n_cuts) return;
+  const int side = lane_index();
+  const i64 index = 2 * warp_in_grid() + side;
+  if (warp_in_grid() >= count_cuts(parting)) {
+    if (side < 2 && index < level.n_nodes) level.nodes[index].open = 0, level.first[index] = -1;
+    return;
+  }
   const Cut cut = parting.cuts[warp_in_grid()];
-  const int n_tiles = (cut.size - 1) / wave.cut_tile + 1, side = lane_index();
+  const int n_tiles = (cut.size - 1) / wave.cut_tile + 1;
   i32* tile_left = parting.tile_left + cut.first_tile;
   int n_left = 0;
   for (int first = 0; first < n_tiles; first += 32) {
@@ -186,13 +198,14 @@ KERNEL open_nodes(Table table, Rule rule, Wave wave, Parting parting, Level leve
   }
   if (side > 1) return;
 
-  const i64 index = 2 * warp_in_grid() + side;
   const Extent extent = level.extents[index];
   Node node = {};
   node.begin = cut.to + (side ? n_left : 0);
   node.size = side ? cut.size - n_left : n_left;
   node.slot = cut.slot + side * (cut.stop_penalty - cut.first_penalty);
   node.tree = cut.tree;
+  node.first_sum = first_sum_of(table, wave, cut.tree);
+  node.min_weight_leaf = wave.min_weight_leaf[output_of(wave, cut.tree)];
   node.first_penalty = cut.first_penalty;
   node.stop_penalty = cut.stop_penalty;
   node.first_quad = node.large = -1;
@@ -211,7 +224,7 @@ KERNEL open_nodes(Table table, Rule rule, Wave wave, Parting parting, Level leve
 // A warp owns a tile, and a lane every 32nd of its entries. A leaf's entries are left behind.
 KERNEL move_entries(Wave wave, Parting parting, Level level) {
   const i64 index = warp_in_grid();
-  if (index >= parting.n_tiles) return;
+  if (index >= count_tiles(parting)) return;
   const Tile tile = find_tile(wave, parting, (int)index);
   const Node* children = level.nodes + 2LL * tile.cut;
   const u64* from = parting.entries + parting.cuts[tile.cut].from;

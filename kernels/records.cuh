@@ -14,7 +14,7 @@ struct Table {
   const u8* codes;      // [rows][features]
   const u8* columns;    // the same codes, as [features][rows]
   const u64* entries;   // [rows]
-  const i64* sums;      // [rows][n_sums]
+  const i64* sums;      // [rows][n_sums]; a booster has that for each of its wave's outputs
   const u8* varies;     // [features]: whether it has more than one code
   i32 n_rows, n_features, n_sums, n_envs, n_totals;
   i32 n_classes;        // 0 for regression
@@ -31,23 +31,39 @@ struct Rule {
 // The trees that grow together. They are numbered from 0 here.
 struct Wave {
   const f64* penalties;
-  const i32* features;     // [n_features]: the columns that may be drawn
-  const i32* monotonic;    // [all features]: 1 or -1 where constrained; null if none is
-  f64* class_scale;        // [trees][n_totals], or null for all 1
-  i64* root_weight;        // [trees][n_envs]; filled only if rule.min_decrease is above 0
+  const i32* features;         // [n_features]: the columns that may be drawn
+  const i32* monotonic;        // [all features]: 1 or -1 where constrained; null if none is
+  const u8* hedged;            // [all features]: `Plan.hedged`, or null
+  const f64* min_weight_leaf;  // [n_outputs]
+  f64* class_scale;            // [trees][n_totals], or null for all 1
+  i64* root_weight;            // [trees][n_envs]; filled only if rule.min_decrease is above 0
   u64 seed;
   i32 first_tree, n_trees, n_penalties, n_features;
-  i32 base;                // the rule's `Base`
-  i32 tiny_rows;           // a node with at most so many entries is scored with no histogram
-  i32 large_rows;          // one with at least so many is counted by several blocks
-  i32 large_tile;          // entries that one of those blocks takes
-  i32 large_envs;          // environments that its histogram has room for
-  i32 cut_tile;            // entries that one warp parts; a multiple of 32
+  i32 trees_per_output, n_outputs;  // in a booster's round; a forest is one long run of one output
+  i32 base;                    // the rule's `Base`
+  i32 tiny_rows;               // a node with at most so many entries is scored with no histogram
+  i32 large_envs;              // environments that a large node's histogram has room for
+  i32 cut_tile;                // entries that one warp parts; a multiple of 32
+};
+
+// The samples of a wave's trees.
+struct Draws {
+  const i32* place;      // [rows]
+  const i64* env_start;  // [n_envs + 1]
+  const i64* starts;     // [n_envs + 1]: `Plan.draw_start`
+  i64* own_starts;       // [trees][n_envs + 1], or null if the environments are not resampled
+  u32* drawn;            // [trees][rows], by place and from 0; null without the bootstrap
+};
+
+// Which of a level's nodes are counted by several blocks.
+struct Large {
+  i32 rows;  // those with at least so many entries
+  i32 tile;  // entries that one of the blocks takes
 };
 
 // What the host gets of a split: `SPLIT` in protocol.py.
 struct Split {
-  f64 base, loss;
+  f64 base, disagreement;
   i32 feature, bin, next_bin, missing, until;
 };
 
@@ -74,20 +90,22 @@ struct Node {
   i64 begin;
   i64 slot;  // it has a slot for each of its penalties
   i64 first_quad;  // in `gathered`, or -1 for a node that is tiny or large
+  i64 first_sum;   // where `table.sums` begins for its tree
   u64 key;
-  f64 weight, impurity;
+  f64 weight, impurity, min_weight_leaf;
   f64 lower, upper;  // the bounds on its value
   i32 size, tree, first_penalty, stop_penalty;
   i32 reference;  // its commonest class
   i32 open;       // 0 at a leaf
   i32 large;      // its index among the large nodes, or -1
+  i32 n_drawn;    // how many of its `Level::features` there are
 };
 
 constexpr int RANK_SHIFT = 9;
 
 // A node's best split so far for one penalty. `pooled` is +inf if none is allowed.
 struct Candidate {
-  f64 score, pooled, base, loss;
+  f64 score, pooled, base, disagreement;
   i32 order;   // breaks ties: its feature's rank from RANK_SHIFT up, its code, and a bit for the side
   i32 choice;  // 256 * bin + missing
 };
@@ -105,13 +123,14 @@ struct Counters {
 
 // The cuts of one level, on their way to the next.
 struct Parting {
+  const Counters* counters;  // the parents', which say how many cuts and tiles there are
   const Cut* cuts;
   Split* splits;       // one for each cut, or null for the roots'
   const u64* entries;  // the parents'
   const u32* gathered;  // the parents'
   u32* goes_left;      // [tiles][cut_tile / 32]: a bit for each entry
   i32* tile_left;      // [tiles]: entries going left, first within the tile, then before it
-  i32 n_cuts, n_tiles, max_features;
+  i32 max_features;
 };
 
 // The nodes of all the wave's trees at one depth.
@@ -122,15 +141,17 @@ struct Level {
   f64* bounds;            // [nodes][2]; null if nothing is constrained
   Extent* extents;        // [nodes]
   i32* first;             // [nodes]: `Branches.first`
-  i32* features;          // [nodes][max_features]: those that it drew
+  i32* features;          // [nodes][max_features]: those that it drew and may split on
   Candidate* candidates;  // [slots]
   u32* gathered;          // [quads][max_features]: a word has one feature's codes for four entries
   i32* tiny_nodes;
   i32* block_nodes;
   LargeNode* large_nodes;
   i64* large_sums;        // [large nodes][max_features][cells][LARGE_WORDS]
+  i32* leaf_of;           // [trees][rows], from 0: 1 + each entry's node. Only a booster's last level has it
   Counters* counters;
-  i32 n_nodes, depth;
+  Large large;
+  i32 n_nodes, depth;     // any nodes that no cut makes are leaves
 };
 
 // `ROUTE` in forest.py.
@@ -146,14 +167,25 @@ struct Trees {
   i32 n_trees, n_outputs;
 };
 
-// `Objective` in protocol.py, and a booster's state.
+// `Objective` in boosting.py, and a booster's state.
 struct Running {
   const f64* y;       // [rows]
   const f64* weight;  // [rows]
   f64* scores;        // [n_outputs][rows]
-  f64* expected;      // [n_outputs][rows]
+  f64* expected;      // [n_outputs][rows]: the scores with their offsets or, under softmax, probabilities
   f64 parameter, max_step, max_hessian, one;
+  f64 smoothing;      // of the last evaluation
   i32 loss, n_outputs;
+};
+
+// The `Branches` of a booster's waves, one after another. Each wave numbers its splits from 0.
+struct Store {
+  Split* splits;
+  i32* first;
+  i64* totals;
+  f64* bounds;  // null if nothing is constrained
+  i64 at;       // the splits before this wave's
+  f64 origin, unit, shrinkage;
 };
 
 // A number of values, and a weight.

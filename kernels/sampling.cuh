@@ -4,6 +4,7 @@
 
 constexpr int BOOTSTRAP = 0;
 constexpr int ROOT = 1;
+constexpr int SHARES = 2;
 constexpr int FIRST_FEATURE = 2;
 
 INLINE int env_of(u64 entry) { return (int)(entry >> ENV_SHIFT); }
@@ -37,14 +38,27 @@ INLINE int gathered_code(const u32* words, int max_features, u32 i) {
   return ((const u8*)(words + (u64)(i / 4) * (u32)max_features))[i % 4];
 }
 
-// One of the entry's columns of `table.sums`, times its draws.
-INLINE i64 sum_of(const Table& table, u64 entry, int column) {
-  return draws_of(entry) * table.sums[row_of(entry) * table.n_sums + column];
+// Which of a booster's outputs a tree fits, and that output's place among the wave's.
+INLINE int output_of(const Wave& wave, int tree) {
+  return (wave.first_tree + tree) / wave.trees_per_output % wave.n_outputs;
 }
 
-INLINE i64 weight_of(const Table& table, const Wave& wave, int tree, u64 entry) {
+INLINE int output_in_wave(const Wave& wave, int tree) {
+  return (wave.first_tree + tree) / wave.trees_per_output - wave.first_tree / wave.trees_per_output;
+}
+
+INLINE i64 first_sum_of(const Table& table, const Wave& wave, int tree) {
+  return (i64)output_in_wave(wave, tree) * table.n_rows * table.n_sums;
+}
+
+// One of the entry's columns of `sums`, times its draws. `sums` is `table.sums` from its tree's first.
+INLINE i64 sum_of(const Table& table, const i64* sums, u64 entry, int column) {
+  return draws_of(entry) * sums[row_of(entry) * table.n_sums + column];
+}
+
+INLINE i64 weight_of(const Table& table, const i64* sums, const Wave& wave, int tree, u64 entry) {
   if (!table.weighted) return draws_of(entry);
   const f64 scale = wave.class_scale ? wave.class_scale[(i64)tree * table.n_totals + class_of(entry)] : 1.0;
-  const i64 scaled = (i64)((f64)table.sums[row_of(entry) * table.n_sums + WEIGHT] * scale);
+  const i64 scaled = (i64)((f64)sums[row_of(entry) * table.n_sums + WEIGHT] * scale);
   return draws_of(entry) * larger(scaled, 1LL);
 }

@@ -1,4 +1,4 @@
-// One thread scores one threshold, by folding over a node's environments in order.
+// One thread scores one threshold, by going through a node's environments in order.
 //
 // It gets its counts from a Source, of which there are two (see split.cu). A Source has
 //     WINDOW                            how many environments it can load at once
@@ -53,7 +53,7 @@ struct Children {
   // The G of children over all of a node's rows, or +inf if they are not allowed. Of thresholds that
   // part the rows alike, only the one at an occupied code is.
   INLINE f64 allowed_impurity(const Job& job, int feature) const {
-    if (!rows_here || fewest_rows() < job.rule.min_samples_leaf || smaller(wl, wr) < job.rule.min_weight_leaf)
+    if (!rows_here || fewest_rows() < job.rule.min_samples_leaf || smaller(wl, wr) < job.min_weight_leaf())
       return infinity();
     const int direction = LEAN || MANY_CLASSES || !job.wave.monotonic ? 0 : job.wave.monotonic[feature];
     if (direction && !takes_all_values() && !in_order(direction, sl / wl, sr / wr, job.node.lower, job.node.upper))
@@ -62,7 +62,7 @@ struct Children {
   }
 };
 
-// What is asked of a candidate inside each environment, apart from the loss.
+// What is asked of a candidate inside each environment, apart from the disagreement.
 struct Inside {
   f64 base = 0.0, decrease = 0.0;
   int n_envs = 0;
@@ -86,8 +86,8 @@ struct Inside {
     decrease = !worst ? decrease + own : n_envs == 1 ? own : smaller(decrease, own);
   }
 
-  INLINE f64 combined(const Job& job, f64 folded) const {
-    return job.wave.base == WORST ? folded : folded / n_envs;
+  INLINE f64 combined(const Job& job, f64 total) const {
+    return job.wave.base == WORST ? total : total / n_envs;
   }
 
   INLINE bool allowed(const Job& job) const {
@@ -95,31 +95,31 @@ struct Inside {
   }
 };
 
-constexpr int CLASS_LOSS = REGRESSION ? NO_LOSS : LOSS, TARGET_LOSS = REGRESSION ? LOSS : NO_LOSS;
+constexpr int CLASS_RULE = REGRESSION ? BASE_ONLY : RULE, TARGET_RULE = REGRESSION ? RULE : BASE_ONLY;
 
 // In a pair of classes, `a` is the reference.
-INLINE Fold add_loss(const Job& job, Fold fold, const Counts& counts, bool missing_left) {
+INLINE Accumulator add_disagreement(const Job& job, Accumulator acc, const Counts& counts, bool missing_left) {
   const Sums left = missing_left ? counts.below + counts.missing : counts.below, total = counts.total;
   if (REGRESSION) {
     const f64 sl = (f64)left.b, wl = (f64)left.a;
     const f64 sr = (f64)(total.b - left.b), wr = (f64)(total.a - left.a);
-    return target_add<TARGET_LOSS>(fold, sl, wl, sr, wr);
+    return target_add<TARGET_RULE>(acc, sl, wl, sr, wr);
   }
-  if (MANY_CLASSES && (!total.a || !total.b)) return fold;
+  if (MANY_CLASSES && (!total.a || !total.b)) return acc;
   const f64 l1 = (f64)left.b, n1 = (f64)total.b, l0 = (f64)left.a, n0 = (f64)total.a;
-  return class_add<CLASS_LOSS>(fold, l1, n1, l0, n0, job.table.one);
+  return class_add<CLASS_RULE>(acc, l1, n1, l0, n0, job.table.one);
 }
 
-INLINE Fold add_pair(const Job& job, Fold pairs, Fold fold, f64 share) {
-  return class_pair<CLASS_LOSS>(pairs, fold, share, job.rule.noise * job.table.one);
+INLINE Accumulator add_pair(const Job& job, Accumulator pairs, Accumulator acc, f64 share) {
+  return class_pair<CLASS_RULE>(pairs, acc, share, job.rule.noise * job.table.one);
 }
 
-// For classes, `fold` has gathered their pairs.
-INLINE f64 finish_loss(const Job& job, Fold fold, f64 pooled) {
+// For classes, `acc` has gathered their pairs.
+INLINE f64 finish_disagreement(const Job& job, Accumulator acc, f64 pooled) {
   const f64 impurity = job.node.impurity, weight = job.node.weight, gain = impurity - pooled;
   const f64 noise = job.rule.noise * job.table.one;
-  return REGRESSION ? target_loss<TARGET_LOSS>(fold, impurity, weight, gain, noise)
-                    : class_loss<CLASS_LOSS>(fold, gain, noise);
+  return REGRESSION ? target_disagreement<TARGET_RULE>(acc, impurity, weight, gain, noise)
+                    : class_disagreement<CLASS_RULE>(acc, gain, noise);
 }
 
 // Calls `visit(env, counts)` for each environment that has rows of the pair in the node. A thread
@@ -170,7 +170,7 @@ template <class Source> INLINE Children pool_node(const Job& job, Source& source
 
 // A candidate, ready for any penalty. `pooled` is +inf if it is not allowed.
 struct Scored {
-  f64 pooled, base, loss;
+  f64 pooled, base, disagreement;
 };
 
 // Completes the candidate whose G is `pooled`. A thread with none passes +inf.
@@ -178,7 +178,7 @@ template <class Source> INLINE Scored score_across(const Job& job, Source& sourc
   if (!job.by_env()) return {pooled, pooled, 0.0};
   const bool scoring = pooled < infinity(), penalised = job.penalised();
   Inside inside;
-  f64 loss = 0.0;
+  f64 disagreement = 0.0;
   if (MANY_CLASSES) {
     if (job.rule.min_samples_env || job.needs_env_impurity())
       for (int begin = 0, end; begin < job.node.size; begin = end) {
@@ -187,26 +187,27 @@ template <class Source> INLINE Scored score_across(const Job& job, Source& sourc
         inside.add(job, env, pool(job, source, begin, end, missing_left), 0);
       }
     const int reference = job.node.reference;
-    Fold pairs;
+    Accumulator pairs;
     for (int k = 0; penalised && k < job.table.n_classes; k++) {
       if (k == reference || !job.totals[k]) continue;
-      Fold fold;
+      Accumulator acc;
       for_each_env(job, source, {reference, k}, scoring,
-                   [&](int, const Counts& counts) { fold = add_loss(job, fold, counts, missing_left); });
+                   [&](int, const Counts& counts) { acc = add_disagreement(job, acc, counts, missing_left); });
       const f64 share = (f64)job.totals[k] / (job.node.weight - (f64)job.totals[reference]);
-      if (scoring) pairs = add_pair(job, pairs, fold, share);
+      if (scoring) pairs = add_pair(job, pairs, acc, share);
     }
-    if (scoring && penalised) loss = finish_loss(job, pairs, pooled);
+    if (scoring && penalised) disagreement = finish_disagreement(job, pairs, pooled);
   } else {
-    Fold fold;
+    Accumulator acc;
     for_each_env(job, source, {0, 1}, scoring, [&](int env, const Counts& counts) {
       Children children;
       children.add(counts, missing_left);
       inside.add(job, env, children, counts.squares);
-      if (penalised) fold = add_loss(job, fold, counts, missing_left);
+      if (penalised) acc = add_disagreement(job, acc, counts, missing_left);
     });
-    if (scoring && penalised) loss = finish_loss(job, REGRESSION ? fold : add_pair(job, {}, fold, 1.0), pooled);
+    if (scoring && penalised)
+      disagreement = finish_disagreement(job, REGRESSION ? acc : add_pair(job, {}, acc, 1.0), pooled);
   }
   if (!scoring || !inside.allowed(job)) return {infinity()};
-  return {pooled, POOLED_BASE ? pooled : inside.combined(job, inside.base), loss};
+  return {pooled, POOLED_BASE ? pooled : inside.combined(job, inside.base), disagreement};
 }

@@ -13,8 +13,9 @@ template <class Visit> INLINE void for_each_run(const Node& node, const Candidat
 }
 
 // A thread owns a node. `splits` and `cuts` have room for one per slot, and `first_split` is the
-// number of splits on earlier levels. Where they land varies from run to run; the host renumbers.
-KERNEL select_splits(Rule rule, Wave wave, Level level, i32 first_split, Split* splits, Cut* cuts) {
+// room for splits on earlier levels. Where they land varies from run to run; the host renumbers.
+// `next` is the next level's.
+KERNEL select_splits(Rule rule, Wave wave, Level level, Large next, i32 first_split, Split* splits, Cut* cuts) {
   const i64 index = thread_in_grid();
   if (index >= level.n_nodes || !level.nodes[index].open) return;
   const Node node = level.nodes[index];
@@ -28,9 +29,9 @@ KERNEL select_splits(Rule rule, Wave wave, Level level, i32 first_split, Split* 
   i32 at = (i32)(before >> 32), tile = (i32)(u32)before;
   i64 to = (i64)atomicAdd(&level.counters->entries, n_runs * node.size);
   const i64 slot = (i64)atomicAdd(&level.counters->slots, 2ULL * (node.stop_penalty - node.first_penalty));
-  if (node.size >= wave.large_rows) {
-    const u64 n_large = smaller(node.size / wave.large_rows, 2);
-    const u64 large_tiles = node.size / wave.large_tile + n_large;
+  if (node.size >= next.rows) {
+    const u64 n_large = smaller(node.size / next.rows, 2);
+    const u64 large_tiles = node.size / next.tile + n_large;
     atomicAdd(&level.counters->next_large_and_tiles, n_runs * ((n_large << 32) + large_tiles));
   }
   level.first[index] = first_split + at;
@@ -38,7 +39,7 @@ KERNEL select_splits(Rule rule, Wave wave, Level level, i32 first_split, Split* 
     const int rank = best.order >> RANK_SHIFT, bin = best.choice >> 8, missing = best.choice & 255;
     const int feature = level.features[index * rule.max_features + rank];
     const i64 first_word = node.first_quad < 0 ? -1 : node.first_quad * rule.max_features + rank;
-    splits[at] = {best.base, best.loss, feature, bin, ALL_VALUES, missing, stop};  // parting finds `next_bin`
+    splits[at] = {best.base, best.disagreement, feature, bin, ALL_VALUES, missing, stop};  // parting finds `next_bin`
     cuts[at++] = {node.begin, to, slot + 2 * (first - node.first_penalty), first_word, node.key, node.weight,
                   node.lower, node.upper, node.size, node.tree, first, stop, tile, feature, bin, missing};
     to += node.size;

@@ -16,7 +16,7 @@ INLINE Candidate no_candidate() { return {infinity(), infinity()}; }
 
 INLINE Candidate make_candidate(Scored scored, f64 penalty, int rank, int code, int side, int bin, bool has_missing) {
   if (scored.pooled == infinity()) return no_candidate();
-  return {scored.base + penalty * scored.loss, scored.pooled, scored.base, scored.loss,
+  return {scored.base + penalty * scored.disagreement, scored.pooled, scored.base, scored.disagreement,
           rank << RANK_SHIFT | code << 1 | side, bin << 8 | (has_missing ? side : MISSING_UNSEEN)};
 }
 
@@ -36,7 +36,7 @@ INLINE f64 offer(Candidate own, Candidate* best) {
   }
   const int lane = __ffs(__ballot_sync(ALL_LANES, !beats(winner, own))) - 1;
   winner.base = __shfl_sync(ALL_LANES, own.base, lane);
-  winner.loss = __shfl_sync(ALL_LANES, own.loss, lane);
+  winner.disagreement = __shfl_sync(ALL_LANES, own.disagreement, lane);
   winner.choice = __shfl_sync(ALL_LANES, own.choice, lane);
   if (lane_index() == 0) *best = winner;
   return POOLED_BASE ? smaller(winner.score, ANY) : ANY;
@@ -69,7 +69,7 @@ struct TinySource {
       counts.total = counts.total + sums;
       if (rows.code[i] == MISSING_CODE) counts.missing = counts.missing + sums;
       else if (rows.code[i] <= code) counts.below = counts.below + sums;
-      if (job.needs_squares()) counts.squares += sum_of(job.table, rows.entry[i], SQUARE);
+      if (job.needs_squares()) counts.squares += job.square(rows.entry[i]);
     }
   }
 
@@ -90,7 +90,7 @@ KERNEL score_tiny(Table table, Rule rule, Wave wave, Level level) {
     *best_for(job, level, p) = no_candidate();
 
   f64 limit = ANY;
-  for (int rank = 0; rank < rule.max_features; rank++) {
+  for (int rank = 0; rank < job.node.n_drawn; rank++) {
     const int feature = level.features[index * rule.max_features + rank];
     const int code = rows.code[lane] = (u8)(lane < job.node.size ? code_of(table, entry, feature) : MISSING_CODE);
     __syncwarp();
@@ -114,37 +114,58 @@ KERNEL score_tiny(Table table, Rule rule, Wave wave, Level level) {
 }
 
 // The counts of one feature: from the codes that the first pass gathered, or a large node's sums.
+//
+// Among many classes, no load reads rows that it does not need. Pooled, the planes take a pair of
+// classes each, so one pass serves 2 * PLANES classes. By environment, a class's rows lie in runs,
+// which are looked up, and the reference class stays in the planes from one pair to the next.
 struct BlockSource {
   static constexpr int WINDOW = PLANES;
   const Job& job;
   const Level& level;
   Plane* planes;
+  int* run_ends;  // [PLANES][2 classes][begin and end], in shared memory
   int rank, code;
-  int held = -1;  // what the planes hold, where one pair has every row
+  // What the planes hold: some rows, by environment or else pooled from some class on.
+  static constexpr int BY_ENV = -1;
+  int held_begin = -1, held_end = -1, held_class = 0;
+  int first_plane = 0;  // of the pair that was last asked for
 
   INLINE void load(int begin, int end, int first_env, Pair pair) {
-    const bool pooled = first_env == POOLED;
-    if (!MANY_CLASSES && held == (pooled ? job.node.size : begin)) return;
-    held = pooled ? job.node.size : begin;
+    const bool pooled = first_env == POOLED, large = job.node.large >= 0;
+    const int first_class = !pooled ? BY_ENV : MANY_CLASSES ? pair.a - pair.a % (2 * PLANES) : 0;
+    // With two classes, where the rows begin tells where they end.
+    const bool held = held_begin == begin && held_class == first_class && (!MANY_CLASSES || held_end == end);
+    if (MANY_CLASSES) first_plane = pooled ? pair.a / 2 % PLANES : 0;
+    if (held && (pooled || !MANY_CLASSES)) return;
+    held_begin = begin, held_end = end, held_class = first_class;
+    const bool keep_a = MANY_CLASSES && held && !large;
+
     const int first = env_of(job.rows[begin]), last = env_of(job.rows[end - 1]);
-    const int n_planes = pooled ? 1 : last - first + 1;
-    const bool large = job.node.large >= 0;
+    const int n_pairs = MANY_CLASSES ? smaller((job.table.n_classes - first_class + 1) / 2, PLANES) : 1;
+    const int n_planes = pooled ? n_pairs : last - first + 1;
     __syncthreads();
 #pragma unroll 1
     for (int plane = 0; plane < n_planes; plane++) {
-      if (large) fill_from_large(planes[plane], job, level, rank, first + plane, pooled ? last : first + plane, pair);
-      else planes[plane].fill({}, 0);
+      const int k = first_class + 2 * plane, env = pooled ? first : first + plane;
+      const Pair own = MANY_CLASSES && pooled ? Pair{k, k + 1} : pair;
+      if (large) fill_from_large(planes[plane], job, level, rank, env, pooled ? last : env, own);
+      else planes[plane].fill({keep_a ? planes[plane].get(threadIdx.x).a : 0}, 0);
     }
+    const bool in_runs = MANY_CLASSES && !pooled;
+    if (in_runs && !large && threadIdx.x < 4 * n_planes) find_run_end(begin, end, first, pair, keep_a);
     __syncthreads();
-    if (!large) count(begin, end, pooled ? 0 : first, pooled ? 0 : ~0, pair);
+    if (!large && in_runs) count_runs(2 * n_planes, pair);
+    if (!large && !in_runs) count(begin, end, pooled ? 0 : first, pooled ? 0 : ~0, first_class);
     __syncthreads();
-    for (int plane = warp_in_block(); plane < n_planes; plane += WARPS) planes[plane].scan();
+    for (int plane = warp_in_block(); plane < n_planes; plane += WARPS) planes[plane].scan(keep_a);
     __syncthreads();
   }
 
+  INLINE const u32* words() const { return level.gathered + job.node.first_quad * job.rule.max_features + rank; }
+
   // A thread owns every 256th entry. Its loads for four of them go out before the first is needed.
-  INLINE void count(int begin, int end, int first_env, int env_mask, Pair pair) {
-    const u32* words = level.gathered + job.node.first_quad * job.rule.max_features + rank;
+  INLINE void count(int begin, int end, int first_env, int env_mask, int first_class) {
+    const u32* own_words = words();
     i64 squares = 0;  // summed for as long as the plane stays, since all lanes would add to one word
     int at = 0;
 #pragma unroll 1
@@ -155,27 +176,52 @@ struct BlockSource {
       for (u32 k = 0; k < 4; k++) {
         const u32 i = smaller(first + k * THREADS, (u32)end - 1);
         entries[k] = __ldg(job.rows + i);
-        codes[k] = gathered_code(words, job.rule.max_features, i);
+        codes[k] = gathered_code(own_words, job.rule.max_features, i);
       }
 #pragma unroll
       for (u32 k = 0; k < 4; k++) {
-        if (first + k * THREADS >= (u32)end || !in_pair(entries[k], pair)) continue;
-        const int plane = (env_of(entries[k]) & env_mask) - first_env;
-        planes[plane].add(codes[k], placed(job.amounts(entries[k]), entries[k], pair));
+        const int even = MANY_CLASSES ? class_of(entries[k]) & ~1 : 0;
+        const int plane = MANY_CLASSES ? (even - first_class) / 2 : (env_of(entries[k]) & env_mask) - first_env;
+        if (first + k * THREADS >= (u32)end || (MANY_CLASSES && (plane < 0 || plane >= PLANES))) continue;
+        planes[plane].add(codes[k], placed(job.amounts(entries[k]), entries[k], {even, even + 1}));
         if (!job.needs_squares()) continue;
         if (plane != at) planes[at].add_squares(squares), squares = 0, at = plane;
-        squares += sum_of(job.table, entries[k], SQUARE);
+        squares += job.square(entries[k]);
       }
     }
     planes[at].add_squares(squares);
   }
 
-  INLINE Counts read(int plane) const { return planes[plane].read(job, code); }
+  // A thread owns one of `run_ends`. The runs of a class that is already counted are left empty.
+  INLINE void find_run_end(int begin, int end, int first_env, Pair pair, bool keep_a) {
+    const int t = threadIdx.x, is_b = t / 2 % 2, is_end = t % 2;
+    const u64 cell = (u64)(first_env + t / 4) * MAX_CLASSES + (is_b ? pair.b : pair.a) + is_end;
+    auto reached = [&](int i) { return (job.rows[i] >> CLASS_SHIFT) >= cell; };
+    run_ends[t] = keep_a && !is_b ? 0 : first_where(begin, end, reached);
+  }
+
+  // A thread owns every 256th entry of the runs, taken end to end.
+  INLINE void count_runs(int n_runs, Pair pair) {
+    u32 i = threadIdx.x;
+#pragma unroll 1
+    for (int run = 0; run < n_runs; run++) {
+      const u32 begin = run_ends[2 * run], size = run_ends[2 * run + 1] - begin;
+#pragma unroll 1
+      for (; i < size; i += THREADS) {
+        const u64 entry = job.rows[begin + i];
+        const int own = gathered_code(words(), job.rule.max_features, begin + i);
+        planes[run / 2].add(own, placed(job.amounts(entry), entry, pair));
+      }
+      i -= size;
+    }
+  }
+
+  INLINE Counts read(int plane) const { return planes[first_plane + plane].read(job, code); }
 };
 
 // One warp scans a feature's pooled histogram, and finds its lowest G.
 INLINE f64 lowest_impurity(const Job& job, Plane& plane, int feature) {
-  plane.scan();
+  plane.scan(false);
   __syncwarp();
   f64 lowest = infinity();
 #pragma unroll 1
@@ -193,7 +239,7 @@ INLINE f64 lowest_impurity(const Job& job, Plane& plane, int feature) {
 
 // The thresholds of one feature that could still win, closed up so that few warps score them.
 struct Shortlist {
-  f64 pooled[N_CODES], base[N_CODES], loss[N_CODES];
+  f64 pooled[N_CODES], base[N_CODES], disagreement[N_CODES];
   u8 code[N_CODES], bin[N_CODES];
   u32 n_ever;  // listed so far, for all features
   f64 limit;
@@ -222,14 +268,15 @@ INLINE void search_feature(BlockSource source, int feature, Shortlist& list, u32
     if (n) {
       if (t < n) source.code = list.code[t];
       const Scored scored = score_across(job, source, side == MISSING_LEFT, t < n ? list.pooled[t] : infinity());
-      list.pooled[t] = scored.pooled, list.base[t] = scored.base, list.loss[t] = scored.loss;
+      list.pooled[t] = scored.pooled, list.base[t] = scored.base, list.disagreement[t] = scored.disagreement;
     }
     __syncthreads();
     for (int p = job.node.first_penalty + warp_in_block(); n && p < job.node.stop_penalty; p += WARPS) {
       Candidate own = no_candidate();
       for (int at = lane_index(); at < n; at += 32) {
-        const Candidate next = make_candidate({list.pooled[at], list.base[at], list.loss[at]}, job.wave.penalties[p],
-                                              source.rank, list.code[at], side, list.bin[at], has_missing);
+        const Candidate next = make_candidate({list.pooled[at], list.base[at], list.disagreement[at]},
+                                              job.wave.penalties[p], source.rank, list.code[at], side,
+                                              list.bin[at], has_missing);
         if (beats(next, own)) own = next;
       }
       const f64 limit = offer(own, best_for(job, source.level, p));
@@ -247,6 +294,7 @@ BUSY_KERNEL score_nodes(Table table, Rule rule, Wave wave, Level level, i32 widt
   __shared__ Plane planes[PLANES];
   __shared__ Shortlist list;
   __shared__ f64 lowest[PLANES];
+  __shared__ int run_ends[MANY_CLASSES ? 4 * PLANES : 1];
   __shared__ Node node;  // here its fields take no registers, and no pointer to them does
   if (blockIdx.x >= level.counters->block_nodes) return;
   const int index = level.block_nodes[blockIdx.x];
@@ -259,9 +307,9 @@ BUSY_KERNEL score_nodes(Table table, Rule rule, Wave wave, Level level, i32 widt
     *best_for(job, level, p) = no_candidate();
 
   u32 n_listed = 0;
-  for (int first = 0; first < rule.max_features; first += width) {
+  for (int first = 0; first < job.node.n_drawn; first += width) {
     const i32* features = level.features + (i64)index * rule.max_features + first;
-    const int n = smaller(width, rule.max_features - first), size = job.node.size;
+    const int n = smaller(width, job.node.n_drawn - first), size = job.node.size;
     for (int plane = 0; ordered && plane < n; plane++) {
       if (!large) planes[plane].fill({}, 0);
       else fill_from_large(planes[plane], job, level, first + plane, env_of(job.rows[0]), env_of(job.rows[size - 1]), {0, 1});
@@ -283,7 +331,7 @@ BUSY_KERNEL score_nodes(Table table, Rule rule, Wave wave, Level level, i32 widt
         if (left >> plane & 1 && lowest[plane] < lowest[next]) next = plane;
       if (lowest[next] > list.limit) break;
       left ^= 1u << next;
-      search_feature({job, level, planes, first + next}, features[next], list, n_listed);
+      search_feature({job, level, planes, run_ends, first + next}, features[next], list, n_listed);
     }
   }
 }
@@ -301,10 +349,11 @@ BUSY_KERNEL count_large(Table table, Rule rule, Wave wave, Level level, i32 widt
       nodes[first_where(0, (int)(large_and_tiles >> 32), [&](int i) { return nodes[i].first_tile > tile; }) - 1];
   const Job job(table, rule, wave, level, large.node, level.nodes[large.node]);
   const i32* features = level.features + (i64)large.node * rule.max_features + first_rank;
-  const int n_planes = smaller(width, rule.max_features - first_rank), code = threadIdx.x;
+  const int n_planes = smaller(width, job.node.n_drawn - first_rank), code = threadIdx.x;
+  if (n_planes <= 0) return;
 
-  const int start = (tile - large.first_tile) * wave.large_tile;
-  const int stop = start + smaller(wave.large_tile, job.node.size - start);
+  const int start = (tile - large.first_tile) * level.large.tile;
+  const int stop = start + smaller(level.large.tile, job.node.size - start);
   for (int begin = start, end; begin < stop; begin = end) {
     const u64 entry = job.rows[begin];
     const int k = MANY_CLASSES ? class_of(entry) : 0;
@@ -316,7 +365,7 @@ BUSY_KERNEL count_large(Table table, Rule rule, Wave wave, Level level, i32 widt
     read_codes(job, features, n_planes, begin, end, {k, k + 1}, planes, nullptr);
     if (job.needs_squares()) {
       i64 squares = 0;
-      for (i64 i = (i64)begin + code; i < end; i += THREADS) squares += sum_of(table, job.rows[i], SQUARE);
+      for (i64 i = (i64)begin + code; i < end; i += THREADS) squares += job.square(job.rows[i]);
       planes[0].add_squares(squares);
     }
     __syncthreads();

@@ -5,15 +5,15 @@
 // The launch code defines these:
 //     VARIANT_CLASSES   2, or 0 for regression, or 3 for any other number
 //     VARIANT_WEIGHTED  whether rows have weights
-//     VARIANT_LOSS      the rule, or NO_LOSS for one that scores by its base alone
+//     VARIANT_RULE      the rule, or BASE_ONLY for one that scores by its base alone
 //     VARIANT_POOLED    whether the base is the pooled G
 //     VARIANT_LEAN      1 leaves out min_decrease and monotonic constraints, to spare registers
 constexpr bool REGRESSION = VARIANT_CLASSES == 0, MANY_CLASSES = VARIANT_CLASSES == 3;
 constexpr bool WEIGHTED = VARIANT_WEIGHTED, POOLED_BASE = VARIANT_POOLED, LEAN = VARIANT_LEAN;
-constexpr int LOSS = VARIANT_LOSS;
+constexpr int RULE = VARIANT_RULE;
 
 // Four blocks on a multiprocessor leave 64 registers a thread. The other variants would spill.
-#define BUSY_KERNEL KERNEL_WITH(LEAN ? (REGRESSION || LOSS != INVARIANT ? 3 : 4) : 2)
+#define BUSY_KERNEL KERNEL_WITH(LEAN ? (REGRESSION || RULE != INVARIANT ? 3 : 4) : 2)
 
 #if VARIANT_WEIGHTED
 typedef i64 SumA;
@@ -56,7 +56,9 @@ struct Job {
         rows(level.entries + node.begin), totals(level.totals + index * table.n_totals) {}
 
   INLINE bool plain_tree() const { return rule.plain_every && (wave.first_tree + node.tree) % rule.plain_every == 1; }
-  INLINE bool penalised() const { return LOSS != NO_LOSS && !plain_tree() && wave.penalties[node.stop_penalty - 1] > 0.0; }
+  INLINE bool penalised() const {
+    return RULE != BASE_ONLY && !plain_tree() && wave.penalties[node.stop_penalty - 1] > 0.0;
+  }
   INLINE bool needs_decrease() const { return !LEAN && rule.min_decrease > 0.0; }
   INLINE bool needs_env_impurity() const { return !POOLED_BASE || needs_decrease(); }
   INLINE bool needs_squares() const { return REGRESSION && needs_env_impurity(); }
@@ -68,10 +70,16 @@ struct Job {
     return first_where(begin, end, [&](int i) { return env_of(rows[i]) >= stop_env; });
   }
 
+  // Only a booster's trees differ in these, and they are weighted regressions.
+  INLINE const i64* sums() const { return table.sums + (WEIGHTED && REGRESSION ? node.first_sum : 0); }
+  INLINE f64 min_weight_leaf() const { return WEIGHTED && REGRESSION ? node.min_weight_leaf : rule.min_weight_leaf; }
+
+  INLINE i64 square(u64 entry) const { return sum_of(table, sums(), entry, SQUARE); }
+
   // What an entry adds, in `a` whatever its class.
   INLINE Sums amounts(u64 entry) const {
-    const SumA weight = (SumA)(WEIGHTED ? weight_of(table, wave, node.tree, entry) : draws_of(entry));
-    return {weight, (SumB)(REGRESSION ? sum_of(table, entry, TARGET) : 0), WEIGHTED ? draws_of(entry) : 0};
+    const SumA weight = (SumA)(WEIGHTED ? weight_of(table, sums(), wave, node.tree, entry) : draws_of(entry));
+    return {weight, (SumB)(REGRESSION ? sum_of(table, sums(), entry, TARGET) : 0), WEIGHTED ? draws_of(entry) : 0};
   }
 };
 

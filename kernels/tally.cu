@@ -15,8 +15,8 @@ KERNEL tally(Table table, const i64* run_start, i32 n_runs, const u8* buckets, i
   for (i64 row = begin; row < end; row++) {
     const u64 entry = table.entries[row] | 1;
     const int bucket = buckets[feature * N_CODES + code_of(table, entry, (int)feature)];
-    const i64 weight = table.n_sums ? sum_of(table, entry, WEIGHT) : 1;
-    const i64 target = table.n_classes ? 0 : sum_of(table, entry, TARGET);
+    const i64 weight = table.n_sums ? sum_of(table, table.sums, entry, WEIGHT) : 1;
+    const i64 target = table.n_classes ? 0 : sum_of(table, table.sums, entry, TARGET);
     const bool run_ends = row + 1 == run_start[run + 1], last = run_ends || row + 1 == end;
     i64* own = out + (j * n_runs + run) * (table.n_classes ? 1 : 2) * N_BUCKETS;
     run += run_ends;

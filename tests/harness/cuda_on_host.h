@@ -5,20 +5,16 @@
 // the barriers let it, all in shuffled order. So a missing barrier gives a wrong result. Shared
 // memory is poisoned before every block, and a barrier that not all threads reach is an error.
 // Races between blocks, and a plain update where an atomic one belongs, are left to races.h.
+//
+// It keeps to light headers, as parsing the C++ library would take longer than most kernels do.
 #include <setjmp.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdio>
-#include <cstring>
-#include <numeric>
-#include <random>
-#include <tuple>
 #include <utility>
-#include <vector>
 
 #define __global__
 #define __device__
@@ -67,7 +63,7 @@ static unsigned long long exchanged[MAX_THREADS];  // what each thread offered a
 static jmp_buf scheduler;
 static void (*kernel)(void**);
 static void** arguments;
-static std::minstd_rand shuffler;
+static unsigned long long random_state;
 static char problem[200];
 static unsigned n_launches;
 static volatile bool in_kernel;
@@ -134,17 +130,29 @@ static bool together(int first, int n) {
   return true;
 }
 
-static std::vector<int> shuffled(size_t n) {
-  std::vector<int> order(n);
-  std::iota(order.begin(), order.end(), 0);
-  std::shuffle(order.begin(), order.end(), shuffler);
-  return order;
+static unsigned random_bits() {
+  random_state = random_state * 6364136223846793005ULL + 1442695040888963407ULL;
+  return random_state >> 33;
 }
+
+// The numbers under n, in a random order.
+struct Shuffled {
+  int *order, n;
+  explicit Shuffled(int n) : order(new int[n]()), n(n) {
+    for (int i = 0; i < n; i++) {
+      const int j = random_bits() % (i + 1);
+      order[i] = order[j], order[j] = i;
+    }
+  }
+  ~Shuffled() { delete[] order; }
+  const int* begin() const { return order; }
+  const int* end() const { return order + n; }
+};
 
 // Runs a warp to its next barrier, or to the end.
 static bool run_warp(int first) {
   for (;;) {
-    const unsigned start = shuffler() >> 8, stride = shuffler() >> 8 | 1;  // odd, so it visits each lane
+    const unsigned start = random_bits() % 32, stride = random_bits() % 32 | 1;  // odd, so it visits each lane
     for (unsigned i = 0; i < 32; i++) resume(first + (start + i * stride) % 32);
     if (!together(first, 32)) return false;
     if (fibers[first].state != AT_WARP_CALL) return true;
@@ -156,7 +164,7 @@ static bool run_block(int n_threads) {
   memset(__start_shared_memory, 0xCD, __stop_shared_memory - __start_shared_memory);
   for (int t = 0; t < n_threads; t++) fibers[t].barriers = fibers[t].warp_barriers = 0;
   do {
-    for (int warp : shuffled(n_threads / 32))
+    for (int warp : Shuffled(n_threads / 32))
       if (!run_warp(32 * warp)) return false;
     if (!together(0, n_threads)) return false;
   } while (fibers[0].state != FINISHED);
@@ -167,10 +175,10 @@ static bool run_block(int n_threads) {
 static const char* launch(void (*body)(void**), void** args, int n_blocks, int n_threads, unsigned seed) {
   kernel = body;
   arguments = args;
-  shuffler.seed(seed);
+  random_state = seed;
   n_launches++;
   problem[0] = 0;
-  for (int block : shuffled(n_blocks)) {
+  for (int block : Shuffled(n_blocks)) {
     blockIdx.x = block;
     if (run_block(n_threads) && !problem[0]) continue;
     for (Fiber& fiber : fibers) fiber.started = false;
@@ -198,9 +206,10 @@ inline unsigned ballot(unsigned mask, bool vote, int line) {
 
 template <class... Args, size_t... I> void call(void (*f)(Args...), void** args, std::index_sequence<I...>) {
   in_kernel = false;  // reading the arguments is no access to device memory
-  const std::tuple<Args...> values(*(Args*)args[I]...);
-  in_kernel = true;
-  f(std::get<I>(values)...);
+  [f](Args... values) __attribute__((noinline)) {
+    in_kernel = true;
+    f(values...);
+  }(*(Args*)args[I]...);
 }
 
 template <class... Args> void call(void (*f)(Args...), void** args) {
@@ -244,7 +253,7 @@ template <class To, class From> To bits_as(From value) {
 #define __shfl_xor_sync(mask, value, bits) host::exchange(mask, value, (threadIdx.x % 32) ^ (bits), __LINE__)
 
 template <class T> T atomicAdd(T* at, T amount) { return host::atomic(at, [=](T x) { return x + amount; }); }
-template <class T> T atomicMax(T* at, T value) { return host::atomic(at, [=](T x) { return std::max(x, value); }); }
+template <class T> T atomicMax(T* at, T value) { return host::atomic(at, [=](T x) { return x > value ? x : value; }); }
 template <class T> T __ldg(const T* at) { return *at; }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
@@ -252,5 +261,7 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 inline double __longlong_as_double(long long bits) { return host::bits_as<double>(bits); }
 inline long long __double_as_longlong(double value) { return host::bits_as<long long>(value); }
 inline float __uint_as_float(unsigned bits) { return host::bits_as<float>(bits); }
-using std::nextafter;
-using std::sqrt;
+#define fabs __builtin_fabs
+#define nextafter __builtin_nextafter
+#define rint __builtin_rint
+#define sqrt __builtin_sqrt

@@ -54,6 +54,7 @@ class DeviceArray:
 
 class HostDevice:
     name = "host harness"
+    n_processors = 132  # an H100's
 
     def __init__(self, capacity=1 << 32, seed=1, find_races=False):
         self.find_races = find_races  # slow: it follows every load and store
@@ -71,13 +72,12 @@ class HostDevice:
     def used_bytes(self):
         return self.used
 
-    def allocate(self, n_bytes, zeroed):
+    def allocate(self, n_bytes):
         if n_bytes > self.free_bytes():
             self.traffic["refusals"] += 1
             raise MemoryError
         data = _guarded(n_bytes, guard_after=self._rng.random() < 0.75)
-        if zeroed:
-            data[:] = 0
+        self.traffic["allocations"] += 1
         self.used += n_bytes
         self.peak = max(self.peak, self.used)
         weakref.finalize(data, self._release, n_bytes)
@@ -85,6 +85,11 @@ class HostDevice:
 
     def _release(self, n_bytes):
         self.used -= n_bytes
+
+    def clear(self, memory, n_bytes):
+        assert 0 < n_bytes <= memory.owner.size
+        self.traffic["clears"] += 1
+        memory.owner[:n_bytes] = 0
 
     def upload(self, memory, data):
         assert (data.dtype, data.shape) == (np.uint8, memory.owner.shape)

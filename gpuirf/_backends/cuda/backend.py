@@ -22,10 +22,11 @@ from gpuirf._types import Array, Matrix, on_device
 from . import source
 from .binning import bin_matrix
 from .boost import CudaBooster
-from .device import Device, Launcher
+from .device import Buffer, Device, Launcher
 from .scoring import held_bytes, score_waves
+from .sizing import Sizing, Tuning
 from .table import table_record, trees_record
-from .wave import Grown, Tuning, WaveGrower
+from .wave import Grown, WaveGrower
 
 TUNING = Tuning()
 _FILL = 0.8  # of the budget, as the next trees may fork more than the last
@@ -34,8 +35,8 @@ _FILL = 0.8  # of the budget, as the next trees may fork more than the last
 class CudaBackend:
     name: ClassVar[str] = "cuda"
 
-    def __init__(self, device: Device) -> None:
-        self._gpu = Launcher(device)
+    def __init__(self, device: Device, tuning: Tuning | None = None) -> None:
+        self._gpu, self._tuning = Launcher(device), tuning or TUNING
 
     def send(self, X: Matrix) -> Callable[[], Matrix]:
         return (lambda: X) if on_device(X) else self._gpu.send(X)
@@ -44,7 +45,7 @@ class CudaBackend:
         return bin_matrix(self._gpu, X, order, weight, max_bins)
 
     def host_codes(self, bins: Bins) -> Array:
-        return self._gpu.download(bins.codes)
+        return self._gpu.download(bins.codes) if isinstance(bins.codes, Buffer) else bins.codes
 
     def tally(self, table: Table, run_start: Array, buckets: Array, features: range) -> Array:
         gpu = self._gpu
@@ -68,28 +69,32 @@ class CudaBackend:
     def grow(self, table: Table, plan: Plan, trees: range, penalties: Array) -> Iterator[Branches]:
         return (wave.download(self._gpu) for wave in self._waves(table, plan, trees, penalties))
 
+    def _sizing(self, table: Table, plan: Plan) -> Sizing:
+        return Sizing(self._tuning, table, plan, self._gpu.device.n_processors)
+
     def _waves(self, table: Table, plan: Plan, trees: range, penalties: Array) -> Iterator[Grown]:
         """Each wave is sized by what the last one took.
 
         One that runs out of memory all the same is halved: its trees, then its penalties.
         """
-        gpu, grower = self._gpu, WaveGrower(self._gpu, TUNING, table, plan)
-        budget = min(TUNING.wave_bytes, gpu.device.free_bytes() // 2)
-        n_trees = max(1, budget // grower.bytes_per_tree(penalties))
+        gpu, sizing = self._gpu, self._sizing(table, plan)
+        grower = WaveGrower(gpu, sizing, table, plan)
+        budget = min(self._tuning.wave_bytes, gpu.device.free_bytes() // 2)
+        n_trees = max(1, budget // sizing.bytes_per_tree(penalties))
         n_penalties, left = len(penalties), range(len(penalties))
         most_trees = len(trees)
         while trees:
             wave, which = trees[:n_trees], left[:n_penalties]
             before = gpu.peak_bytes = gpu.device.used_bytes()
             try:
-                part = grower.grow(wave, penalties, which)
+                part = grower.grow(gpu, wave, penalties, which)
             except MemoryError as error:
                 if len(wave) > 1:
                     n_trees = most_trees = len(wave) // 2
                 elif len(which) > 1:
                     n_trees, most_trees, n_penalties = 1, 1, len(which) // 2
                 else:
-                    needed = grower.bytes_per_tree(penalties[which])
+                    needed = sizing.bytes_per_tree(penalties[which])
                     raise MemoryError(
                         f"Even one tree at a time does not fit: it needs about {needed:,} bytes "
                         f"beside the binned table. {error}"
@@ -127,7 +132,7 @@ class CudaBackend:
     def start_boosting(
         self, table: Table, objective: Objective, plan: Plan, rounds: RoundPlan
     ) -> CudaBooster:
-        return CudaBooster(self, self._gpu, table, objective, plan, rounds)
+        return CudaBooster(self._gpu, self._sizing(table, plan), table, objective, plan, rounds)
 
     def predict(self, forest: Forest, X: Matrix) -> Array:
         n_outputs, parts = forest.value.shape[1], []

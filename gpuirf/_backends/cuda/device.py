@@ -26,13 +26,17 @@ class Device(Protocol):
     """All work is in order, on one stream. Running out of memory raises a MemoryError."""
 
     name: str
+    n_processors: int  # multiprocessors
 
     def free_bytes(self) -> int: ...
 
     def used_bytes(self) -> int:
         """What the buffers from `allocate` take now."""
 
-    def allocate(self, n_bytes: int, zeroed: bool) -> Memory: ...
+    def allocate(self, n_bytes: int) -> Memory: ...
+
+    def clear(self, memory: Memory, n_bytes: int) -> None:
+        """Set the first bytes to 0."""
 
     def upload(self, memory: Memory, data: Array) -> Callable[[], None]:
         """Start filling all of `memory` from as many uint8. The result waits until that is done."""
@@ -61,17 +65,28 @@ class Buffer:
     kind: str  # a type in the kernels
     shape: tuple[int, ...]
 
+    @staticmethod
+    def size_of(kind: str, shape: tuple[int, ...]) -> int:
+        return math.prod(shape) * source.dtype_of(kind).itemsize
+
 
 class Packed(NamedTuple):
     """A record that is checked once, and then passed to many launches."""
 
     kind: str
     value: Array
-    fields: Mapping[str, Any]  # keeps its buffers allocated
+    fields: Mapping[str, Any]  # as first packed; keeps its buffers allocated
+
+    def set(self, **numbers: float) -> None:
+        """Change some fields for all later launches, replayed ones included."""
+        for name, number in numbers.items():
+            self.value[name] = number
 
 
 class Launcher:
     """CuPy checks no argument, so every launch is checked here against the kernel's signature."""
+
+    reads_back = True
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -79,26 +94,33 @@ class Launcher:
         self.peak_bytes = 0  # the most that has been in use, since a caller last set this
         self._copies: dict[tuple[int, str], tuple[weakref.ref[Any], Buffer]] = {}
 
-    def empty(self, kind: str, *shape: int, zeroed: bool = False) -> Buffer:
-        n_bytes = math.prod(shape) * source.dtype_of(kind).itemsize
+    def empty(self, kind: str, *shape: int) -> Buffer:
+        n_bytes = Buffer.size_of(kind, shape)
         try:
-            memory = self.device.allocate(n_bytes, zeroed)
+            memory = self.device.allocate(n_bytes)
         except MemoryError:
             raise self._lacking(n_bytes) from None
         self.peak_bytes = max(self.peak_bytes, self.device.used_bytes())
         return Buffer(memory, kind, shape)
 
     def zeros(self, kind: str, *shape: int) -> Buffer:
-        return self.empty(kind, *shape, zeroed=True)
+        buffer = self.empty(kind, *shape)
+        self.clear(buffer)
+        return buffer
+
+    def clear(self, buffer: Buffer) -> None:
+        if n_bytes := Buffer.size_of(buffer.kind, buffer.shape):
+            self._submit(self.device.clear, buffer.memory, n_bytes)
 
     def upload(self, kind: str, array: Array) -> Buffer:
         buffer = self.empty(kind, *array.shape)
-        if array.size:
-            data = np.ascontiguousarray(
-                array.astype(source.dtype_of(kind), casting="safe", copy=False)
-            )
-            self.device.upload(buffer.memory, data.reshape(-1).view(np.uint8))()
+        self.write(buffer, array)
         return buffer
+
+    def write(self, buffer: Buffer, array: Array) -> None:
+        if array.size:
+            data = array.astype(source.dtype_of(buffer.kind), "C", casting="safe", copy=False)
+            self.device.upload(buffer.memory, data.reshape(-1).view(np.uint8))()
 
     def once(self, owner: Any, what: str, make: Callable[[], Buffer]) -> Buffer:
         """What `make` gives, made once for as long as `owner` lives."""
@@ -128,9 +150,8 @@ class Launcher:
     def download(self, buffer: Buffer, length: int | None = None) -> Array:
         """The buffer, or its first `length` rows."""
         shape = buffer.shape if length is None else (length, *buffer.shape[1:])
-        dtype = source.dtype_of(buffer.kind)
-        data = self.device.download(buffer.memory, math.prod(shape) * dtype.itemsize)
-        return data.view(dtype).reshape(shape)
+        data = self.device.download(buffer.memory, Buffer.size_of(buffer.kind, shape))
+        return data.view(source.dtype_of(buffer.kind)).reshape(shape)
 
     def sort(self, keys: Buffer, rank: Buffer | None, as_one: bool = False) -> None:
         """As `Device.sort`. `as_one` takes all the rows as one, which is much the faster."""
@@ -164,12 +185,18 @@ class Launcher:
         """Run at least `n_threads` threads. Records are dicts, and pointers are buffers or None."""
         fields = source.kernels(file)[kernel]
         _check_names(kernel, fields, args)
-        packed = [_as_argument(kernel, field, args[field.name]) for field in fields]
+        values = (_as_argument(kernel, field, args[field.name]) for field in fields)
+        # As plain bytes: CuPy asks each for its array interface, which is slow to list fields.
+        packed = tuple(value.view((np.void, value.itemsize)) for value in values)
         blocks = -(-n_threads // self.threads)
         if blocks > _MAX_BLOCKS:
             raise MemoryError(f"{kernel} would need {blocks:,} blocks, more than one launch has.")
         if blocks:
-            self.device.launch(source.program(file, variant), kernel, blocks, self.threads, packed)
+            program = source.program(file, variant)
+            self._submit(self.device.launch, program, kernel, blocks, self.threads, packed)
+
+    def _submit(self, work: Callable[..., None], *args: Any) -> None:
+        work(*args)
 
 
 def pack(kind: str, fields: Mapping[str, Any]) -> Packed:

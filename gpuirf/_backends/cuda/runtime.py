@@ -65,6 +65,7 @@ class CupyDevice:
     def __init__(self, cupy: Any, name: str) -> None:
         self._cupy, self.name = cupy, name
         self._id = cupy.cuda.runtime.getDevice()
+        self.n_processors = cupy.cuda.Device(self._id).attributes["MultiProcessorCount"]
         self._pool, self._callers_pool = _pool(cupy, os.getpid()), cupy.get_default_memory_pool()
         self._lease = _Lease(cupy.cuda, self._pool, self._callers_pool, self._id)
         self._limit = self._callers_pool.get_limit()  # from CUPY_GPU_MEMORY_LIMIT, say
@@ -90,11 +91,12 @@ class CupyDevice:
             self._callers_pool.free_all_blocks()
             return self._pool.malloc(n_bytes)
 
-    def allocate(self, n_bytes: int, zeroed: bool) -> Memory:
+    def allocate(self, n_bytes: int) -> Memory:
         pointer = self._malloc(n_bytes)
-        if zeroed:
-            pointer.memset_async(0, n_bytes)
         return Memory(self._lease, self._cupy.ndarray(n_bytes, "uint8", pointer), pointer.ptr)
+
+    def clear(self, memory: Memory, n_bytes: int) -> None:
+        memory.owner.data.memset_async(0, n_bytes)
 
     def upload(self, memory: Memory, data: Array) -> Callable[[], None]:
         cuda = self._cupy.cuda

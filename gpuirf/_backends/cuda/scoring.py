@@ -57,12 +57,12 @@ def _link(
     gpu: Launcher, wave: Grown, table: Table, forests: Buffer, outputs: range, n_nodes: Buffer
 ) -> Packed:
     """Join a wave's levels into `SharedTrees`, and add its nodes to each forest's count."""
-    sizes = [level.first.shape[0] // 2 for level in wave.levels]
+    n_splits = sum(level.n_splits for level in wave.levels)
     fields = {
-        "forks": gpu.empty("Fork", sum(sizes)),
-        "owners": gpu.empty("Owner", sum(sizes)),
-        "first": gpu.empty("i32", 2 * sum(sizes)),
-        "value": gpu.empty("f64", 2 * sum(sizes), len(outputs)),
+        "forks": gpu.empty("Fork", n_splits),
+        "owners": gpu.empty("Owner", n_splits),
+        "first": gpu.empty("i32", 2 * n_splits),
+        "value": gpu.empty("f64", 2 * n_splits, len(outputs)),
         "wanted": forests,
         "n_wanted": forests.shape[0],
         "first_output": outputs.start,
@@ -80,18 +80,9 @@ def _link(
         "weight": gpu.resident("i64", table.bins.weight),
     }
     later = [*(level.splits for level in wave.levels[1:]), None]
-    for depth, (level, size) in enumerate(zip(wave.levels, sizes, strict=True)):
-        grown = level._asdict() | {
-            "first_split": sum(sizes[:depth]),
-            "n_splits": size,
-            "depth": depth,
-            "n_totals": table.n_totals,
-            "n_classes": table.n_classes,
-            "origin": table.units.origin,
-            "unit": table.units.target,
-        }
-        args = {"level": grown, "bins": bins, "next": later[depth], "n_nodes": n_nodes}
-        gpu.launch("shared_trees.cu", "link_level", size, **args, trees=trees)
+    for level, following in zip(wave.levels, later, strict=True):
+        args = {"level": level.record(table), "bins": bins, "next": following, "n_nodes": n_nodes}
+        gpu.launch("shared_trees.cu", "link_level", level.n_splits, **args, trees=trees)
     return trees
 
 

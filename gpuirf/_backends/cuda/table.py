@@ -9,7 +9,7 @@ from gpuirf._model.forest import Forest
 from . import source
 from .device import Buffer, Launcher, Packed, pack
 
-_NO_LOSS = -1
+_BASE_ONLY = -1
 
 
 def variant_of(table: Table, plan: Plan) -> source.Variant:
@@ -19,14 +19,15 @@ def variant_of(table: Table, plan: Plan) -> source.Variant:
     return (
         ("VARIANT_CLASSES", classes if classes in (0, 2) else 3),
         ("VARIANT_WEIGHTED", int(table.weighted)),
-        ("VARIANT_LOSS", int(plan.rule.criterion) if rule.has_disagreement else _NO_LOSS),
+        ("VARIANT_RULE", int(plan.rule.criterion) if rule.has_disagreement else _BASE_ONLY),
         ("VARIANT_POOLED", int(rule.base == Base.POOLED)),
         ("VARIANT_LEAN", int(usual and not plan.rule.min_decrease and plan.monotonic is None)),
     )
 
 
-def table_record(gpu: Launcher, table: Table) -> Packed:
-    """Each array crosses once, however many calls use the table."""
+def table_record(gpu: Launcher, table: Table, sums: Buffer | None = None) -> Packed:
+    """Each array crosses once, however many calls use the table. A booster has its own `sums`."""
+    sums = sums or gpu.resident("i64", table.sums)
     codes, held = gpu.resident("u8", table.bins.codes), table.bins.weight
     n_rows, n_features = codes.shape
 
@@ -40,13 +41,13 @@ def table_record(gpu: Launcher, table: Table) -> Packed:
         "codes": codes,
         "columns": gpu.once(codes, "columns", transpose),
         "entries": gpu.resident("u64", table.entries),
-        "sums": gpu.resident("i64", table.sums),
+        "sums": sums,
         "varies": gpu.once(
             held, "varies", lambda: gpu.upload("u8", np.count_nonzero(held, axis=1) > 1)
         ),
         "n_rows": n_rows,
         "n_features": n_features,
-        "n_sums": table.sums.shape[1],
+        "n_sums": sums.shape[1],
         "n_envs": len(table.env_start) - 1,
         "n_totals": table.n_totals,
         "n_classes": table.n_classes,
