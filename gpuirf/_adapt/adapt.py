@@ -84,7 +84,9 @@ def adapt(model: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
         base = boosting.base_score
         sums = np.hstack([part.n_trees * predict(part) for part in forest.parts(len(base))])
         forest, base = TreeSum(forest, base, base + sums, loss, rows).adapt(grower)
-        return adapted._amend(forest=forest, boosting=boosting._replace(base_score=base))
+        nonnegative = boosting.nonnegative and bool(rows.y.min() >= 0)
+        boosting = boosting._replace(base_score=base, nonnegative=nonnegative)
+        return adapted._amend(forest=forest, boosting=boosting)
     if n_classes:
         return adapted._amend(forest=adapt_shares(forest, predict, rows, grower))
     return adapted._amend(forest=_adapt_means(forest, predict, rows, grower))

@@ -10,12 +10,14 @@ from typing import Any, NoReturn
 
 from gpuirf._version import __version__
 
-from . import demo, fit, info, predict, sweep
+from . import adapt, demo, export, fit, info, predict, sweep
 
 COMMANDS = [
     sweep,
     fit,
     predict,
+    adapt,
+    export,
     info,
     demo,
 ]

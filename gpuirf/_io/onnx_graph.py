@@ -35,7 +35,8 @@ def to_onnx(model: BaseModel, raw: bool = False) -> Any:
         - Categories are text, such as "paid", "7" or "True". Any text that the model never saw
           is a gap, so pass "" for one.
 
-        Each input's `doc_string` says which it is.
+        Each input's `doc_string` says which it is. A number or date that `gpuirf fit` was told
+        to read as missing (``--na-values``) is a gap here too.
 
     Returns
     -------
@@ -49,7 +50,7 @@ def to_onnx(model: BaseModel, raw: bool = False) -> Any:
         raise ValueError(f"raw={raw!r} is not valid. Pass True or False.")
     graph = Graph(import_extra("onnx", "to_onnx"))
     if raw:
-        matrix = add_raw_inputs(graph, model._columns)
+        matrix = add_raw_inputs(graph, model._columns, model._reading or {})
     else:
         matrix = graph.input("X", np.float64, model.n_features_in_)
     values = _add_trees(graph, matrix, layout)

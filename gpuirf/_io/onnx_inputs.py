@@ -1,9 +1,15 @@
 """`Columns.encode` as ONNX operators: from a vector for each column to the trees' matrix."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from gpuirf._input.columns import CATEGORY, DATE, DURATION, NUMBER, Columns
+from gpuirf._input.dates import parse_dates
+from gpuirf._input.numbers import numbers_among
+from gpuirf._input.values import to_numbers
 from gpuirf._warnings import warn
 
 from .onnx_builder import ML, Graph
@@ -18,12 +24,16 @@ _TRUTH = {"False": 0.0, "True": 1.0}
 _SYNONYMS = {0.0: ("False", "false", "-0.0"), 1.0: ("True", "true")}
 
 
-def add_raw_inputs(graph: Graph, columns: Columns) -> str:
-    """Return the name of the matrix."""
-    vectors = [
-        graph.input(name, object if kind == CATEGORY else np.float64, doc=_FORMS[kind])
-        for name, kind in zip(_input_names(columns), columns.kinds, strict=True)
-    ]
+def add_raw_inputs(graph: Graph, columns: Columns, reading: Mapping[str, Any]) -> str:
+    """Return the name of the matrix. `reading` is how the command line read the fit's table."""
+    vectors, units, marks = [], reading.get("units", {}), _gap_marks(reading)
+    for name, kind in zip(_input_names(columns), columns.kinds, strict=True):
+        form = _FORMS[kind] + (f"; without its {units[name]}" if name in units else "")
+        vectors.append(graph.input(name, object if kind == CATEGORY else np.float64, doc=form))
+    for j, kind in enumerate(columns.kinds):
+        for mark in marks.get(kind, ()):
+            marked = graph.node("Equal", vectors[j], graph.constant(np.array(float(mark))))
+            vectors[j] = graph.node("Where", marked, graph.constant(np.array(np.nan)), vectors[j])
     for j, labels in columns.categories.items():
         # The operator wants a key, even where the fit saw only gaps.
         codes = _codes_by_text(labels) or {"": np.nan}
@@ -38,6 +48,14 @@ def add_raw_inputs(graph: Graph, columns: Columns) -> str:
         vectors[j] = graph.node("CastLike", found, graph.constant(np.zeros(1)))
     axis = graph.constant(np.array([1], np.int64))
     return graph.node("Concat", *(graph.node("Unsqueeze", v, axis) for v in vectors), axis=1)
+
+
+def _gap_marks(reading: Mapping[str, Any]) -> dict[str, Iterable[float]]:
+    """By kind of column: the values, such as -200, that stood for a gap."""
+    if not (texts := reading.get("na_values")):
+        return {}
+    dates = parse_dates(pd.Series(texts), "ISO8601").dropna()
+    return {NUMBER: numbers_among(texts, reading.get("decimal")), DATE: to_numbers("", dates, DATE)}
 
 
 def _input_names(columns: Columns) -> list[str]:

@@ -216,7 +216,7 @@ def test_targets_under_the_log_link():
 
 
 @pytest.mark.parametrize(
-    "path", sorted(Path(__file__).parents[1].glob("fixtures/v[12]/*.gpuirf")), ids=lambda p: p.stem
+    "path", sorted(Path(__file__).parents[1].glob("fixtures/*/*.gpuirf")), ids=lambda p: p.stem
 )
 @pytest.mark.filterwarnings("ignore::gpuirf.GpuirfWarning")
 def test_models_of_earlier_releases(path, tmp_path):
@@ -232,7 +232,10 @@ def test_models_of_earlier_releases(path, tmp_path):
         }
     )
     X.columns = list(columns.names or X.columns)
-    y = model.classes_[[0] * 100] if is_classifier(model) else model.predict(X) + 10
+    if is_classifier(model):
+        y = model.classes_[model.predict_proba(X).argmax(axis=1) - 1]
+    else:
+        y = model.predict(X) + 10
     gpuirf.save(gpuirf.adapt(model, X, y), tmp_path / "local")
     assert error(gpuirf.load(tmp_path / "local"), X, y) < 0.5 * error(model, X, y)
 

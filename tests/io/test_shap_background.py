@@ -1,5 +1,7 @@
 """SHAP values add up with background rows too, though SHAP then rounds thresholds to float32."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -64,6 +66,19 @@ def test_an_explanation_adds_up_on_any_column(name):
     np.testing.assert_allclose(total, model.predict(X[:40]), atol=1e-5)
     np.testing.assert_allclose(explanation.base_values, model.predict(X[40:]).mean())
     np.testing.assert_array_equal(explanation.data, model.encode(X[:40]))
+
+
+@pytest.mark.parametrize("name", ["v1/classifier", "v2/regressor", "release-0.2.0/shell"])
+def test_models_of_earlier_releases(name):
+    model = gpuirf.load(Path(__file__).parents[1] / "fixtures" / f"{name}.gpuirf")
+    forest, rng = model._forest, np.random.default_rng(0)
+    on_a_threshold = [
+        rng.choice(np.append(forest.threshold[forest.feature == j].round(), 0), 300)
+        for j in range(model.n_features_in_)
+    ]
+    matrix, trees = np.column_stack(on_a_threshold), gpuirf.to_shap(model)
+    total = explained(shap.TreeExplainer(trees, matrix[:5]), matrix)
+    np.testing.assert_allclose(total, model._predict_encoded(matrix), atol=1e-5)
 
 
 def test_trees_too_large_for_background_rows_are_refused(monkeypatch):

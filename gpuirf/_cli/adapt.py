@@ -1,0 +1,43 @@
+"""`gpuirf adapt`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import numpy as np
+from sklearn.base import is_classifier
+
+import gpuirf
+from gpuirf._reader.wording import count
+
+from . import flags
+from .forests import load_model
+from .model_rows import read_model_rows
+from .output import check_outputs, with_folder
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_model(parser)
+    flags.add_table(parser)
+    add = parser.add_argument
+    add("--target", required=True, metavar="COLUMN", help="what the model predicts")
+    add("--out", type=Path, required=True, metavar="MODEL", help="file to write the copy to")
+    flags.add_weights(add)
+    flags.add_model_reading(parser)
+
+
+def adapt(args: Namespace) -> None:
+    """Fit a copy of a saved model to a few labelled rows of one new site or period."""
+    check_outputs([args.out], [args.model, args.table])
+    model = load_model(args.model)
+    rows = read_model_rows(args, model, target=args.target)
+    adapted = gpuirf.adapt(model, rows.X, rows.y, rows.weight)
+    gpuirf.save(adapted, with_folder(args.out))
+    print(f"Adapted the {model._kind.title} to {count(len(rows.X), 'row')}, and wrote {args.out}.")
+
+    method = "predict_proba" if is_classifier(model) else "predict"
+    before, after = (getattr(each, method)(rows.X) for each in (model, adapted))
+    if np.allclose(after, before, rtol=1e-9, atol=0):
+        print("It predicts as before: these rows differ from the model by no more than chance.")
+    else:
+        what = "probabilities" if is_classifier(model) else "predictions"
+        print(f"On these rows, its {what} moved by {np.abs(after - before).mean():.3g} on average.")
