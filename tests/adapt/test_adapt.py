@@ -237,7 +237,8 @@ def test_models_of_earlier_releases(path, tmp_path):
     else:
         y = model.predict(X) + 10
     gpuirf.save(gpuirf.adapt(model, X, y), tmp_path / "local")
-    assert error(gpuirf.load(tmp_path / "local"), X, y) < 0.5 * error(model, X, y)
+    # A model with constraints cannot turn round, and only falls back to a constant.
+    assert error(gpuirf.load(tmp_path / "local"), X, y) < 0.6 * error(model, X, y)
 
 
 def test_bad_arguments():
