@@ -12,6 +12,7 @@ import pytest
 
 import gpuirf
 from gpuirf._cli import main
+from gpuirf._cli.parser import COMMANDS
 from gpuirf._cli.sweep import verdict
 
 TRAINING = "stocks.csv --target Class --env year --drop ticker --n-estimators 5 --max-depth 4"
@@ -45,9 +46,8 @@ def files(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
-def test_sweep_prints_and_writes_what_the_library_measures(stocks, tmp_path):
-    done = run(f"sweep {TRAINING} --holdout 2017 2018 --penalties 0 1 10 --out result --verbose")
-    assert done.returncode == 0, done.stderr
+def test_sweep_prints_and_writes_what_the_library_measures(cli, stocks, tmp_path):
+    done = cli(f"sweep {TRAINING} --holdout 2017 2018 --penalties 0 1 10 --out result --verbose")
     train, held = stocks[stocks.year < 2017], stocks[stocks.year >= 2017]
     expected = gpuirf.penalty_sweep(
         gpuirf.StableForestClassifier(5, max_depth=4, random_state=0),
@@ -62,16 +62,14 @@ def test_sweep_prints_and_writes_what_the_library_measures(stocks, tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv("result/scores.csv"), expected.scores)
     pd.testing.assert_frame_equal(pd.read_csv("result/summary.csv"), expected.summary())
     assert (tmp_path / "result/curve.png").read_bytes().startswith(b"\x89PNG")
-    assert "env 2018" in done.stdout
-    assert verdict(expected) in done.stdout
-    assert "12/12" in done.stderr
+    assert "env 2018" in done.out
+    assert verdict(expected) in done.out
+    assert "12/12" in done.err
 
 
-def test_fit_then_predict_equals_the_library(stocks):
-    fitted = run(f"fit {TRAINING} --forest invariant --invariance-penalty 10 --out model")
-    assert (fitted.returncode, fitted.stderr) == (0, "")
-    done = run("predict model stocks.csv --keep ticker --out predictions.csv")
-    assert (done.returncode, done.stderr) == (0, "")
+def test_fit_then_predict_equals_the_library(cli, stocks):
+    assert cli(f"fit {TRAINING} --forest invariant --invariance-penalty 10 --out model").err == ""
+    assert cli("predict model stocks.csv --keep ticker --out predictions.csv").err == ""
 
     forest = gpuirf.InvariantRandomForestClassifier(
         5, invariance_penalty=10, max_depth=4, random_state=0
@@ -93,6 +91,7 @@ def test_fit_says_what_it_dropped_and_why(capsys):
     assert f"It dropped 1 of 6 features:\n  'x5': {reason}\n" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_demo_needs_no_extra():
     done = run("demo", without=EXTRAS)
     assert (done.returncode, done.stderr) == (0, "")
@@ -110,6 +109,7 @@ def test_an_error_is_one_line_and_leaves_nothing(tmp_path):
     assert files(tmp_path) == ["stocks.csv"]
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_predict_quietly():
     main(f"fit {TRAINING} --out model".split())
     command = [sys.executable, "-m", "gpuirf", "predict", "model", "stocks.csv"]
@@ -192,7 +192,7 @@ def test_bad_flags_are_named(capsys, tmp_path, line, message):
 
 @pytest.mark.parametrize(
     "line",
-    ["", "fit stocks.csv", "demo --back"]
+    ["", "fit stocks.csv", "fit --target Class --out m --env year", "demo --back"]
     + [f"sweep {TRAINING} {flags}" for flags in ("--sep ;;", "--walk-forward --holdout 2018")]
     + [f"sweep {TRAINING} --penalties {text}" for text in ("0:1:5", "1:9", "1:9:99999999", "x")],
 )
@@ -203,7 +203,7 @@ def test_a_usage_error_is_one_line(capsys, line):
     assert error.endswith("--help")
 
 
-@pytest.mark.parametrize("command", ["sweep", "fit", "predict", "info", "demo"])
+@pytest.mark.parametrize("command", [module.__name__.rpartition(".")[2] for module in COMMANDS])
 def test_each_command_has_help(capsys, command):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])

@@ -59,6 +59,7 @@ def test_every_unreadable_column_is_named_at_once():
         cells("a,b,c\n1,$2,1/2/2020\n2,$3,1/3/2020\nten,n.d.,1/4/2020\n")
 
 
+@pytest.mark.filterwarnings("ignore:.*years of two digits")
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     "day",
@@ -259,6 +260,7 @@ def test_a_replaced_file_keeps_its_mode(cli, table):
     assert len(pd.read_csv("p.gz")) == len(table)
 
 
+@pytest.mark.slow
 def test_sigterm_during_a_save_leaves_nothing(table):
     save(table)
     script = (
