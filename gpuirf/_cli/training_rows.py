@@ -10,10 +10,9 @@ import pandas as pd
 from gpuirf._input.dates import LOOKS_LIKE_A_MONTH_OR_TIME
 from gpuirf._input.periods import Timeline
 from gpuirf._input.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
-from gpuirf._input.text import CATEGORY, NUMBER, mostly
+from gpuirf._input.text import CATEGORY, NUMBER, loosely, mostly
 from gpuirf._reader.cells import read_cells, respelled
 from gpuirf._reader.files import UNNAMED, TableFile
-from gpuirf._reader.header import fold
 from gpuirf._reader.reading import Reading
 from gpuirf._reader.table import asked_kinds
 from gpuirf._reader.wording import cell, count, some
@@ -219,9 +218,9 @@ def _warn_of_times(X: pd.DataFrame) -> None:
 def _warn_of_spellings(table: pd.DataFrame) -> None:
     for name, column in table.select_dtypes("category").items():
         labels = pd.Series(column.cat.categories.astype(str))
-        folded = labels.map(lambda label: " ".join(fold(label).rstrip(".").split()))
-        if folded.duplicated().any():
-            alike = labels[folded == folded[folded.duplicated()].iloc[0]]
+        loose = labels.map(lambda label: loosely(label).rstrip(". "))
+        if loose.duplicated().any():
+            alike = labels[loose == loose[loose.duplicated()].iloc[0]]
             warn(
                 f"Column {name!r} has {some(alike)}, which count as different labels. Spell them "
                 f"alike or, if they do differ, pass --categories {name!r}."

@@ -1,6 +1,5 @@
 """Tell the user of a column that is not what they take it for."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from gpuirf._warnings import warn
 
 from .dates import LOOKS_LIKE_A_MONTH_OR_TIME
 from .numbers import is_number
-from .text import DATE, NUMBER, kind_of_text, mostly
+from .text import DATE, NUMBER, kind_of_text, loosely, mostly
 from .values import spellings
 
 # A few new categories are ordinary. Every row, or more rows than both of these, is not.
@@ -91,10 +90,10 @@ def warn_of_unseen(
     """Warn if many rows are `unseen` among `values`, or if those are `known` ones in disguise."""
     new = [values[i] for i in np.flatnonzero(unseen)[np.argsort(-counts[unseen], kind="stable")]]
     n_unseen, n_rows = counts[unseen].sum(), counts.sum()
-    folded = {_fold(label): label for label in known}
-    respelled = next((v for v in new if isinstance(v, str) and _fold(v) in folded), None)
+    alike = {loosely(label): label for label in known}
+    respelled = next((v for v in new if isinstance(v, str) and loosely(v) in alike), None)
     if respelled is not None:
-        mend = f"At fit, {respelled!r} was {folded[_fold(respelled)]!r}. Spell the labels alike."
+        mend = f"At fit, {respelled!r} was {alike[loosely(respelled)]!r}. Spell the labels alike."
     elif is_number(str(new[0])) and not any(map(is_number, known)):
         mend = f"At fit it held labels such as {known[0]!r}. Pass those, not their codes."
     elif n_unseen and (
@@ -147,7 +146,3 @@ def warn_of_order(name: Any, given: list[Any], known: Sequence[str]) -> None:
         f"Column {name!r} now declares the order {given[:10]}, but the model keeps the order of "
         f"the fit, {list(known[:10])}. Declare that one, or fit again."
     )
-
-
-def _fold(label: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())

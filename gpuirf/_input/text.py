@@ -1,5 +1,6 @@
-"""Spot numbers and dates that were left as text."""
+"""Spot numbers and dates that were left as text, and labels that differ only in spelling."""
 
+import unicodedata
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -31,3 +32,8 @@ def mostly(matches: Callable[[str], Any], labels: Collection[str], counts: Any) 
     return bool(
         2 * alike.sum() > len(alike) or 2 * counts[judged][alike].sum() > counts[judged].sum()
     )
+
+
+def loosely(text: str) -> str:
+    """One spelling for every letter case, spacing and way to store an accent."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

@@ -3,11 +3,12 @@
 import csv
 import difflib
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from gpuirf._input.text import loosely
 
 from .wording import count, option, some
 
@@ -38,9 +39,9 @@ def find_header(
     """
     if excel := re.match(r'"?sep=([^"\n])', lines[0], re.IGNORECASE):
         separators = separators if len(separators) == 1 else excel[1]
-    wanted, best, most = {fold(name) for name in needed}, None, -1
+    wanted, best, most = {loosely(name) for name in needed}, None, -1
     for row in _rows(lines, separators, skip_rows or 0):
-        held = len(wanted.intersection(map(fold, row.names)))
+        held = len(wanted.intersection(map(loosely, row.names)))
         if held == len(wanted) or skip_rows is not None:
             return row
         if held > most:
@@ -73,27 +74,22 @@ def _separator(lines: list[str], separators: str) -> str:
         return max(present, key=lines[0].count)
 
 
-def fold(text: str) -> str:
-    """One spelling for every letter case and every way to store an accent."""
-    return unicodedata.normalize("NFKC", text).casefold().strip()
-
-
 def match_names(names: list[str], needed: Sequence[str], path: Path) -> list[str]:
     """`names`, with those that are needed spelled as in `needed`. An exact match comes first."""
     spare: dict[str, list[str]] = {}
     present, wanted = set(names), dict.fromkeys(needed)
     for name in names:
         if name not in wanted:
-            spare.setdefault(fold(name), []).append(name)
+            spare.setdefault(loosely(name), []).append(name)
     spelled = {}
     for name in (name for name in wanted if name not in present):
-        alike = spare.pop(fold(name), [])
+        alike = spare.pop(loosely(name), [])
         if len(alike) > 1:
             raise ValueError(f"{path} has no column {name!r}, but {some(alike)}. Which is meant?")
         if not alike:
-            by_fold = {fold(other): other for other in names}
-            close = difflib.get_close_matches(fold(name), by_fold, n=1, cutoff=0.8)
-            mend = f"Is it {by_fold[close[0]]!r}?" if close else layout_advice()
+            by_spelling = {loosely(other): other for other in names}
+            close = difflib.get_close_matches(loosely(name), by_spelling, n=1, cutoff=0.8)
+            mend = f"Is it {by_spelling[close[0]]!r}?" if close else layout_advice()
             raise ValueError(
                 f"{path} has no column {name!r}, but {count(len(names), 'column')}: "
                 f"{some(names)}. {mend}"
