@@ -202,7 +202,7 @@ class BaseModel(Stored, BaseEstimator):
         check_is_fitted(self)
         X = self._match_columns(as_table(X))
         matrix = self._columns.encode(X)
-        warn_of_misreading(X, self._columns, self._forest, self._reading)
+        warn_of_misreading(X, self._columns, self._forest, self._profile, self._reading)
         return matrix
 
     def _encode_as(self, columns: Columns, X: Any) -> Matrix:

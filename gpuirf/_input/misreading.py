@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpuirf._model.fitted import Profile
 from gpuirf._model.forest import Forest
+from gpuirf._types import Array
 from gpuirf._warnings import warn
 
 from .columns import Columns
@@ -18,14 +20,26 @@ _READ_AGAIN = "Read the file with gpuirf.read_table(path, model=model)."
 
 
 def warn_of_misreading(
-    X: Any, columns: Columns, forest: Forest, reading: Mapping[str, Any] | None
+    X: Any,
+    columns: Columns,
+    forest: Forest,
+    profile: Profile | None,
+    reading: Mapping[str, Any] | None,
 ) -> None:
     """`X` has the fit's columns. `reading` is how the command line read the fit's table."""
     if not isinstance(X, pd.DataFrame):
         return
-    for j, dtype in enumerate(X.dtypes):
-        if (dtype.kind == "b" or dtype == np.dtype(object)) and columns.kinds[j] == NUMBER:
-            _warn_of_booleans(X.iloc[:, j], forest, j)
+    suspects = [
+        j
+        for j, dtype in enumerate(X.dtypes)
+        if columns.kinds[j] == NUMBER and (dtype.kind == "b" or dtype == np.dtype(object))
+    ]
+    for j in np.intersect1d(suspects, _amounts(forest, profile)).astype(int) if suspects else ():
+        if {bool, np.bool_} & set(map(type, X.iloc[:, j])):
+            warn(
+                f"Column {X.columns[j]!r} held amounts at fit, but now holds True or False, which "
+                "count as 1 and 0. Check that it is the same column, and write the amounts in it."
+            )
     if reading and (marks := reading.get("na_values")):
         gaps = {
             "M": parse_dates(pd.Series(marks), "ISO8601").dropna(),
@@ -42,16 +56,13 @@ def warn_of_misreading(
             )
 
 
-def _warn_of_booleans(column: pd.Series, forest: Forest, j: int) -> None:
-    """A column of 0 and 1 has one place to split, and a column of amounts has others."""
-    if column.dtype == object and not {bool, np.bool_} & set(map(type, column)):
-        return
-    cuts = np.unique(forest.threshold[(forest.feature == j) & np.isfinite(forest.threshold)])
-    if column.notna().any() and (len(cuts) > 1 or ((cuts < 0) | (cuts > 1)).any()):
-        warn(
-            f"Column {column.name!r} held amounts at fit, but now holds True or False, which count "
-            "as 1 and 0. Check that it is the same column, and write the amounts in it."
-        )
+def _amounts(forest: Forest, profile: Profile | None) -> Array:
+    """The features that held more than 0 and 1. Without a profile, their splits show it."""
+    if profile is None:
+        return forest.feature[
+            np.isfinite(forest.threshold) & (np.abs(forest.threshold - 0.5) > 0.5)
+        ]
+    return np.flatnonzero((~np.isin(np.nan_to_num(profile.percentiles), (0, 1))).any(axis=1))
 
 
 def _warn_of_marks(column: pd.Series, gaps: Any) -> None:

@@ -118,8 +118,9 @@ def test_true_and_false_among_amounts_are_told(cli, plain, truth):
     assert "True or False" not in cli("predict model t.csv").err
     save(plain.assign(size=np.resize(truth, len(plain))))
     assert "'size' held amounts at fit, but now holds True" in cli("predict model t.csv").err
-    with pytest.warns(GpuirfWarning, match="'size' held amounts"):
-        gpuirf.load("model").predict(features())
+    for model in gpuirf.load("model"), gpuirf.load("model")._amend(profile=None):
+        with pytest.warns(GpuirfWarning, match="'size' held amounts"):
+            model.predict(features())
 
 
 @pytest.mark.parametrize("note", ["note\r=1+1", "note\n=1+1", "note\r\n=1+1", 'a"\r,=1'])
