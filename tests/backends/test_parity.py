@@ -75,7 +75,7 @@ def test_a_tree_that_overflows_its_room_is_grown_again(monkeypatch):
     forest, data = fit_of(3, None, n_rows=600)
     forest.set_params(backend="cpu")
     roomy = gpuirf.penalty_path(forest, **data, penalties=[0, 0.1])
-    monkeypatch.setattr("gpuirf._backends.cpu.backend.FIRST_OUTPUT_BYTES", 1000)
+    monkeypatch.setattr("gpuirf._backends.cpu.workspace.FIRST_OUTPUT_BYTES", 1000)
     for a, b in zip(roomy, gpuirf.penalty_path(forest, **data, penalties=[0, 0.1]), strict=True):
         assert_same_forest(a, b)
 

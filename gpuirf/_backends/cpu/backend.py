@@ -8,23 +8,20 @@ from typing import ClassVar
 import numpy as np
 
 from gpuirf._backends.boosting import Objective, RoundPlan
-from gpuirf._backends.host.bootstrap import class_scale, times_drawn
-from gpuirf._backends.host.jit import frozen, in_threads
-from gpuirf._backends.host.sampling import list_entries
+from gpuirf._backends.host.bootstrap import class_scale
+from gpuirf._backends.host.jit import frozen
 from gpuirf._backends.host.score import score_branches
 from gpuirf._backends.protocol import Bins, Branches, Plan, Sample, Scores, Table, Wanted
+from gpuirf._backends.threads import in_threads
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array, Matrix, on_host
 
 from .binning import bin_matrix
 from .boost import CpuBooster
-from .grow import FULL, grow_tree
+from .grow import begin, draws_for, grow_trees
 from .predict import walk
 from .tally import tally
-from .workspace import make_output, make_workspace
-
-# A thread's first room for splits. A tree that overflows it is grown again in four times as much.
-FIRST_OUTPUT_BYTES = 64 << 20
+from .workspace import CANCELLED, FULL, N_SPLITS, STOP, Team, first_capacity, make_output, make_team
 
 
 @dataclass(frozen=True)
@@ -45,38 +42,40 @@ class CpuBackend:
         return tally(table, run_start, buckets, features, self.threads)
 
     def grow(self, table: Table, plan: Plan, trees: range, penalties: Array) -> Iterator[Branches]:
-        codes, sums, penalties = frozen(table.bins.codes), frozen(table.sums), frozen(penalties)
-        entries, place = frozen(table.entries.view(np.int64)), frozen(table.place)
-        most_splits = len(penalties) * min(len(entries), 2 ** min(plan.rule.max_depth, 31))
-        capacity = min(most_splits, FIRST_OUTPUT_BYTES // (200 + 16 * table.n_totals))
-        cancelled = np.zeros(1, np.bool_)
-        own = threading.local()
+        least = frozen(np.array([plan.rule.min_weight_leaf]), np.float64)
+        no_leaves, own = np.empty((1, 0), np.int32), threading.local()
+        teams: list[Team] = []
+        cancelled = False
 
         def grow_one(tree: int) -> Branches:
-            if not hasattr(own, "work"):
-                own.work = make_workspace(table, plan, len(penalties))
-                own.out = make_output(capacity + 1, table, plan)
+            """Trees are many, so each thread is a team of its own."""
+            if not hasattr(own, "team"):
+                own.team, [own.work] = make_team(
+                    table, plan, table.sums[None], no_leaves, len(penalties)
+                )
+                own.out = make_output(first_capacity(table, plan, 1, len(penalties)), table, plan)
+                teams.append(own.team)
             own.work.class_scale[:] = class_scale(table, plan, tree)
             plain = plan.rule.plain_every > 0 and tree % plan.rule.plain_every == 1
-            asked = frozen(np.zeros(1)) if plain else penalties
-            while True:
-                size = list_entries(entries, place, times_drawn(table, plan, tree), own.work.sample)
-                n = grow_tree(
-                    codes, sums, plan.seed, tree, size, asked, own.work, own.out, cancelled
-                )
-                if n != FULL:
+            asked, progress = frozen(np.zeros(1) if plain else penalties), own.team.progress
+            while not cancelled:
+                begin(own.team)
+                draws = draws_for(table, plan, tree)
+                grow_trees(draws, tree, asked, least, own.work, own.team, own.out)
+                if progress[STOP] != FULL:
                     break
                 own.out = make_output(4 * len(own.out.splits), table, plan)
-            out = own.out
+            out = own.out.copy(progress[N_SPLITS])
             if plain:
-                out.splits["until"][:n] = len(penalties)
-            used = out.splits[:n], out.first[: 2 * n], out.totals[: 2 * n], out.bounds[: 2 * n]
-            return Branches(range(tree, tree + 1), range(len(penalties)), *map(np.copy, used))
+                out.splits["until"] = len(penalties)
+            return Branches(range(tree, tree + 1), range(len(penalties)), *out)
 
         try:
             yield from in_threads(grow_one, trees, self.threads, interruptible=True)
         finally:
-            cancelled[0] = True
+            cancelled = True
+            for team in teams:
+                team.progress[STOP] = CANCELLED
 
     def score(
         self,
@@ -92,7 +91,7 @@ class CpuBackend:
     def start_boosting(
         self, table: Table, objective: Objective, plan: Plan, rounds: RoundPlan
     ) -> CpuBooster:
-        return CpuBooster(self, table, objective, plan, rounds, self.threads)
+        return CpuBooster(table, objective, plan, rounds, self.threads)
 
     def predict(self, forest: Forest, X: Array) -> Array:
         total = np.zeros((len(X), forest.value.shape[1]))

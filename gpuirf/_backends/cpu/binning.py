@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuirf._backends.host.jit import compiled, entry_point, frozen, in_threads, inline
+from gpuirf._backends.host.jit import compiled, entry_point, frozen, inline
 from gpuirf._backends.host.sampling import u64
 from gpuirf._backends.protocol import MISSING_CODE, N_CODES, Bins
+from gpuirf._backends.threads import in_threads
 from gpuirf._types import Array
 
 from .criteria import smaller

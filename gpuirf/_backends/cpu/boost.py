@@ -1,200 +1,231 @@
-"""A booster's running scores. The twin of `kernels/boost.cu`, expression for expression."""
+"""A booster's rounds, each of which is two compiled calls on all of its threads.
 
+The grower notes the leaf of each row that it drew. The next pass over the rows adds those leaves to
+the scores, and works out the gradients and what the next trees are grown on.
+"""
+
+import weakref
 from collections.abc import Callable
-from dataclasses import replace
-from functools import reduce
-from typing import Any
+from concurrent.futures import Future
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuirf._backends.boosting import (
-    ERROR,
-    GRADIENT,
-    HESSIAN,
-    TARGET_SPAN,
-    TOTALS_SCALE,
-    Objective,
-    RoundPlan,
-)
-from gpuirf._backends.host.jit import entry_point, frozen, in_threads, inline
-from gpuirf._backends.host.rounds import Rounds
-from gpuirf._backends.host.sampling import env_of, u64
-from gpuirf._backends.protocol import (
-    LEVEL,
-    MISSING_CODE,
-    SQUARE,
-    TARGET,
-    WEIGHT,
-    Backend,
-    Plan,
-    Table,
-)
+from gpuirf._backends.boosting import Objective, RoundPlan
+from gpuirf._backends.host.extract import extract_rounds
+from gpuirf._backends.host.jit import entry_point, frozen
+from gpuirf._backends.host.sampling import u64
+from gpuirf._backends.protocol import Branches, Plan, Table, Units
+from gpuirf._backends.threads import Pool
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 
-from .criteria import larger
-from .losses import SOFTMAX, decay, derivatives
+from . import workspace
+from .atomics import fetch_add
+from .gradients import BLOCK_ROWS, SPARE_ROWS, evaluate_block
+from .grow import begin, draws_for, grow_trees
+from .leaves import NODE, add_leaves, list_nodes
+from .rows import Draws
+from .workspace import CANCELLED, FULL, N_SPLITS, STOP, Output, first_capacity, make_output
 
-_TASK_ROWS = 1 << 16
-_BLOCK_ROWS = 128
-# A node, for codes. One goes right if it is above `limit` once `turn` is added, which wraps the
-# missing code round to 0. A leaf's `left` is itself.
-_FORK = np.dtype([("left", "u4"), ("feature", "u4"), ("turn", "u1"), ("limit", "u1")], align=True)
+# In a round, a thread is worth waking for so many of rows × trees.
+_ROWS_PER_THREAD = 4096
+# In a pass over the rows, for so many of rows × outputs.
+_SCORES_PER_THREAD = 1 << 14
+# A round of more rows × trees × features than this may take over a tenth of a second.
+_LONG_ROUND = 1 << 26
 
 
-@inline
-def weighed(weight: float, amount: float) -> Any:
-    """A row's amount is rounded first, so that a weight of 3 gives what three rows give."""
-    return np.int64(np.rint(weight * np.rint(amount)))
+class _Shared(NamedTuple):
+    """What all the threads of a pass over the rows use."""
+
+    codes: Array
+    leaf_of: Array  # as in `Team`; 0 for a row that the tree did not draw
+    scores: Array  # float64 (outputs, rows)
+    sums: Array  # int64 (outputs, 4 * rows)
+    offsets: Array
+    next_row: Array  # one word: the first that no thread has taken
+    piece: int
+    units: Units
+    shrinkage: float
+
+
+class _Own(NamedTuple):
+    nodes: Array
+    walking: Array  # uint32 (2, BLOCK_ROWS)
+    scratch: Array  # float64 (outputs + SPARE_ROWS, BLOCK_ROWS)
+    totals: Array
 
 
 @entry_point
-def _expect(
-    first: int, stop: int, link: int, entries: Array, scores: Array, intercepts: Array, out: Array
-) -> None:
-    for row in range(u64(first), u64(stop)):
-        env = u64(env_of(entries[row]))
-        score = scores[0, row] + intercepts[0, env]
-        if link != SOFTMAX:
-            out[0, row] = score
-        else:
-            for k in range(1, len(scores)):
-                score = larger(score, scores[k, row] + intercepts[k, env])
-            total = 0.0
-            for k in range(len(scores)):
-                out[k, row] = decay(score - (scores[k, row] + intercepts[k, env]))
-                total += out[k, row]
-            for k in range(len(scores)):
-                out[k, row] /= total
-
-
-@entry_point
-def _measure(
-    first: int,
-    stop: int,
-    own: Objective,
-    entries: Array,
-    expected: Array,
+def _pass_over_rows(
+    n_splits: int,
+    evaluates: bool,
     smoothing: float,
-    totals: Array,
+    objective: Objective,
+    draws: Draws,
+    out: Output,
+    shared: _Shared,
+    own: _Own,
 ) -> None:
-    unit = own.one * TOTALS_SCALE
-    for k in range(len(expected)):
-        for row in range(u64(first), u64(stop)):
-            g, h, error = derivatives(own, own.y[row], expected[k, row], k, smoothing)
-            weight, env = own.weight[row], u64(env_of(entries[row]))
-            totals[k, env, HESSIAN] += weighed(weight, h * unit)
-            totals[k, env, GRADIENT] += weighed(weight, g * unit)
-            totals[k, env, ERROR] += weighed(weight, error * unit)
+    """Add the trees in `out`, unless they have no splits, and then evaluate the loss, if asked."""
+    n_trees, n_rows = shared.leaf_of.shape
+    if n_splits:
+        list_nodes(out, n_trees, n_splits, shared.units, shared.shrinkage, own.nodes)
+    begin = fetch_add(shared.next_row, 0, shared.piece)
+    while begin < n_rows:
+        end = min(begin + shared.piece, n_rows)
+        for first in range(begin, end, BLOCK_ROWS):
+            stop = min(first + BLOCK_ROWS, end)
+            codes = shared.codes[first:stop]
+            for tree in range(n_trees if n_splits else 0):
+                scores = shared.scores[u64(tree * len(shared.scores) // n_trees)][first:stop]
+                leaf_of = shared.leaf_of[tree][first:stop]
+                add_leaves(own.nodes, 2 * tree, codes, leaf_of, own.walking, scores)
+            if evaluates:
+                given = shared.scores, shared.offsets, smoothing
+                evaluate_block(
+                    first, stop, objective, draws, given, own.scratch, shared.sums, own.totals
+                )
+        begin = fetch_add(shared.next_row, 0, shared.piece)
 
 
-@entry_point
-def _write_sums(
-    first: int,
-    stop: int,
-    own: Objective,
-    output: int,
-    expected: Array,
-    smoothing: float,
-    sums: Array,
-) -> None:
-    for row in range(u64(first), u64(stop)):
-        g, h, _ = derivatives(own, own.y[row], expected[row], output, smoothing)
-        level = 0.5 - 0.5 * (g / h) if h > 0.0 else 0.5
-        weight, whole = own.weight[row], larger(np.rint(h * own.one), 1.0)
-        target = whole * TARGET_SPAN * level
-        sums[row, WEIGHT] = max(weighed(weight, whole), 1)
-        sums[row, TARGET] = weighed(weight, target)
-        sums[row, SQUARE] = weighed(weight, target * level)
-        sums[row, LEVEL] = np.int64(level * 2.0**44)
-
-
-@entry_point
-def _add_leaves(
-    first: int,
-    stop: int,
-    codes: Array,
-    forks: Array,
-    start: Array,
-    value: Array,
-    node: Array,
-    scores: Array,
-) -> None:
-    """A block of rows descends a level at a time, with no branch on the data."""
-    for begin in range(first, stop, len(node)):
-        n = min(len(node), stop - begin)
-        for tree in range(len(start) - 1):
-            root = u64(start[tree])
-            for i in range(n):
-                node[i] = 0
-            moved = 1
-            while moved:
-                moved = 0
-                for i in range(n):
-                    fork = forks[root + node[i]]
-                    code = np.uint8(codes[u64(begin + i), fork.feature] + fork.turn)
-                    moved |= fork.left ^ node[i]
-                    node[i] = fork.left + np.uint32(code > fork.limit)
-            for i in range(n):
-                scores[u64(begin + i)] += value[root + node[i], 0]
-
-
-def _forks(forest: Forest) -> Array:
-    routes, forks = forest.routes, np.empty(len(forest.left), _FORK)
-    forks["left"], forks["feature"] = routes["left"], routes["column"] >> 1
-    forks["turn"] = forest.missing_left
-    forks["limit"] = np.where(forest.left < 0, MISSING_CODE, forest.threshold + forest.missing_left)
-    return forks
-
-
-class CpuBooster(Rounds):
+class CpuBooster:
     def __init__(
-        self,
-        backend: Backend,
-        table: Table,
-        objective: Objective,
-        plan: Plan,
-        rounds: RoundPlan,
-        threads: int,
+        self, table: Table, objective: Objective, plan: Plan, rounds: RoundPlan, threads: int
     ) -> None:
-        super().__init__(backend, plan, rounds)
-        n_rows = len(table.entries)
-        self._table = replace(table, sums=np.empty((n_rows, 4), np.int64))
-        self._entries, self._threads = frozen(table.entries.view(np.int64)), threads
-        self._objective = objective._replace(
-            y=frozen(objective.y), weight=frozen(objective.weight), loss=int(objective.loss)
+        n_rows, n_envs, n_outputs = (
+            len(table.entries),
+            len(table.env_start) - 1,
+            objective.n_outputs,
         )
-        self._scores, self._expected = np.zeros((2, objective.n_outputs, n_rows))
+        self._n_trees = n_outputs * rounds.trees_per_output
+        self._table, self._plan, self._rounds = table, plan, rounds
+        self._objective = Objective(
+            frozen(objective.y, np.float64),
+            frozen(objective.weight, np.float64),
+            int(objective.loss),
+            float(objective.parameter),
+            int(n_outputs),
+            float(objective.max_step),
+            float(objective.max_hessian),
+            float(objective.one),
+        )
+        self._draws = draws_for(table, plan, 0)
+        self._limits = (
+            frozen(np.array([rounds.penalty]), np.float64),
+            frozen(rounds.min_weight_leaf, np.float64),
+        )
+        threads = max(1, min(threads, n_rows * self._n_trees // _ROWS_PER_THREAD))
+        self._pass_threads = max(1, min(threads, n_rows * n_outputs // _SCORES_PER_THREAD))
+        sums = np.empty((n_outputs, n_rows, 4), np.int64)
+        leaf_of = np.zeros((self._n_trees, n_rows), np.int32)
+        self._team, self._workspaces = workspace.make_team(table, plan, sums, leaf_of, 1, threads)
+        self._shared = _Shared(
+            self._team.codes,
+            leaf_of,
+            np.zeros((n_outputs, n_rows)),
+            sums.reshape(n_outputs, -1),
+            np.zeros((n_outputs, n_envs)),
+            np.zeros(1, np.int64),
+            max(workspace.PIECE // n_outputs, min(workspace.PIECE, BLOCK_ROWS)),
+            Units(*map(float, table.units)),
+            float(rounds.shrinkage),
+        )
+        self._totals = np.zeros((self._pass_threads, n_outputs, n_envs, 3), np.int64)
+        self._make_room(first_capacity(table, plan, self._n_trees))
+        self._n_grown = 0
+        self._n_splits = 0  # of the last round, until its leaves are added
+        self._kept: list[Branches] = []
+        # The caller's thread is one of the team, unless it has to stay free to take Ctrl-C.
+        self._caller_works = n_rows * self._n_trees * len(plan.features) <= _LONG_ROUND
+        self._pool = Pool(threads - self._caller_works, daemon=True)
+        self._stop_pool = weakref.finalize(self, self._pool.close)
 
     def evaluate(self, offsets: Array, smoothing: float) -> Array:
-        own, intercepts, self._smoothing = self._objective, frozen(offsets), smoothing
+        self._shared.offsets[:], self._totals[:] = offsets, 0
+        self._pass(evaluates=True, smoothing=float(smoothing))
+        return self._totals.sum(axis=0)
 
-        def run(first: int, stop: int) -> Array:
-            totals = np.zeros((*intercepts.shape, 3), np.int64)
-            _expect(first, stop, own.loss, self._entries, self._scores, intercepts, self._expected)
-            _measure(first, stop, own, self._entries, self._expected, smoothing, totals)
-            return totals
+    def grow_round(self) -> None:
+        self._add_last_round()
+        team, first = self._team, self._n_grown
 
-        return reduce(np.add, self._in_runs(run))
+        def grow(thread: int) -> None:
+            grow_trees(self._draws, first, *self._limits, self._workspaces[thread], team, self._out)
+
+        while True:
+            begin(team)
+            self._run(grow, len(self._workspaces))
+            if team.progress[STOP] != FULL:
+                break
+            self._make_room(4 * len(self._out.splits))
+        self._n_grown += self._n_trees
+        self._n_splits = int(team.progress[N_SPLITS])
+        if self._rounds.keep_trees:
+            trees = range(first, self._n_grown)
+            self._kept.append(Branches(trees, range(1), *self._out.copy(self._n_splits)))
 
     def scores(self) -> Array:
-        return self._scores.copy()
+        self._add_last_round()
+        return self._shared.scores.copy()
 
-    def _steps(self, output: int) -> Table:
-        rest = self._objective, output, self._expected[output], self._smoothing, self._table.sums
-        list(self._in_runs(lambda first, stop: _write_sums(first, stop, *rest)))
-        return self._table
+    def trees(self) -> Forest:
+        return extract_rounds(self._kept, self._rounds, self._table)
 
-    def _add(self, output: int, forest: Forest) -> None:
-        codes = frozen(self._table.bins.codes)
-        read = codes, frozen(_forks(forest)), frozen(forest.start), frozen(forest.value)
+    def close(self) -> None:
+        self._stop_pool()
+        self._pool.join()
+        for name in "_team", "_workspaces", "_shared", "_own", "_out":
+            vars(self).pop(name, None)
 
-        def run(first: int, stop: int) -> None:
-            _add_leaves(first, stop, *read, np.empty(_BLOCK_ROWS, np.uint32), self._scores[output])
+    def _make_room(self, capacity: int) -> None:
+        self._out = make_output(capacity, self._table, self._plan)
+        self._own = [
+            _Own(
+                np.empty(2 * capacity, NODE),
+                np.empty((2, BLOCK_ROWS), np.uint32),
+                np.empty((len(totals) + SPARE_ROWS, BLOCK_ROWS)),
+                totals,
+            )
+            for totals in self._totals
+        ]
 
-        list(self._in_runs(run))
+    def _add_last_round(self) -> None:
+        if self._n_splits:
+            self._pass(evaluates=False, smoothing=0.0)
 
-    def _in_runs(self, run: Callable[[int, int], Any]) -> Any:
-        n_rows = len(self._entries)
-        firsts = range(0, n_rows, _TASK_ROWS)
-        return in_threads(lambda at: run(at, min(at + _TASK_ROWS, n_rows)), firsts, self._threads)
+    def _pass(self, evaluates: bool, smoothing: float) -> None:
+        given = self._n_splits, evaluates, smoothing, self._objective, self._draws, self._out
+        self._shared.next_row[0] = self._n_splits = 0
+        self._run(
+            lambda thread: _pass_over_rows(*given, self._shared, self._own[thread]),
+            self._pass_threads,
+        )
+
+    def _run(self, task: Callable[[int], None], n_threads: int) -> None:
+        """Call `task` for each thread's number. Any one call does all that the others have not."""
+        if n_threads == 1 and self._caller_works:
+            task(0)
+            return
+
+        def run(thread: int) -> None:
+            try:
+                task(thread)
+            except BaseException:
+                self._team.progress[STOP] = CANCELLED
+                raise
+
+        calls: list[Future[None]] = []
+        try:
+            calls += (self._pool.submit(run, i) for i in range(self._caller_works, n_threads))
+            if self._caller_works:
+                run(0)
+            else:
+                calls[0].result()
+            for call in calls:
+                if not call.cancel():
+                    call.result()
+        except BaseException:
+            self._team.progress[STOP] = CANCELLED
+            raise

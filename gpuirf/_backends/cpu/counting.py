@@ -1,9 +1,9 @@
 """Count a node's rows into histograms: a block of features at a time, or all by subtraction.
 
-`w.histogram` has a plane for each channel, and in it 256 cells for each *place*: first the block's
+`w.histogram` has a plane for each channel, and in it ROW cells for each *place*: first the block's
 features, then the slots'. Regression interleaves its two planes, so that one addition serves both.
 
-Where nodes try most of the features, all of them are counted into a *slot* that outlives the
+Where nodes try many of the features, all of them are counted into a *slot* that outlives the
 search. Then only a split's smaller child is counted, and the larger is what remains of the parent.
 """
 
@@ -11,21 +11,29 @@ from typing import Any
 
 from gpuirf._backends.host.jit import compiled, inline, specialised
 from gpuirf._backends.host.sampling import class_of, draws_of, row_of, u64
-from gpuirf._backends.protocol import N_CODES, TARGET
+from gpuirf._backends.protocol import TARGET
 from gpuirf._types import Array, Record
 
-from .intrinsics import add_pair, peek, prefetch, private_copy
+from .intrinsics import add_pair, clear_eight, peek, prefetch, private_copy, subtract_eight
 from .shuffles import NARROWEST, WIDEST, has_shuffles, pick_of_32, pick_of_64, pick_of_128
-from .workspace import AHEAD, BLOCK, FAR_AHEAD, PAIRED_BLOCK, Workspace
+from .workspace import (
+    AHEAD,
+    ALL_GATHERED,
+    BLOCK,
+    FAR_AHEAD,
+    NONE_GATHERED,
+    PAIRED_BLOCK,
+    ROW,
+    Workspace,
+)
 
-# `block.gathered`, when it does not name one feature of the block.
-NONE_GATHERED, ALL_GATHERED = -1, -2
 # How a histogram is laid out: for two packed classes, for any classes, and for regression.
 _ONE_PLANE, _PLANES, _PAIRS = range(3)
 
 # So many codes are taken to be in the level-2 cache, where their parent's pass left them.
 _CACHED_BYTES = 1 << 18
 _SLOT_ROWS = 2048  # that stay there while one block of features after another is counted
+_WEIGHING = 3  # a row takes as long as so many additions to a histogram
 # Three requests fetch most of a row this wide. A wider one keeps memory busy without any.
 _NARROW_ROW = 192
 
@@ -55,9 +63,9 @@ def _count(width: int, layout: int, gathered: bool, buffers: Any, s: Record) -> 
         for j in range(width):
             code = kept[u64(i * pitch + j)] if gathered else codes[row_of(entry), u64(features[j])]
             if paired:
-                add_pair(cells, 2 * (j * N_CODES + code), weight, target)
+                add_pair(cells, 2 * (j * ROW + code), weight, target)
             else:
-                cells[u64(channel + j * N_CODES + code)] += weight
+                cells[u64(channel + j * ROW + code)] += weight
 
 
 @specialised(range(1, BLOCK + 1))
@@ -91,13 +99,18 @@ def _gather_block(rows: Array, codes: Array, kept: Array, s: Record) -> None:
     for j in range(block.width):
         overlap = 2 * half - n_features if block.feature[j] >= half else 0
         block.place_in_row[j] = block.feature[j] + overlap
-    for i in range(len(rows)):
+    # A shuffle overruns its row, and what lies past `kept` may be another thread's.
+    n_shuffled = min(len(rows), max(len(kept) - NARROWEST, 0) // pitch)
+    for i in range(n_shuffled):
         if half == 16:
             pick_of_32(codes, row_of(rows[i]), block.place_in_row, kept, i * pitch)
         elif half == 32:
             pick_of_64(codes, row_of(rows[i]), block.place_in_row, kept, i * pitch)
         else:
             pick_of_128(codes, row_of(rows[i]), block.place_in_row, kept, i * pitch)
+    for i in range(n_shuffled, len(rows)):
+        for j in range(block.width):
+            kept[u64(i * pitch + j)] = codes[row_of(rows[u64(i)]), u64(block.feature[j])]
 
 
 @compiled
@@ -117,14 +130,20 @@ def _count_classes(width: int, buffers: Any, s: Record) -> None:
     _count(width, _PLANES, False, buffers, s)
 
 
-@specialised([1, *range(PAIRED_BLOCK // 2 + 1, PAIRED_BLOCK + 1)])
+@specialised(range(1, PAIRED_BLOCK + 1))
 def _count_targets(width: int, buffers: Any, s: Record) -> None:
     _count(width, _PAIRS, False, buffers, s)
 
 
 @inline
 def first_cell(place: int, s: Record) -> int:
-    return place * (N_CODES if s.fit.n_classes else 2 * N_CODES)
+    return place * (ROW if s.fit.n_classes else 2 * ROW)
+
+
+@inline
+def keeps_codes(s: Record) -> bool:
+    """Whether counting the block gathers it too, as it does for a node's only one."""
+    return s.fit.max_features <= BLOCK and s.block.first_place == 0
 
 
 @compiled
@@ -137,15 +156,11 @@ def count_block(
     cold: bool,
     s: Record,
 ) -> None:
-    """Add the rows to the block's histograms. A node's only block keeps their codes too.
-
-    `cold` rows are not expected in the cache.
-    """
+    """Add the rows to the block's histograms. `cold` rows are not expected in the cache."""
     fit, block = s.fit, s.block
     cold &= codes.shape[1] <= _NARROW_ROW
     buffers = rows, codes, amount, histogram[first_cell(block.first_place, s) :], gathered, cold
-    block.gathered = ALL_GATHERED if fit.max_features <= BLOCK else NONE_GATHERED
-    if fit.max_features <= BLOCK:
+    if keeps_codes(s):
         _count_only_block(buffers, s)
     elif fit.n_classes:
         _count_classes(block.width, buffers, s)
@@ -153,7 +168,7 @@ def count_block(
         _count_targets(block.width, buffers, s)
     for j in range(block.width if fit.count_channel >= 0 else 0):
         cells, feature = (
-            fit.count_channel * fit.plane + (block.first_place + j) * N_CODES,
+            fit.count_channel * fit.plane + (block.first_place + j) * ROW,
             block.feature[j],
         )
         for i in range(len(rows)):
@@ -165,18 +180,30 @@ def is_cold(rows: Array, codes: Array) -> bool:
     return len(rows) * codes.shape[1] > _CACHED_BYTES
 
 
+@inline
+def missing_codes(j: int, s: Record) -> int:
+    """What to gather for the block's feature j: j, none or, as it is the second, all of them.
+
+    The block then takes that as done.
+    """
+    block = s.block
+    if block.gathered == j or block.gathered == ALL_GATHERED:
+        return NONE_GATHERED
+    block.gathered = j if block.gathered == NONE_GATHERED else ALL_GATHERED
+    return block.gathered
+
+
 @compiled
-def gather(rows: Array, codes: Array, j: int, gathered: Array, s: Record) -> None:
-    """See that `gathered` holds the block's feature j. Asked for a second, gather them all."""
-    block, pitch = s.block, s.fit.pitch
-    if block.gathered == NONE_GATHERED:
-        feature, block.gathered = block.feature[u64(j)], j
-        for i in range(len(rows)):
-            prefetch(codes, row_of(peek(rows, i + FAR_AHEAD)) * codes.shape[1] + feature)
-            gathered[u64(i * pitch + j)] = codes[row_of(rows[i]), u64(feature)]
-    elif block.gathered != j and block.gathered != ALL_GATHERED:
-        block.gathered = ALL_GATHERED
+def gather(rows: Array, codes: Array, which: int, gathered: Array, s: Record) -> None:
+    """Write the rows' codes to `gathered`, for what `missing_codes` returned."""
+    if which == ALL_GATHERED:
         _gather_block(rows, codes, gathered, s)
+    elif which != NONE_GATHERED:
+        feature, pitch, cold = s.block.feature[u64(which)], s.fit.pitch, codes.size > _CACHED_BYTES
+        for i in range(len(rows)):
+            if cold:
+                prefetch(codes, row_of(peek(rows, i + FAR_AHEAD)) * codes.shape[1] + feature)
+            gathered[u64(i * pitch + which)] = codes[row_of(rows[i]), u64(feature)]
 
 
 @inline
@@ -185,45 +212,82 @@ def first_place(slot: int, s: Record) -> int:
 
 
 @inline
-def _slot_cells(slot: int, channel: int, s: Record) -> tuple[int, int]:
-    """Where a slot's cells begin, and how many there are. Regression's are all in channel 0."""
-    paired = s.fit.n_classes == 0 and channel <= TARGET
-    per_place = (0 if channel else 2 * N_CODES) if paired else N_CODES
-    return channel * s.fit.plane + first_place(slot, s) * per_place, s.fit.n_usable * per_place
+def _cells_per_code(channel: int, s: Record) -> int:
+    """Regression's WEIGHT and TARGET are both in channel 0."""
+    return 1 if s.fit.n_classes or channel > TARGET else 0 if channel else 2
 
 
 @compiled
-def count_slot(rows: Array, codes: Array, slot: int, w: Workspace, s: Record) -> None:
-    """Count every feature of the rows that were last weighed, a cacheful of rows at a time."""
+def clear_slot(slot: int, histogram: Array, used_cells: Array, s: Record) -> None:
+    for channel in range(s.fit.n_channels):
+        width = _cells_per_code(channel, s)
+        first = channel * s.fit.plane + first_place(slot, s) * ROW * width
+        for i in range(len(used_cells) if width else 0):
+            clear_eight(histogram, first + width * used_cells[i])
+            if width == 2:
+                clear_eight(histogram, first + width * used_cells[i] + 8)
+
+
+@compiled
+def subtract_slot(
+    slot: int, counted_right: bool, histogram: Array, used_cells: Array, s: Record
+) -> None:
+    """Take the child in the next slot from its parent. The right child ends up in the parent's."""
+    for channel in range(s.fit.n_channels):
+        width = _cells_per_code(channel, s)
+        first = channel * s.fit.plane + first_place(slot, s) * ROW * width
+        to_next = s.fit.n_usable * ROW * width
+        for i in range(len(used_cells) if width else 0):
+            at = first + width * used_cells[i]
+            subtract_eight(histogram, at, at + to_next, counted_right)
+            if width == 2:
+                subtract_eight(histogram, at + 8, at + 8 + to_next, counted_right)
+
+
+@compiled
+def add_places(source: Array, first: int, n_places: int, target: Array, to: int, s: Record) -> None:
+    """Add some places of one thread's histogram to another's, and clear them."""
+    for channel in range(s.fit.n_channels):
+        per_place, plane = ROW * _cells_per_code(channel, s), channel * s.fit.plane
+        given, taker = source[plane + first * per_place :], target[plane + to * per_place :]
+        for cell in range(n_places * per_place):
+            taker[cell] += given[cell]
+            given[cell] = 0
+
+
+@inline
+def add_to_slot(
+    rows: Array, codes: Array, amount: Array, slot: int, w: Workspace, s: Record
+) -> None:
+    """Count every feature of some weighed rows, a cacheful of rows at a time."""
     fit, block = s.fit, s.block
-    for channel in range(fit.n_channels):
-        first, n_cells = _slot_cells(slot, channel, s)
-        for cell in range(n_cells):
-            w.histogram[u64(first + cell)] = 0
     for first_row in range(0, len(rows), _SLOT_ROWS):
         some = rows[first_row : first_row + _SLOT_ROWS]
-        amount = w.amount[first_row if fit.n_classes else 2 * first_row :]
+        own = amount[first_row if fit.n_classes else 2 * first_row :]
         done = 0
         while done < fit.n_usable:
-            block.width = even_width(fit.n_usable - done, fit.widest)
+            block.width = even_width(fit.n_usable - done, BLOCK if fit.n_classes else PAIRED_BLOCK)
             for j in range(block.width):
                 block.feature[j] = w.features[u64(done + j)]
             block.first_place = first_place(slot, s) + done
-            count_block(some, codes, amount, w.histogram, w.gathered, done == 0, s)
+            cold = done == 0 and codes.size > _CACHED_BYTES
+            count_block(some, codes, own, w.histogram, w.gathered, cold, s)
             done += block.width
 
 
 @inline
-def subtract_slot(slot: int, counted_right: bool, histogram: Array, s: Record) -> None:
-    """Take the child in the next slot from its parent. The right child ends up in the parent's."""
-    for channel in range(s.fit.n_channels):
-        first, n_cells = _slot_cells(slot, channel, s)
-        for cell in range(n_cells):
-            own, following = u64(first + cell), u64(first + n_cells + cell)
-            counted = histogram[following]
-            rest = histogram[own] - counted
-            histogram[own] = counted if counted_right else rest
-            histogram[following] = rest if counted_right else counted
+def slot_saves(n_rows: int, n_counted: int, s: Record) -> int:
+    """The additions that two children are spared, if `n_counted` of their rows go into a slot."""
+    fit = s.fit
+    apart = n_rows * (fit.max_features + _WEIGHING)
+    return apart - n_counted * (fit.n_usable + _WEIGHING) - fit.slot_cost
+
+
+@inline
+def is_worth_a_slot(n_rows: int, levels_below: int, s: Record) -> bool:
+    """Whether counting a node's untried features too is repaid. A child has a quarter, say."""
+    untried = n_rows * (s.fit.n_usable - s.fit.max_features)
+    return min(levels_below, 3) * slot_saves(n_rows, n_rows >> 2, s) > untried + s.fit.slot_cost
 
 
 @inline

@@ -84,11 +84,19 @@ def _run_up(cells: Array, first: int, step: int, n: int, left: Array, channel: i
 
 
 @inline
-def _sum_left(
-    rows: Array, codes: Array, begin: int, end: int, only: int, n: int, w: Workspace, s: Record
+def sum_left(
+    rows: Array,
+    codes: Array,
+    amount: Array,
+    begin: int,
+    end: int,
+    only: int,
+    n: int,
+    w: Workspace,
+    s: Record,
 ) -> None:
     """Fill `w.left` from the rows `begin:end`: every channel, or `only` one if that is not -1."""
-    fit, lane_of, cells, amount = s.fit, s.lanes.of_code, w.cells, w.amount
+    fit, lane_of, cells = s.fit, s.lanes.of_code, w.cells
     pack, pitch, rest = fit.pack, fit.pitch, begin
     low, high = (only, only + 1) if only >= 0 else (0, fit.n_channels)
     if end - begin > 8 * n + 48:
@@ -234,10 +242,15 @@ def score_across(
         if by_channel:
             w.left[u64((node.commonest >> fit.pack) * ROW + n)] = 0
         at = begin
+        if node.summed_by_env:
+            at, own = end, w.partial[env_of(rows[u64(begin)]) * fit.n_channels * ROW :]
+            for channel in range(fit.n_channels):
+                for lane in range(channel * ROW, channel * ROW + n + 1):
+                    w.left[u64(lane)] = own[u64(lane)]
         while at < end:
             only = class_of(rows[u64(at)]) >> fit.pack if by_channel else -1
             stop = run_end(rows, at, end, fit.pack) if by_channel else end
-            _sum_left(rows, codes, at, stop, only, n, w, s)
+            sum_left(rows, codes, w.amount, at, stop, only, n, w, s)
             at = stop
         if fit.min_samples_env > 0:
             smaller_children(w.left, n, fit.count_channel, s)

@@ -1,17 +1,73 @@
-"""Grow one tree depth first, for all penalties at once, forking where their splits differ."""
+"""Grow trees depth first, for all penalties at once, forking where their splits differ."""
 
 import math
 
-from gpuirf._backends.host.jit import compiled, entry_point, inline
-from gpuirf._backends.host.sampling import ROOT, child_key, env_of, tree_key, u64
+import numpy as np
+
+from gpuirf._backends.host.bootstrap import draw_start
+from gpuirf._backends.host.jit import compiled, entry_point, frozen, inline
+from gpuirf._backends.host.sampling import ROOT, child_key, env_of, row_of, tree_key, u64
+from gpuirf._backends.protocol import (
+    MISSING_CODE,
+    MISSING_LEFT,
+    SQUARE,
+    TARGET,
+    WEIGHT,
+    Plan,
+    Table,
+)
 from gpuirf._types import Array, Record
 
-from .counting import NONE_GATHERED, count_slot, gather, subtract_slot
-from .rows import has_rows, part, weigh, weight_of
-from .search import search_node
-from .workspace import Output, Workspace
-
-FULL = -1
+from .atomics import exchange, fetch_add, read
+from .counting import (
+    add_to_slot,
+    clear_slot,
+    first_cell,
+    first_place,
+    gather,
+    is_worth_a_slot,
+    missing_codes,
+    slot_saves,
+    subtract_slot,
+)
+from .criteria import variance
+from .rows import (
+    Draws,
+    has_rows,
+    is_mixed,
+    list_entries,
+    part,
+    send_to_leaves,
+    test_of,
+    weigh_classes,
+    weigh_left,
+    weigh_targets,
+    weight_of,
+)
+from .search import needs_environments, search_node
+from .sharing import (
+    COUNT_SLOT,
+    TO_LEAVES,
+    WEIGH,
+    WEIGH_LEAVES,
+    find_work,
+    is_shared,
+    offer,
+    share,
+    share_parting,
+    take_back,
+)
+from .workspace import (
+    FULL,
+    N_SPLITS,
+    NEXT_TREE,
+    NONE_GATHERED,
+    STOP,
+    UNFINISHED,
+    Output,
+    Team,
+    Workspace,
+)
 
 
 @compiled
@@ -32,8 +88,17 @@ def _bound_children(best: Record, bounds: Array, left: int, node: Record) -> Non
 
 
 @inline
-def _record_splits(best: Array, splits: Array, bounds: Array, n_splits: int, s: Record) -> int:
-    """Append a split for each run of penalties that agree, and return the new number of splits."""
+def _count_runs(best: Array, s: Record) -> int:
+    """How many runs of penalties agree on their split."""
+    n_runs = 1
+    for p in range(s.node.first_penalty + 1, s.node.stop_penalty):
+        n_runs += best[u64(p)].order != best[u64(p - 1)].order
+    return n_runs
+
+
+@inline
+def _record_splits(best: Array, splits: Array, bounds: Array, n_splits: int, s: Record) -> None:
+    """Write a split for each run of penalties that agree, from `splits[n_splits]` on."""
     node = s.node
     for p in range(node.first_penalty, node.stop_penalty):
         own = best[u64(p)]
@@ -49,7 +114,6 @@ def _record_splits(best: Array, splits: Array, bounds: Array, n_splits: int, s: 
                 _bound_children(own, bounds, 2 * n_splits, s.node)
             n_splits += 1
         splits[u64(n_splits - 1)].until = p + 1
-    return n_splits
 
 
 @inline
@@ -95,98 +159,255 @@ def _push_children(tasks: Array, at: int, n_left: int) -> None:
 
 
 @inline
-def _part_rows(
-    task: Record, split: Record, searched: bool, codes: Array, w: Workspace, s: Record
-) -> int:
-    """Part a split's rows, and count the left. The node that was last `searched` has its block."""
-    block, rows = s.block, w.sample[task.begin : task.end]
-    j = 0
+def _turn_to(task: Record, s: Record) -> slice:
+    """Make the task's rows those of the passes that follow, and return where they lie."""
+    s.node.begin, s.node.end = task.begin, task.end
+    return slice(task.begin, task.end)
+
+
+@inline
+def _weigh(rows: Array, totals: Array, w: Workspace, team: Team, s: Record) -> int:
+    """Fill `w.amount` and `totals`. In regression, return the sum of SQUARE."""
+    sums, squares = team.sums[u64(s.node.output)], 0
+    if s.fit.n_classes:
+        weigh_classes(rows, sums, w.class_scale, w.amount, totals, s)
+    elif is_shared(len(rows), team, s):
+        share(WEIGH, 0, w, team, s)
+        found = s.job.signals
+        totals[WEIGHT], totals[TARGET], squares = found[WEIGHT], found[TARGET], found[SQUARE]
+    else:
+        totals[WEIGHT], totals[TARGET], squares = weigh_targets(rows, sums, w.amount)
+    return squares
+
+
+@inline
+def _count_slot(rows: Array, slot: int, w: Workspace, team: Team, s: Record) -> None:
+    clear_slot(slot, w.histogram, w.used_cells, s)
+    if is_shared(len(rows), team, s):
+        share(COUNT_SLOT, slot, w, team, s)
+    else:
+        add_to_slot(rows, team.codes, w.amount, slot, w, s)
+
+
+@inline
+def _set_test(split: Record, searched: bool, s: Record) -> int:
+    """Make the split the job's test, and return what it lacks of the codes.
+
+    The node that was last `searched` still has its block.
+    """
+    block, job, j = s.block, s.job, 0
     while j < block.width and block.feature[j] != split.feature:
         j += 1
-    if not searched or j == block.width or block.gathered >= 0:
+    if not searched or j == block.width or (block.gathered >= 0 and block.gathered != j):
         j, block.width, block.feature[0], block.gathered = 0, 1, split.feature, NONE_GATHERED
-    gather(rows, codes, j, w.gathered, s)
-    return part(rows, w.gathered[j:], s.fit.pitch, split, w.sample[task.to :], w.gone_right)
+    job.j = j
+    job.turn, job.limit = test_of(split.bin, split.missing == MISSING_LEFT)
+    return missing_codes(j, s)
+
+
+@inline
+def _part_rows(task: Record, to_gather: int, w: Workspace, team: Team, s: Record) -> int:
+    """Part the task's rows by the job's test, and count the left."""
+    rows, job = w.sample[_turn_to(task, s)], s.job
+    if is_shared(len(rows), team, s):
+        job.to_gather = to_gather
+        return share_parting(w, team, s)
+    gather(rows, team.codes, to_gather, w.gathered, s)
+    tested, to = w.gathered[job.j :], w.sample[task.to :]
+    return part(rows, tested, s.fit.pitch, job.turn, job.limit, to, w.gone_right)
+
+
+@inline
+def _counted_left(split: Record, slot: int, w: Workspace, s: Record) -> tuple[int, int]:
+    """The WEIGHT and TARGET that a split sends left, from its node's slot."""
+    place = first_place(slot, s) + w.place_in_slot[u64(split.feature)]
+    cells, weight, total = w.histogram[first_cell(place, s) :], 0, 0
+    for code in range(split.bin + 1):
+        weight += cells[u64(2 * code)]
+        total += cells[u64(2 * code + 1)]
+    if split.missing == MISSING_LEFT:
+        weight += cells[2 * MISSING_CODE]
+        total += cells[2 * MISSING_CODE + 1]
+    return weight, total
+
+
+@inline
+def _make_leaves(
+    task: Record, to_gather: int, w: Workspace, team: Team, out: Output, s: Record
+) -> None:
+    """End a regression node that was just searched in two leaves, without parting its rows."""
+    rows, job, left, pitch = w.sample[_turn_to(task, s)], s.job, 2 * task.split, s.fit.pitch
+    leaf_of, weight, total = team.leaf_of[u64(s.node.tree)], 0, 0
+    if is_shared(len(rows), team, s):
+        job.to_gather = to_gather
+        share(TO_LEAVES if task.counted else WEIGH_LEAVES, left, w, team, s)
+        weight, total = job.signals[WEIGHT], job.signals[TARGET]
+    elif len(leaf_of) or not task.counted:
+        gather(rows, team.codes, to_gather, w.gathered, s)
+        tested = w.gathered[job.j :]
+        if len(leaf_of):
+            send_to_leaves(rows, tested, pitch, job.turn, job.limit, left, leaf_of)
+        if not task.counted:
+            weight, total = weigh_left(len(rows), tested, pitch, job.turn, job.limit, w.amount)
+    if task.counted:
+        weight, total = _counted_left(out.splits[u64(task.split)], task.slot, w, s)
+    out.totals[u64(left), WEIGHT], out.totals[u64(left), TARGET] = weight, total
+    _subtract_totals(out.totals, task.node, left)
+    out.first[u64(left)] = out.first[u64(left + 1)] = -1
+
+
+@inline
+def _subtract_totals(totals: Array, parent: int, child: int) -> None:
+    """Give the child's sibling what is left of their parent."""
+    for k in range(totals.shape[1]):
+        totals[u64(child ^ 1), k] = totals[u64(parent), k] - totals[u64(child), k]
 
 
 @inline
 def _hand_down_slot(
-    left: Record, right: Record, codes: Array, sums: Array, totals: Array, w: Workspace, s: Record
+    parent: int, left: Record, right: Record, totals: Array, w: Workspace, team: Team, s: Record
 ) -> None:
-    """Give two children their histograms, from the parent's in the right one's slot, if it pays."""
-    fit = s.fit
+    """Give two children their sums and histograms, from those in the right's slot, if it pays."""
     right_is_smaller = right.end - right.begin < left.end - left.begin
     small, large = (right, left) if right_is_smaller else (left, right)
-    searched = left.depth < fit.max_depth
-    if searched and left.slot < fit.n_slots and large.end - large.begin >= fit.least_for_slot:
-        rows = w.sample[small.begin : small.end]
-        weigh(rows, sums, totals[u64(small.node)], w, s)
-        count_slot(rows, codes, left.slot, w, s)
-        subtract_slot(right.slot, right_is_smaller, w.histogram, s)
+    rows = w.sample[_turn_to(small, s)]
+    possible = left.depth < s.fit.max_depth and left.slot < s.fit.n_slots
+    if possible and slot_saves(right.end - left.begin, len(rows), s) > 0:
+        small.squares = _weigh(rows, totals[u64(small.node)], w, team, s)
+        large.squares -= small.squares
+        _subtract_totals(totals, parent, small.node)
+        _count_slot(rows, left.slot, w, team, s)
+        subtract_slot(right.slot, right_is_smaller, w.histogram, w.used_cells, s)
     else:
         left.counted = right.counted = False
 
 
-@entry_point
-def grow_tree(
-    codes: Array,
-    sums: Array,
-    seed: int,
-    tree: int,
-    size: int,
-    penalties: Array,
-    w: Workspace,
-    out: Output,
-    cancelled: Array,
-) -> int:
-    """Grow from the `size` entries in `w.sample`. Return the number of splits, or FULL."""
-    s, tasks = w.state[0], out.tasks
-    fit, node = s.fit, s.node
-    node.hedges = tree % 4 >= 2
-    if fit.min_decrease > 0.0:
-        _weigh_root(w.sample[:size], sums, w.class_scale, w.root_weight, s)
+@inline
+def _open_node(
+    task: Record, penalties: Array, w: Workspace, team: Team, out: Output, s: Record
+) -> bool:
+    """Fill the node's totals and, unless it is a leaf, `w.best`. Return whether it splits."""
+    fit, node, sums = s.fit, s.node, team.sums[u64(s.node.output)]
+    rows, totals = w.sample[_turn_to(task, s)], out.totals[u64(task.node)]
+    node.first_penalty, node.stop_penalty = task.first_penalty, task.stop_penalty
+    node.penalised = fit.has_disagreement != 0 and penalties[u64(node.stop_penalty - 1)] > 0.0
+    if fit.n_classes or not task.counted or needs_environments(s):
+        task.squares = _weigh(rows, totals, w, team, s)
+    if not fit.n_classes:
+        node.weight = totals[WEIGHT]
+        total, squares = float(totals[TARGET]), float(task.squares)
+        node.impurity = variance(node.weight, total, squares, fit.square_unit)
+    if task.depth >= fit.max_depth or node.weight < 2.0 * fit.min_weight_leaf:
+        return False
+    if not is_mixed(rows, sums, s) or not has_rows(rows, fit.min_samples_split):
+        return False
     if fit.constrained:
-        out.bounds[0, 0], out.bounds[0, 1] = -math.inf, math.inf
-    task = tasks[0]
-    task.node, task.split, task.depth, task.key = 0, -1, 0, tree_key(seed, tree, ROOT)
-    task.begin, task.end, task.top, task.slot, task.counted = 0, size, size, 0, False
-    task.first_penalty, task.stop_penalty = 0, len(penalties)
-    n_tasks = n_splits = 1
-    searched = -1  # the node that `s.block` describes
+        node.lower, node.upper = out.bounds[u64(task.node), 0], out.bounds[u64(task.node), 1]
+    if task.depth:
+        task.key = child_key(task.key, task.weight, node.weight, task.node & 1)
+    task.weight = node.weight
+    has_slot = not task.counted and task.slot + 1 < fit.n_slots
+    if has_slot and is_worth_a_slot(len(rows), fit.max_depth - task.depth - 1, s):
+        _count_slot(rows, task.slot, w, team, s)
+        task.counted = True
+    node.slot = task.slot if task.counted else -1
+    return search_node(rows, sums, totals, task.key, penalties, w, team, s)
 
-    while n_tasks and not cancelled[0]:
+
+@inline
+def _grow_subtree(penalties: Array, w: Workspace, team: Team, out: Output, s: Record) -> None:
+    """Grow the node in `w.tasks[0]`, but for the subtrees that other threads take."""
+    tasks, n_tasks, leaf_of = w.tasks, 1, team.leaf_of[u64(s.node.tree)]
+    searched = -1  # the node that `s.block` and `w.amount` describe
+    while n_tasks:
         n_tasks -= 1
         task = tasks[u64(n_tasks)]
-        if task.split >= 0:
-            split = out.splits[u64(task.split)]
-            n_left, searched = _part_rows(task, split, searched == task.node, codes, w, s), -1
-            _push_children(tasks, n_tasks, n_left)
-            if task.counted:
-                _hand_down_slot(tasks[u64(n_tasks + 1)], task, codes, sums, out.totals, w, s)
-            n_tasks += 2
+        if task.offered and not take_back(n_tasks, s):
+            continue
+        task.offered = False
+        if read(team.progress, STOP):
             continue
 
-        rows, totals = w.sample[task.begin : task.end], out.totals[u64(task.node)]
-        mixed = weigh(rows, sums, totals, w, s)
-        out.first[u64(task.node)] = -1
-        if not mixed or task.depth >= fit.max_depth or not has_rows(rows, fit.min_samples_split):
+        if task.split >= 0:
+            parent, is_fresh, searched = task.node, searched == task.node, -1
+            to_gather = _set_test(out.splits[u64(task.split)], is_fresh, s)
+            if is_fresh and task.depth + 1 == s.fit.max_depth and not s.fit.n_classes:
+                _make_leaves(task, to_gather, w, team, out, s)
+                continue
+            _push_children(tasks, n_tasks, _part_rows(task, to_gather, w, team, s))
+            if task.counted:
+                _hand_down_slot(parent, tasks[u64(n_tasks + 1)], task, out.totals, w, team, s)
+            offer(n_tasks, task, s)
+            n_tasks += 2
+        elif _open_node(task, penalties, w, team, out, s):
+            searched, n_runs = task.node, _count_runs(w.best, s)
+            first = out.first[u64(task.node)] = fetch_add(team.progress, N_SPLITS, n_runs)
+            if first + n_runs > len(out.splits):
+                exchange(team.progress, STOP, FULL)
+                continue
+            _record_splits(w.best, out.splits, out.bounds, first, s)
+            _push_splits(tasks, n_tasks, out.splits, first, first + n_runs)
+            n_tasks += n_runs
+        else:
+            out.first[u64(task.node)] = -1
+            for i in range(task.begin, task.end if len(leaf_of) else 0):
+                leaf_of[row_of(w.sample[u64(i)])] = task.node
+
+
+@inline
+def _plant(draws: Draws, number: int, w: Workspace, team: Team, out: Output, s: Record) -> None:
+    """Draw the sample of the tree with this number, and make its root the first task."""
+    size, root = list_entries(draws, number, w.gathered, w.sample), 2 * s.node.tree
+    if s.fit.min_decrease > 0.0:
+        _weigh_root(w.sample[:size], team.sums[s.node.output], w.class_scale, w.root_weight, s)
+    if s.fit.constrained:
+        out.bounds[root, 0], out.bounds[root, 1] = -math.inf, math.inf
+    out.first[root + 1] = -1
+    task = w.tasks[0]
+    task.node, task.split, task.depth, task.key = root, -1, 0, tree_key(draws.seed, number, ROOT)
+    task.begin, task.end, task.top, task.slot = 0, size, size, 0
+    task.counted = task.offered = False
+
+
+@entry_point
+def grow_trees(
+    draws: Draws,
+    first_tree: int,
+    penalties: Array,
+    min_weight_leaf: Array,
+    w: Workspace,
+    team: Team,
+    out: Output,
+) -> None:
+    """Grow a tree for each row of `team.leaf_of`, as many for one output as for the next.
+
+    Call `begin` first. Then any of the team's threads may call this, and one is enough.
+    """
+    s, progress, n_trees = w.state[0], team.progress, len(team.leaf_of)
+    while read(progress, UNFINISHED) and not read(progress, STOP):
+        tree = fetch_add(progress, NEXT_TREE, 1) if read(progress, NEXT_TREE) < n_trees else n_trees
+        if tree < n_trees:
+            s.node.tree, s.node.output = tree, tree * len(team.sums) // n_trees
+            _plant(draws, first_tree + tree, w, team, out, s)
+            w.tasks[0].first_penalty, w.tasks[0].stop_penalty = 0, len(penalties)
+        elif not find_work(w, team, s):
             continue
-        node.first_penalty, node.stop_penalty = task.first_penalty, task.stop_penalty
-        if fit.constrained:
-            node.lower, node.upper = out.bounds[u64(task.node), 0], out.bounds[u64(task.node), 1]
-        if task.depth:
-            task.key = child_key(task.key, task.weight, node.weight, task.node & 1)
-        searched, task.weight = task.node, node.weight
-        if not task.counted and task.slot + 1 < fit.n_slots and len(rows) >= 2 * fit.least_for_slot:
-            count_slot(rows, codes, task.slot, w, s)
-            task.counted = True
-        node.slot = task.slot if task.counted else -1
-        if not search_node(rows, codes, sums, totals, task.key, penalties, w, s):
-            continue
-        if n_splits + node.stop_penalty - node.first_penalty > len(out.splits):
-            return FULL
-        first = out.first[u64(task.node)] = n_splits
-        n_splits = _record_splits(w.best, out.splits, out.bounds, first, s)
-        _push_splits(tasks, n_tasks, out.splits, first, n_splits)
-        n_tasks += n_splits - first
-    return n_splits
+        s.node.hedges = (first_tree + s.node.tree) % 4 >= 2
+        s.fit.min_weight_leaf = min_weight_leaf[s.node.output]
+        _grow_subtree(penalties, w, team, out, s)
+        fetch_add(progress, UNFINISHED, -1)
+
+
+def begin(team: Team) -> None:
+    """Make the team ready for its next trees. Cancelling holds for good."""
+    progress = team.progress
+    progress[NEXT_TREE] = 0
+    progress[N_SPLITS] = progress[UNFINISHED] = len(team.leaf_of)
+    if progress[STOP] == FULL:
+        progress[STOP] = 0
+
+
+def draws_for(table: Table, plan: Plan, tree: int) -> Draws:
+    arrays = table.entries.view(np.int64), table.place, table.env_start, draw_start(plan, tree)
+    entries, place, env_start, starts = map(frozen, arrays)
+    return Draws(entries, place, env_start, starts, plan.seed, plan.bootstrap)

@@ -181,6 +181,40 @@ def _exact_float(typing_context: Any, value: Any) -> Any:
     return types.float64(types.int64), generate
 
 
+def _eight_at(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    first = address(context, builder, kind, array, index)
+    return builder.bitcast(first, ir.VectorType(_I64, 8).as_pointer())
+
+
+@intrinsic
+def _clear_eight(typing_context: Any, array: Any, index: Any) -> Any:
+    """Set to 0 the 8 int64 from `array.flat[index]` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        at = _eight_at(context, builder, signature.args[0], args[0], args[1])
+        builder.store(ir.VectorType(_I64, 8)(None), at, align=8)
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
+def _subtract_eight(typing_context: Any, array: Any, whole: Any, part: Any, swap: Any) -> Any:
+    """Take the 8 int64 at `part` from those at `whole`. With `swap`, the two then trade places."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        a, b = (_eight_at(context, builder, signature.args[0], args[0], at) for at in args[1:3])
+        taken = builder.load(b, align=8)
+        rest = builder.sub(builder.load(a, align=8), taken)
+        with builder.if_else(args[3]) as (swapped, in_place):
+            with swapped:
+                builder.store(taken, a, align=8)
+                builder.store(rest, b, align=8)
+            with in_place:
+                builder.store(rest, a, align=8)
+
+    return types.void(array, types.int64, types.int64, types.boolean), generate
+
+
 # Callers omit the typing context, which a type checker cannot know.
 prefetch: Any = _prefetch
 peek: Any = _peek
@@ -188,6 +222,8 @@ private_copy: Any = _private_copy
 nonzero_bits, nonzero_pair_bits = _nonzero_finder(step=1), _nonzero_finder(step=2)
 run_up, run_up_pairs = _running_summer(step=1), _running_summer(step=2)
 add_pair: Any = _add_pair
+clear_eight: Any = _clear_eight
+subtract_eight: Any = _subtract_eight
 count_below: Any = _count_below
 lowest_bit: Any = _lowest_bit
 lower, higher = _extreme("llvm.minnum.f64"), _extreme("llvm.maxnum.f64")

@@ -84,17 +84,17 @@ def tweedie(y: float, score: float, power: float, max_step: float, most: float) 
 
 @inline
 def derivatives(
-    own: Objective, y: float, value: float, output: int, smoothing: float
+    loss: int, own: Objective, y: float, value: float, output: int, smoothing: float
 ) -> Derivatives:
     """`value` is the row's score or, under softmax, its probability of class `output`."""
-    if own.loss == _SQUARED_ERROR:
+    if loss == _SQUARED_ERROR:
         return squared_error(y, value, own.max_step)
-    if own.loss == _LOGISTIC:
+    if loss == _LOGISTIC:
         return logistic(y, value)
-    if own.loss == SOFTMAX:
+    if loss == SOFTMAX:
         return log_loss(y == output, value)
-    if own.loss == _QUANTILE:
+    if loss == _QUANTILE:
         return quantile(y, value, own.parameter, smoothing, own.max_step)
-    if own.loss == _TWEEDIE:
+    if loss == _TWEEDIE:
         return tweedie(y, value, own.parameter, own.max_step, own.max_hessian)
     raise NotImplementedError("There is no such loss.")

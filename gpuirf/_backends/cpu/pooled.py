@@ -39,9 +39,9 @@ def _shuffle_bins(histogram: Array, place: int, left: Array, j: int, s: Record) 
     """As `_sum_bins`, for classes. It passes over all the cells, but eight at a time."""
     fit, n = s.fit, 0
     for first in range(0, N_CODES, 64):
-        occupied = _occupied(histogram, place * N_CODES + first, s)
+        occupied = _occupied(histogram, place * ROW + first, s)
         for channel in range(fit.n_channels):
-            at, to = channel * fit.plane + place * N_CODES + first, channel * ROW + n
+            at, to = channel * fit.plane + place * ROW + first, channel * ROW + n
             for eight in range(0, 64, 8):
                 to += compress(histogram, at + eight, occupied >> eight, left, to)
             if s.node.slot < 0:
@@ -56,7 +56,7 @@ def _shuffle_bins(histogram: Array, place: int, left: Array, j: int, s: Record) 
 
 
 @inline
-def _sum_bins(histogram: Array, place: int, left: Array, j: int, s: Record) -> int:
+def _sum_bins(histogram: Array, place: int, n_used: int, left: Array, j: int, s: Record) -> int:
     """List the codes that hold a row, and fill `left` with the running sums over those.
 
     Small nodes pay for their own codes alone, not for all 256. The block's histograms are cleared
@@ -67,7 +67,7 @@ def _sum_bins(histogram: Array, place: int, left: Array, j: int, s: Record) -> i
     cells, n, running, target = histogram[first_cell(place, s) :], 0, 0, 0
     for first in range(0, N_CODES, 64):
         if fit.n_classes:
-            occupied = _occupied(histogram, place * N_CODES + first, s)
+            occupied = _occupied(histogram, place * ROW + first, s)
             while occupied:
                 code = u64(first) + lowest_bit(occupied)
                 running += cells[code]
@@ -75,7 +75,7 @@ def _sum_bins(histogram: Array, place: int, left: Array, j: int, s: Record) -> i
                 bins[u64(n)], left[u64(n)] = code, running
                 occupied &= occupied - 1
                 n += 1
-        else:
+        elif first < n_used or (first + 64 == N_CODES and cells[2 * MISSING_CODE]):
             occupied = nonzero_pair_bits(cells, 2 * first)
             while occupied:
                 code = u64(first) + lowest_bit(occupied)
@@ -90,7 +90,7 @@ def _sum_bins(histogram: Array, place: int, left: Array, j: int, s: Record) -> i
     for channel in range(1 if fit.n_classes else 2, fit.n_channels):
         running = 0
         for c in range(n):
-            cell = u64(channel * fit.plane + place * N_CODES + bins[c])
+            cell = u64(channel * fit.plane + place * ROW + bins[c])
             running += histogram[cell]
             histogram[cell] &= kept
             left[u64(channel * ROW + c)] = running
@@ -123,8 +123,10 @@ def _strike_unordered(left: Array, n: int, j: int, side: int, s: Record) -> None
 
 
 @inline
-def score_pooled(histogram: Array, place: int, left: Array, j: int, n_rows: int, s: Record) -> bool:
-    """Fill the block's fields for its feature j, whose histogram is at `place`.
+def score_pooled(
+    histogram: Array, place: int, n_used: int, left: Array, j: int, n_rows: int, s: Record
+) -> bool:
+    """Fill the block's fields for its feature j, whose `n_used` codes are counted at `place`.
 
     Return if it varies. Missing values come last among the occupied bins, so where there are any,
     the last candidate parts them from the rest.
@@ -133,7 +135,7 @@ def score_pooled(histogram: Array, place: int, left: Array, j: int, n_rows: int,
     if has_shuffles() and fit.n_classes and n_rows >= _MANY_ROWS:
         n_codes = _shuffle_bins(histogram, place, left, j, s)
     else:
-        n_codes = _sum_bins(histogram, place, left, j, s)
+        n_codes = _sum_bins(histogram, place, n_used, left, j, s)
     n = n_codes - 1
     has_missing = block.bin[u64(j), u64(n)] == MISSING_CODE
     block.n_bins[u64(j)], block.has_missing[u64(j)] = n_codes - has_missing, has_missing

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from gpuirf._backends.host.jit import entry_point, frozen, in_threads, specialised
+from gpuirf._backends.host.jit import entry_point, frozen, specialised
 from gpuirf._backends.host.sampling import u64
+from gpuirf._backends.threads import in_threads
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 

@@ -1,18 +1,54 @@
-"""The passes over a node's rows: weigh and part them."""
+"""The passes over a node's rows: list, weigh and part them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuirf._backends.host.jit import compiled, inline
-from gpuirf._backends.host.sampling import class_of, draws_of, env_of, row_of, u64
-from gpuirf._backends.protocol import LEVEL, MISSING_LEFT, SQUARE, TARGET, WEIGHT
+from gpuirf._backends.host.sampling import class_of, draw_places, draws_of, env_of, row_of, u64
+from gpuirf._backends.protocol import LEVEL, SQUARE, TARGET, WEIGHT
 from gpuirf._types import Array, Record
 
-from .criteria import gini, variance
+from .criteria import gini
 from .intrinsics import peek, prefetch
 from .shuffles import bits_above, compress, has_shuffles
-from .workspace import FAR_AHEAD, Workspace
+from .workspace import FAR_AHEAD
+
+# With so many rows to an environment, bisection finds its end sooner than a pass does.
+_SEARCHED_ROWS = 64
+
+
+class Draws(NamedTuple):
+    """What decides a tree's sample, as in `Table` and `Plan`."""
+
+    entries: Array
+    place: Array
+    env_start: Array
+    draw_start: Array
+    seed: int
+    bootstrap: bool
+
+
+@compiled
+def list_entries(draws: Draws, tree: int, drawn: Array, sample: Array) -> int:
+    """Write the entries of the tree's rows to `sample`, and count them. `drawn` is working room."""
+    entries, env_start, draw_start = draws.entries, draws.env_start, draws.draw_start
+    size, whole_envs = 0, not draws.bootstrap
+    for env in range(len(env_start) - 1):
+        n_draws = draw_start[env + 1] - draw_start[env]
+        whole_envs &= n_draws == 0 or n_draws == env_start[env + 1] - env_start[env]
+    if whole_envs:
+        for env in range(len(env_start) - 1):
+            given, to = entries[env_start[env] :], sample[draw_start[env] :]
+            for i in range(draw_start[env + 1] - draw_start[env]):
+                to[i] = given[i] | 1
+        return draw_start[-1]
+    draw_places(draws.seed, tree, draws.bootstrap, env_start, draw_start, drawn)
+    for row in range(len(entries)):
+        times = drawn[u64(draws.place[row])]
+        sample[u64(size)] = entries[row] | times
+        size += times > 0
+    return size
 
 
 @inline
@@ -24,10 +60,10 @@ def weight_of(entry: int, sums: Array, class_scale: Array, s: Record) -> int:
 
 
 @compiled
-def _weigh_classes(
+def weigh_classes(
     rows: Array, sums: Array, class_scale: Array, amount: Array, totals: Array, s: Record
-) -> bool:
-    """Fill `amount`, `totals` and the node's fields. Return whether it holds several classes."""
+) -> None:
+    """Fill `amount`, `totals` and the node's fields."""
     node = s.node
     pack = s.fit.pack
     if pack and s.fit.n_classes == 2:
@@ -52,14 +88,13 @@ def _weigh_classes(
         if totals[k] > totals[u64(node.commonest)]:
             node.commonest = k
     node.weight, node.impurity = w, gini(pairs, w, 0.0, 0.0)
-    return pairs > 0.0
 
 
 @compiled
-def _weigh_targets(rows: Array, sums: Array, amount: Array, totals: Array, s: Record) -> bool:
-    """Fill `amount`, `totals` and the node's fields. Return whether y varies there."""
-    weight = total = squares = differs = 0
-    level, n_sums = sums[row_of(rows[0]), LEVEL], sums.shape[1]
+def weigh_targets(rows: Array, sums: Array, amount: Array) -> tuple[int, int, int]:
+    """Fill `amount`, and return the sums of WEIGHT, TARGET and SQUARE."""
+    weight = total = squares = 0
+    n_sums = sums.shape[1]
     for i in range(len(rows)):
         prefetch(sums, row_of(peek(rows, i + FAR_AHEAD)) * n_sums)
         row, draws = row_of(rows[i]), draws_of(rows[i])
@@ -68,19 +103,18 @@ def _weigh_targets(rows: Array, sums: Array, amount: Array, totals: Array, s: Re
         weight += w
         total += wy
         squares += draws * sums[row, SQUARE]
-        differs |= sums[row, LEVEL] ^ level
-    totals[WEIGHT], totals[TARGET] = weight, total
-    s.node.weight = weight
-    s.node.impurity = variance(float(weight), float(total), float(squares), s.fit.square_unit)
-    return differs != 0
+    return weight, total, squares
 
 
 @inline
-def weigh(rows: Array, sums: Array, totals: Array, w: Workspace, s: Record) -> bool:
-    """Make these rows the node's. Return whether y varies among them."""
+def is_mixed(rows: Array, sums: Array, s: Record) -> bool:
+    """Whether y varies among the node's rows."""
     if s.fit.n_classes:
-        return _weigh_classes(rows, sums, w.class_scale, w.amount, totals, s)
-    return _weigh_targets(rows, sums, w.amount, totals, s)
+        return s.node.impurity > 0.0
+    level, i = sums[row_of(rows[0]), LEVEL], 1
+    while i < len(rows) and sums[row_of(rows[u64(i)]), LEVEL] == level:
+        i += 1
+    return i < len(rows)
 
 
 @inline
@@ -98,6 +132,16 @@ def has_rows(rows: Array, least: int) -> bool:
 def list_environments(rows: Array, env_end: Array) -> int:
     """Write where each of the node's environments ends, and return their number."""
     n_envs = 0
+    if len(rows) > _SEARCHED_ROWS * (env_of(rows[-1]) - env_of(rows[0]) + 1):
+        end = 0
+        while end < len(rows):
+            env, last, n = env_of(rows[u64(end)]), end, len(rows) - end
+            while n > 1:
+                last += (n >> 1) if env_of(rows[u64(last + (n >> 1))]) == env else 0
+                n -= n >> 1
+            end = env_end[u64(n_envs)] = last + 1
+            n_envs += 1
+        return n_envs
     for i in range(len(rows) - 1):
         env_end[u64(n_envs)] = i + 1
         n_envs += env_of(rows[i]) != env_of(rows[u64(i + 1)])
@@ -105,14 +149,42 @@ def list_environments(rows: Array, env_end: Array) -> int:
     return n_envs + 1
 
 
+@inline
+def test_of(last_left: int, missing_left: bool) -> tuple[int, int]:
+    """(turn, limit): a code goes right if it is above the limit once the turn is added.
+
+    Adding 1 wraps the missing code round to 0, below every threshold.
+    """
+    return int(missing_left), last_left + missing_left
+
+
+@compiled
+def send_to_leaves(
+    rows: Array, gathered: Array, pitch: int, turn: int, limit: int, left_leaf: int, leaf_of: Array
+) -> None:
+    for i in range(len(rows)):
+        goes_right: Any = np.uint8(gathered[u64(i * pitch)] + turn) > np.uint8(limit)
+        leaf_of[row_of(rows[i])] = left_leaf + goes_right
+
+
+@compiled
+def weigh_left(
+    n_rows: int, gathered: Array, pitch: int, turn: int, limit: int, amount: Array
+) -> tuple[int, int]:
+    """The WEIGHT and TARGET of those weighed rows that go left."""
+    weight = total = 0
+    for i in range(n_rows):
+        mask = np.int64(np.uint8(gathered[u64(i * pitch)] + turn) > np.uint8(limit)) - 1
+        weight += amount[u64(2 * i)] & mask
+        total += amount[u64(2 * i + 1)] & mask
+    return weight, total
+
+
 @compiled
 def part(
-    rows: Array, gathered: Array, pitch: int, split: Record, to: Array, gone_right: Array
+    rows: Array, gathered: Array, pitch: int, turn: int, limit: int, to: Array, gone_right: Array
 ) -> int:
     """Write the left rows and then the right ones to `to`, which may be `rows`; count the left."""
-    # Adding 1 wraps the missing code round to 0, below every threshold.
-    turn = 1 if split.missing == MISSING_LEFT else 0
-    limit = np.uint8(split.bin + turn)
     n_left = n_right = 0
     in_eights = len(rows) & -8 if has_shuffles() else 0
     for i in range(0, in_eights, 8):
@@ -121,7 +193,7 @@ def part(
         n_left += compress(rows, i, ~bits, to, n_left)
     for i in range(u64(in_eights), u64(len(rows))):
         to[u64(n_left)] = gone_right[u64(n_right)] = rows[i]
-        goes_right: Any = np.uint8(gathered[i * u64(pitch)] + turn) > limit
+        goes_right: Any = np.uint8(gathered[i * u64(pitch)] + turn) > np.uint8(limit)
         n_left, n_right = n_left + (not goes_right), n_right + goes_right
     for i in range(n_right):
         to[u64(n_left + i)] = gone_right[i]

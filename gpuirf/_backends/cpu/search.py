@@ -16,11 +16,20 @@ from gpuirf._backends.protocol import (
 )
 from gpuirf._types import Array, Record
 
-from .counting import NONE_GATHERED, count_block, even_width, first_place, gather, is_cold
+from .counting import (
+    count_block,
+    even_width,
+    first_place,
+    gather,
+    is_cold,
+    keeps_codes,
+    missing_codes,
+)
 from .environments import is_pooled, score_across
 from .pooled import score_pooled
 from .rows import list_environments
-from .workspace import Workspace
+from .sharing import COUNT_BLOCK, is_shared, share, share_by_env
+from .workspace import ALL_GATHERED, NONE_GATHERED, ROW, Team, Workspace
 
 # A limit that lets in every G but the +inf of a struck candidate.
 _ANY = 1e300
@@ -146,25 +155,32 @@ def _draw_block(key: int, w: Workspace, s: Record) -> None:
 
 
 @inline
+def needs_environments(s: Record) -> bool:
+    """Whether the node's candidates are scored in each environment, and not by G alone."""
+    fit = s.fit
+    return bool(s.node.penalised) or not is_pooled(s) or fit.min_samples_env + fit.min_decrease > 0
+
+
+@inline
 def search_node(
     rows: Array,
-    codes: Array,
     sums: Array,
     totals: Array,
     key: int,
     penalties: Array,
     w: Workspace,
+    team: Team,
     s: Record,
 ) -> bool:
     """Fill `w.best` for the node's penalties. Return whether any split is allowed."""
-    fit, node, block = s.fit, s.node, s.block
+    fit, node, block, codes = s.fit, s.node, s.block, team.codes
     for p in range(node.first_penalty, node.stop_penalty):
         w.best[u64(p)].score = w.best[u64(p)].pooled = math.inf
     harshest = w.best[u64(node.stop_penalty - 1)]
-    node.penalised = fit.has_disagreement != 0 and penalties[u64(node.stop_penalty - 1)] > 0.0
-    by_env = node.penalised or not is_pooled(s) or fit.min_samples_env > 0 or fit.min_decrease > 0.0
+    by_env = needs_environments(s)
     if by_env:
         node.n_envs = list_environments(rows, w.env_end)
+    has_room = len(w.partial) >= len(w.root_weight) * fit.n_channels * ROW
 
     rank, varies = 0, False
     while rank < fit.max_features or (not varies and rank < len(w.features)):
@@ -174,14 +190,19 @@ def search_node(
         _draw_block(key, w, s)
         if node.slot < 0:
             block.first_place = 0
-            count_block(rows, codes, w.amount, w.histogram, w.gathered, is_cold(rows, codes), s)
+            block.gathered = ALL_GATHERED if keeps_codes(s) else NONE_GATHERED
+            if is_shared(len(rows), team, s):
+                share(COUNT_BLOCK, 0, w, team, s)
+            else:
+                count_block(rows, codes, w.amount, w.histogram, w.gathered, is_cold(rows, codes), s)
         else:
             block.gathered = NONE_GATHERED
         for j in range(block.width):
             place = j
             if node.slot >= 0:
                 place = first_place(node.slot, s) + w.place_in_slot[u64(block.feature[j])]
-            has_candidates = score_pooled(w.histogram, place, w.left, j, len(rows), s)
+            n_used = w.n_codes[u64(block.feature[j])]
+            has_candidates = score_pooled(w.histogram, place, n_used, w.left, j, len(rows), s)
             if node.hedges and w.hedged[u64(block.feature[j])]:
                 block.lowest[j, 0] = block.lowest[j, 1] = math.inf
             else:
@@ -203,7 +224,12 @@ def search_node(
                 block.lowest[u64(j), u64(side)] = math.inf
             n = _choose_lanes(j, side, limit, s)
             if n:
-                gather(rows, codes, j, w.gathered, s)
+                node.summed_by_env = has_room and is_shared(len(rows), team, s)
+                if node.summed_by_env:
+                    s.job.to_gather, s.job.j = missing_codes(j, s), j
+                    share_by_env(n, w, team, s)
+                else:
+                    gather(rows, codes, missing_codes(j, s), w.gathered, s)
                 n = score_across(rows, w.gathered[j:], sums, totals, penalties, n, w, s)
                 _offer_lanes(j, side, n, penalties, w.best, s)
 

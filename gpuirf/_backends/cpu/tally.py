@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from gpuirf._backends.host.jit import entry_point, frozen, in_threads
+from gpuirf._backends.host.jit import entry_point, frozen
 from gpuirf._backends.host.sampling import u64
 from gpuirf._backends.protocol import N_BUCKETS, TARGET, WEIGHT, Table
+from gpuirf._backends.threads import in_threads
 from gpuirf._types import Array
 
 

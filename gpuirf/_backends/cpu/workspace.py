@@ -1,4 +1,4 @@
-"""The memory in which one thread grows trees.
+"""The memory in which threads grow trees: a `Workspace` for each, and the `Team` that they share.
 
 Sums are kept in *channels* of int64. Unweighted classification packs two classes into each, 32
 bits apiece; weighted classification has one per class; regression has WEIGHT and TARGET. Where
@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuirf._backends.protocol import N_CODES, SPLIT, Plan, Rule, Table
+from gpuirf._backends.host.jit import frozen
+from gpuirf._backends.protocol import MISSING_CODE, N_CODES, SPLIT, Plan, Rule, Table
 from gpuirf._backends.rules import SplitRule, look_up
 from gpuirf._types import Array
 
@@ -30,9 +31,22 @@ _SLOT_BYTES = 16 << 20
 _LINE = 64  # bytes in a cache line
 # Rows take turns among so many copies of a few sums, or each would wait for the one before.
 COPIES = 4
-# Lanes in a row of sums, with room for the total after the last. Not a power of two, so that
-# rows fall into different cache sets.
+# Cells in a histogram, and lanes in a row of sums, with room for the total after the last. Not a
+# power of two, so that rows fall into different cache sets.
 ROW = N_CODES + 8
+# The rows that a thread takes at a time, of a pass that several share.
+PIECE = 4096
+# With more environments than this, one thread scores a node's candidates across them.
+_MOST_SHARED_ENVS = 1024
+# A thread's first room for splits. Trees that overflow it are grown again in four times as much.
+FIRST_OUTPUT_BYTES = 64 << 20
+
+# `block.gathered`, when it does not name one feature of the block.
+NONE_GATHERED, ALL_GATHERED = -1, -2
+# The words of `Team.progress`, each in a cache line of its own. UNFINISHED counts the trees, and
+# the subtrees that changed hands. STOP is 0, or why the threads are to give up.
+NEXT_TREE, N_SPLITS, UNFINISHED, STOP = range(0, 32, 8)
+CANCELLED, FULL = 1, 2
 
 
 def _record(**fields: Any) -> np.dtype:
@@ -43,7 +57,9 @@ def _record(**fields: Any) -> np.dtype:
         offsets.append(size)
         size += kind.itemsize
     layout: Any = {"names": list(fields), "formats": kinds, "offsets": offsets}
-    return np.dtype(layout | {"itemsize": size + -size % 8}, align=True)
+    return np.dtype(
+        layout | {"itemsize": size + -size % (_LINE if size > _LINE else 8)}, align=True
+    )
 
 
 def _aligned_zeros(length: int, kind: Any) -> Array:
@@ -70,18 +86,27 @@ FIT = _record(
     widest="i8",  # the most features in a block
     pitch="i8",  # between two rows in `gathered`
     n_slots="i8",  # for subtraction
-    least_for_slot="i8",  # rows, under which counting them is cheaper than subtracting
+    slot_cost="i8",  # of clearing and subtracting one, in additions to a histogram
     constrained="i8",  # whether any feature is monotonic
+    thread="i8",  # its number in the team
+    piece="i8",
+    least_shared="i8",  # rows of a node whose passes are worth sharing
+    least_offered="i8",  # rows of a subtree that is worth handing over
 )
 
 # The node that is being searched.
 NODE = _record(
+    tree="i8",  # counted from the first of those that grow together
+    output="i8",  # whose sums it is grown on
+    begin="i8",  # its rows are `sample[begin:end]`
+    end="i8",
     weight="f8",
     impurity="f8",
     lower="f8",  # the bounds on its value
     upper="f8",
     slot="i8",  # that holds its histograms, or -1
     hedges="i8",  # whether its tree takes the hedged columns to be constant
+    summed_by_env="i8",  # whether `partial` holds what its environments have left of each lane
     commonest="i8",  # class
     n_envs="i8",
     first_penalty="i8",
@@ -95,7 +120,7 @@ FEATURES = _record(
     first_rank="i8",  # how many the node drew before these
     width="i8",
     first_place="i8",  # in `w.histogram`, where they are counted
-    gathered="i8",  # which of them `w.gathered` holds: see `counting`
+    gathered="i8",  # which of them `w.gathered` holds
     feature=("i8", BLOCK),
     place_in_row=("u1", WIDEST),  # where a shuffle finds it
     direction=("i8", BLOCK),  # of its monotonic constraint, or 0
@@ -129,8 +154,19 @@ SCRATCH = _record(
     new_lane=("u1", ROW),
 )
 
+# A pass over the node's rows that other threads may join: see `sharing`.
+JOB = _record(
+    kind="i8",
+    to_gather="i8",  # first: what `counting.missing_codes` returned
+    j="i8",  # the block's feature that it reads
+    argument="i8",  # a slot, a number of lanes, or the left one of two leaves
+    turn="i8",  # and the next: what `rows.test_of` returned
+    limit="i8",
+    signals=("i8", 16),
+)
+
 # All that has a fixed size, so that compiled functions pass one pointer, `s`, for it.
-STATE = _record(fit=FIT, node=NODE, block=FEATURES, lanes=LANES, scratch=SCRATCH)
+STATE = _record(fit=FIT, node=NODE, block=FEATURES, lanes=LANES, scratch=SCRATCH, job=JOB)
 
 # The best split so far for one penalty. `order` breaks ties: feature's rank, bin, missing side.
 BEST = _record(
@@ -147,6 +183,8 @@ TASK = _record(
     top="i8",  # the sample is free from here on
     slot="i8",  # the first that no waiting node needs
     counted="i8",  # whether that slot holds this node's histograms
+    offered="i8",  # whether another thread may have taken it
+    squares="i8",  # the node's sum of SQUARE
     key="u8",  # of the last node opened on the way here, and that node's weight
     weight="f8",
 )
@@ -157,7 +195,10 @@ class Workspace(NamedTuple):
     monotonic: Array  # int8 per column
     hedged: Array  # bool per column
     place_in_slot: Array  # per column
+    n_codes: Array  # per column: no code is as high, but for the missing one
+    used_cells: Array  # the first of each 8 cells of a slot that a row can reach
     # For a tree.
+    tasks: Array  # TASK: a stack
     sample: Array  # entries: the tree's, then a copy for each fork in progress
     root_weight: Array  # float64 per environment
     class_scale: Array  # float64 per class
@@ -168,9 +209,10 @@ class Workspace(NamedTuple):
     swaps: Array  # that shuffle's steps
     best: Array  # BEST (penalties,)
     gone_right: Array  # entries, while they are parted
+    partial: Array  # what the pieces of a shared pass leave for its owner
     # For a block of features.
     gathered: Array  # uint8 (rows, pitch): the node's codes; then room for a shuffle to overrun
-    histogram: Array  # (channels, places, 256); the block's are all 0 between uses
+    histogram: Array  # (channels, places, ROW); the block's are all 0 between uses
     # For the lanes of one feature.
     cells: Array  # (COPIES, channels, ROW): the sums between two lanes, all 0 between uses
     left: Array  # (channels, ROW): the sums left of each lane, then the total
@@ -178,26 +220,49 @@ class Workspace(NamedTuple):
 
 
 class Output(NamedTuple):
+    """The arrays of `Branches`. Pages that no node reaches are never touched."""
+
     splits: Array
     first: Array
     totals: Array
     bounds: Array
+
+    def copy(self, n_splits: int) -> "Output":
+        n_nodes = 2 * n_splits
+        return Output(self.splits[:n_splits].copy(), *(own[:n_nodes].copy() for own in self[1:]))
+
+
+class Team(NamedTuple):
+    """What the threads that grow some trees together can all reach."""
+
+    codes: Array
+    sums: Array  # (outputs, rows, columns)
+    leaf_of: Array  # int32 (trees, rows): where each drawn row ends; no columns if not wanted
+    progress: Array
+    # Those fields of each thread's `Workspace`, a row for each.
+    state: Array
     tasks: Array
+    sample: Array
+    amount: Array
+    partial: Array
+    gathered: Array
+    histogram: Array
 
 
-def make_workspace(table: Table, plan: Plan, n_penalties: int) -> Workspace:
-    n_rows, n_envs, rule = len(table.entries), len(table.env_start) - 1, plan.rule
+def _fit_record(table: Table, plan: Plan, n_used_cells: int, n_threads: int) -> dict[str, Any]:
+    rule, n_usable, never = plan.rule, len(plan.features), len(table.entries) + 1
     pack = int(table.n_classes > 0 and not table.weighted)
-    n_channels = (table.n_totals + pack) >> pack
+    n_summed = (table.n_totals + pack) >> pack
     counted = table.weighted and max(rule.min_samples_leaf, rule.min_samples_env) > 1
+    n_channels = n_summed + counted
     widest = BLOCK if table.n_classes or rule.max_features <= BLOCK else PAIRED_BLOCK
-    pitch, n_usable = min(widest, rule.max_features), len(plan.features)
-    per_feature = (n_channels + counted) * N_CODES
-    n_slots = min(rule.max_depth, _SLOT_BYTES // (8 * per_feature * n_usable))
-    if 2 * rule.max_features <= n_usable or rule.max_features <= BLOCK or n_slots < 2:
+    n_slots = min(rule.max_depth, _SLOT_BYTES // (8 * n_channels * ROW * n_usable))
+    few_tried = 3 * rule.max_features <= n_usable
+    if few_tried or n_slots < 2 or (table.n_classes and rule.max_features <= BLOCK):
         n_slots = 0
-    state = _aligned_zeros(1, STATE)
-    for name, value in {
+    # A subtree cannot leave the thread that knows its root's weights.
+    alone = n_threads == 1 or rule.min_decrease > 0
+    return {
         **rule._asdict(),
         **look_up(rule.criterion)._asdict(),
         "one": table.units.one,
@@ -205,50 +270,95 @@ def make_workspace(table: Table, plan: Plan, n_penalties: int) -> Workspace:
         "n_classes": table.n_classes,
         "weighted": table.weighted,
         "pack": pack,
-        "n_channels": n_channels + counted,
-        "count_channel": n_channels if counted else -1,
-        "plane": (BLOCK + n_slots * n_usable) * N_CODES,
+        "n_channels": n_channels,
+        "count_channel": n_summed if counted else -1,
+        "plane": (BLOCK + n_slots * n_usable) * ROW,
         "n_usable": n_usable,
         "widest": widest,
-        "pitch": pitch,
+        "pitch": min(widest, rule.max_features),
         "n_slots": n_slots,
-        "least_for_slot": per_feature,
+        "slot_cost": n_used_cells * n_channels,
         "constrained": plan.monotonic is not None,
-    }.items():
-        state["fit"][name] = value
-    n_channels += counted
-    free = np.zeros(len(table.bins.low))
-    place_in_slot = np.zeros(len(free), np.int64)
-    place_in_slot[plan.features] = np.arange(n_usable)
-    return Workspace(
+        "piece": PIECE,
+        "least_shared": never if alone else 2 * PIECE,
+        "least_offered": never if alone else PIECE // 8,
+    }
+
+
+def make_team(
+    table: Table, plan: Plan, sums: Array, leaf_of: Array, n_penalties: int = 1, n_threads: int = 1
+) -> tuple[Team, list[Workspace]]:
+    """Several threads make one team only for regression, and for one penalty."""
+    n_rows, n_envs = len(table.entries), len(table.env_start) - 1
+    n_codes = np.minimum(np.count_nonzero(table.bins.high < np.inf, axis=1) + 1, MISSING_CODE)
+    cell = np.arange(0, ROW, 8)
+    used = (cell < n_codes[plan.features, None]) | (cell == MISSING_CODE & -8)
+    used_cells = 8 * np.flatnonzero(used)
+    fit = _fit_record(table, plan, 8 * len(used_cells), n_threads)
+    n_channels = fit["n_channels"]
+    state = _aligned_zeros(n_threads, STATE)
+    state["fit"] = tuple((fit | {"thread": 0})[name] for name in FIT.names or ())
+    state["fit"]["thread"], state["job"]["to_gather"] = np.arange(n_threads), NONE_GATHERED
+    by_env = n_envs * n_channels * ROW if n_threads > 1 and n_envs <= _MOST_SHARED_ENVS else 0
+    team = Team(
+        frozen(table.bins.codes),
+        frozen(sums),
+        leaf_of,
+        progress=_aligned_zeros(STOP + 1, np.int64),
         state=state,
-        monotonic=np.array(free if plan.monotonic is None else plan.monotonic, np.int8),
-        hedged=np.array(free if plan.hedged is None else plan.hedged, np.bool_),
-        place_in_slot=place_in_slot,
+        tasks=np.empty((n_threads, min(plan.rule.max_depth, n_rows) + n_penalties + 1), TASK),
         # A fork copies rows only for the smaller sets of penalties, so copies nest log2 deep.
-        sample=np.zeros(n_rows * n_penalties.bit_length() + FAR_AHEAD, np.int64),
-        amount=np.empty(n_rows if table.n_classes else 2 * n_rows, np.int64),
-        gone_right=np.empty(n_rows + 1, np.int64),
-        gathered=np.empty(n_rows * pitch + 2 * WIDEST, np.uint8),
-        histogram=_aligned_zeros((BLOCK + n_slots * n_usable) * per_feature, np.int64),
-        cells=_aligned_zeros(COPIES * n_channels * ROW, np.int64),
-        left=_aligned_zeros(n_channels * ROW, np.int64),
-        accumulators=_aligned_zeros(max(table.n_classes, 1) * 4 * ROW, np.float64),
-        env_end=np.empty(n_envs + 1, np.int64),
-        root_weight=np.empty(n_envs),
-        class_scale=np.ones(table.n_totals),
-        features=plan.features.astype(np.int64),
-        swaps=np.empty(len(plan.features), np.int64),
-        best=np.empty(n_penalties, BEST),
+        sample=np.zeros((n_threads, n_rows * n_penalties.bit_length() + FAR_AHEAD), np.int64),
+        amount=np.empty((n_threads, n_rows if table.n_classes else 2 * n_rows), np.int64),
+        partial=np.empty((n_threads, max(by_env, n_rows // PIECE + 1)), np.int64),
+        gathered=np.empty((n_threads, n_rows * fit["pitch"] + 2 * WIDEST), np.uint8),
+        histogram=_aligned_zeros(n_threads * n_channels * fit["plane"], np.int64).reshape(
+            n_threads, -1
+        ),
     )
+    free = np.zeros(len(n_codes))
+    place_in_slot = np.zeros(len(n_codes), np.int64)
+    place_in_slot[plan.features] = np.arange(len(plan.features))
+    workspaces = [
+        Workspace(
+            state=state[i : i + 1],
+            monotonic=np.array(free if plan.monotonic is None else plan.monotonic, np.int8),
+            hedged=np.array(free if plan.hedged is None else plan.hedged, np.bool_),
+            place_in_slot=place_in_slot,
+            n_codes=n_codes,
+            used_cells=used_cells,
+            tasks=team.tasks[i],
+            sample=team.sample[i],
+            root_weight=np.empty(n_envs),
+            class_scale=np.ones(table.n_totals),
+            amount=team.amount[i],
+            env_end=np.empty(n_envs + 1, np.int64),
+            features=plan.features.astype(np.int64),
+            swaps=np.empty(len(plan.features), np.int64),
+            best=np.empty(n_penalties, BEST),
+            gone_right=np.empty(n_rows + 1, np.int64),
+            partial=team.partial[i],
+            gathered=team.gathered[i],
+            histogram=team.histogram[i],
+            cells=_aligned_zeros(COPIES * n_channels * ROW, np.int64),
+            left=_aligned_zeros(n_channels * ROW, np.int64),
+            accumulators=_aligned_zeros(max(table.n_classes, 1) * 4 * ROW, np.float64),
+        )
+        for i in range(n_threads)
+    ]
+    return team, workspaces
+
+
+def first_capacity(table: Table, plan: Plan, n_trees: int, n_penalties: int = 1) -> int:
+    """Splits to make room for, placeholders included."""
+    most = n_trees * n_penalties * min(len(table.entries), 2 ** min(plan.rule.max_depth, 31))
+    return n_trees + min(most, FIRST_OUTPUT_BYTES // (64 + 16 * table.n_totals))
 
 
 def make_output(capacity: int, table: Table, plan: Plan) -> Output:
-    """Room for `capacity` splits. Pages that no node reaches are never touched."""
     return Output(
         splits=np.empty(capacity, SPLIT),
         first=np.empty(2 * capacity, np.int32),
         totals=np.empty((2 * capacity, table.n_totals), np.int64),
         bounds=np.empty((0 if plan.monotonic is None else 2 * capacity, 2)),
-        tasks=np.empty(2 * capacity, TASK),
     )

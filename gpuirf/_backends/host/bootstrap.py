@@ -6,7 +6,7 @@ from gpuirf._backends.protocol import CLASS_SHIFT, MOST_SHARE, Plan, Table
 from gpuirf._model.limits import MAX_CLASSES
 from gpuirf._types import Array
 
-from .jit import frozen
+from .jit import entry_point, frozen
 from .sampling import draw_places, draw_uniform
 
 
@@ -26,11 +26,18 @@ def draw_start(plan: Plan, tree: int) -> Array:
     return np.concatenate([[0], np.cumsum(draws)])
 
 
+@entry_point
+def _draw_places(
+    seed: int, tree: int, bootstrap: bool, env_start: Array, draw_start: Array, drawn: Array
+) -> None:
+    draw_places(seed, tree, bootstrap, env_start, draw_start, drawn)
+
+
 def times_drawn(table: Table, plan: Plan, tree: int) -> Array:
     """How often the tree draws each place."""
     drawn = np.empty(len(table.entries), np.uint8)
     starts = frozen(table.env_start), frozen(draw_start(plan, tree))
-    draw_places(plan.seed, tree, plan.bootstrap, *starts, drawn)
+    _draw_places(plan.seed, tree, plan.bootstrap, *starts, drawn)
     return drawn
 
 

@@ -1,10 +1,20 @@
 """Pick one penalty's trees out of `Branches`, whichever backend grew them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from gpuirf._backends.protocol import MISSING_LEFT, MISSING_UNSEEN, TARGET, WEIGHT, Branches, Table
+from gpuirf._backends.boosting import RoundPlan
+from gpuirf._backends.protocol import (
+    MISSING_LEFT,
+    MISSING_UNSEEN,
+    SPLIT,
+    TARGET,
+    WEIGHT,
+    Branches,
+    Table,
+)
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 
@@ -89,6 +99,32 @@ def extract(parts: Iterable[Branches], penalties: Array, index: int, table: Tabl
             yield _assemble(picked, penalties[index], table)
 
     return Forest.join(batches())
+
+
+def extract_rounds(parts: Sequence[Branches], rounds: RoundPlan, table: Table) -> Forest:
+    """`Booster.trees`, from a part for each round. They are read as one, which is far faster."""
+    sizes = [len(part.splits) for part in parts]
+    start = np.cumsum([0, *sizes[:-1]])
+    trees = np.arange(len(parts[0].trees)).reshape(-1, 1, rounds.trees_per_output)
+    roots = (start[:, None] + trees).ravel()
+    order = np.concatenate([roots, np.delete(np.arange(sum(sizes)), roots)])
+    new_place = np.empty_like(order)
+    new_place[order] = np.arange(len(order))
+    splits = np.frombuffer(b"".join(part.splits.tobytes() for part in parts), SPLIT)
+    first, totals, bounds = (np.concatenate([part[i] for part in parts]) for i in (3, 4, 5))
+    moved = new_place.take(first + np.repeat(start, 2 * np.array(sizes)), mode="clip")
+    first = np.where(first < 0, -1, moved).astype(np.int32)
+    nodes = (2 * order[:, None] + [0, 1]).ravel()
+    whole = Branches(
+        range(len(roots)),
+        range(1),
+        splits.take(order),
+        first[nodes],
+        totals.take(nodes, axis=0),
+        bounds.take(nodes, axis=0) if len(bounds) else bounds,
+    )
+    forest = extract([whole], np.array([rounds.penalty]), 0, table)
+    return replace(forest, value=rounds.shrinkage * forest.value)
 
 
 def _assemble(picked: list[tuple[Array, ...]], penalty: float, table: Table) -> Forest:

@@ -1,23 +1,21 @@
-"""How the CPU code is compiled, cached and run on threads."""
+"""How the CPU code is compiled."""
 
 import gc
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
 
+from gpuirf._backends.threads import in_threads as in_threads
 from gpuirf._types import Array
 
 from .caching import cache_for
 from .linking import make_callable
 
 F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def inline(function: F) -> F:
@@ -58,26 +56,6 @@ def frozen(array: Array, dtype: Any = None) -> Array:
     return view
 
 
-def in_threads(
-    task: Callable[[T], R], items: Sequence[T], n_threads: int, interruptible: bool = False
-) -> Iterator[R]:
-    """Map `task` over `items` in order, on a pool that lives for this call and so survives forks.
-
-    Long tasks are `interruptible`: they never run in the caller's thread, which takes Ctrl-C.
-    """
-    n_threads = max(1, min(n_threads, len(items)))
-    if n_threads == 1 and not interruptible:
-        yield from map(task, items)
-        return
-    pool = ThreadPoolExecutor(n_threads, thread_name_prefix="gpuirf")
-    try:
-        yield from pool.map(task, items)
-    except BaseException:
-        pool.shutdown(wait=False, cancel_futures=True)
-        raise
-    pool.shutdown()
-
-
 class _WhileCompiling(event.Listener):
     """Explains the one slow fit after an install, and spares it the garbage collector's passes."""
 
@@ -87,7 +65,7 @@ class _WhileCompiling(event.Listener):
         function = started.data["dispatcher"].py_func
         if not str(function.__module__).startswith("gpuirf."):
             return
-        if function.__name__ == "grow_tree":
+        if function.__name__ == "grow_trees":
             logging.getLogger("gpuirf").warning(
                 "gpuirf: compiling the CPU backend. This takes a moment, once per install."
             )

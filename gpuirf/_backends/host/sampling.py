@@ -78,27 +78,16 @@ def draw_uniform(seed: int, tree: int, out: Array) -> None:
         out[env] = (below(derive(key, env), 2**30) + 1) / 2**30
 
 
-@entry_point
+@inline
 def draw_places(
     seed: int, tree: int, bootstrap: bool, env_start: Array, draw_start: Array, drawn: Array
 ) -> None:
     """Count in `drawn` how often a tree takes each place."""
     key = tree_key(seed, tree, BOOTSTRAP)
-    for place in range(len(drawn)):
+    for place in range(env_start[-1]):
         drawn[place] = 0
     for env in range(len(env_start) - 1):
         first, size = env_start[env], env_start[env + 1] - env_start[env]
         for draw in range(draw_start[env], draw_start[env + 1]):
             pick = below(derive(key, draw), size) if bootstrap else draw - draw_start[env]
             drawn[u64(first + pick)] += 1
-
-
-@entry_point
-def list_entries(entries: Array, place: Array, drawn: Array, sample: Array) -> int:
-    """Write the entries of the drawn rows to `sample`, and return their number."""
-    size = 0
-    for row in range(len(entries)):
-        draws = drawn[u64(place[row])]
-        sample[u64(size)] = entries[row] | draws
-        size += draws > 0
-    return size

@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuirf._backends.protocol import Branches, Sample, Scores, Table, Wanted
+from gpuirf._backends.threads import in_threads
 from gpuirf._types import Array, Record, on_host
 
 from .extract import read_nodes, read_splits
-from .jit import entry_point, frozen, in_threads, inline
+from .jit import entry_point, frozen, inline
 from .metrics import judge_rows, measure, outputs_for
 from .sampling import u64
 
