@@ -15,13 +15,14 @@ from typing import Any
 
 import pandas as pd
 
-from . import categories, forecast, gpu, quality_tables, scaling, sharing, speed
+from . import adapt, categories, forecast, gpu, quality_tables, scaling, sharing, speed
 from .reporting import Table, markdown
 
 RESULTS = Path(__file__).parent / "results"
 _ROOT = Path(__file__).parents[1]
 PAGES = [_ROOT / "README.md", *sorted((_ROOT / "docs").rglob("*.md"))]
 _FROM_CSV = {
+    "adapt": adapt,
     "categories": categories,
     "forecast": forecast,
     "quality": quality_tables,
