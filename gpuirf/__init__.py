@@ -14,6 +14,7 @@ from ._estimators.forests import (
     TimeRobustForestClassifier,
     TimeRobustForestRegressor,
 )
+from ._evaluation.drift import drift_report
 from ._evaluation.report import InstabilityReport, instability_report
 from ._evaluation.sweep import SweepResult, penalty_path, penalty_sweep
 from ._io.export import to_shap, to_treelite
@@ -41,6 +42,7 @@ __all__ = [
     "cuda_status",
     "datasets",
     "distributed",
+    "drift_report",
     "inspection",
     "instability_report",
     "load",

@@ -10,12 +10,13 @@ from typing import Any, NoReturn
 
 from gpuirf._version import __version__
 
-from . import adapt, demo, export, fit, info, predict, sweep
+from . import adapt, check, demo, export, fit, info, predict, sweep
 
 COMMANDS = [
     sweep,
     fit,
     predict,
+    check,
     adapt,
     export,
     info,

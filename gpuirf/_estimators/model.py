@@ -159,9 +159,7 @@ class BaseModel(Stored, BaseEstimator):
 
     def _adopt(self, columns: Columns, fitted: Fitted) -> Self:
         """Set the fitted attributes, in place of an earlier fit's. Nothing else sets any."""
-        self._set(_column_attributes(columns) | {"n_outputs_": 1} | fitted.attributes())
-        self._forest = fitted.forest
-        return self
+        return self._set(_column_attributes(columns) | {"n_outputs_": 1} | fitted.attributes())
 
     def _fitted(self) -> Fitted:
         """The inverse of `_adopt`."""

@@ -15,7 +15,7 @@ from gpuirf._types import Array, on_host
 from .training import Training
 
 _PAIRS = 1024  # of neighbouring rows, spread evenly over the table
-_LEAST_PAIRS = 20  # in an environment that is judged on its own
+_LEAST_PAIRS = 12  # in an environment that is judged on its own
 _FEATURES_AT_ONCE = 256
 
 _FOUND: WeakKeyDictionary[Training, Profile] = WeakKeyDictionary()
@@ -44,7 +44,7 @@ def _measure(training: Training) -> Profile:
     return profile
 
 
-def _summarise(values: Array, env_start: Array) -> tuple[Array, Array, Array, Array]:
+def _summarise(values: Array, env_start: Array) -> tuple[Array, ...]:
     """The fields of a `Profile`. A feature's row of `values` has the pairs' firsts, then seconds.
 
     Environment e owns the pairs `env_start[e]:env_start[e + 1]`.
@@ -65,7 +65,11 @@ def _summarise(values: Array, env_start: Array) -> tuple[Array, Array, Array, Ar
     repeats = highest_share(a == b, ~(no_a | no_b))
     after_a_gap = (no_a & no_b).sum(axis=1) / (no_a.sum(axis=1) + 1)
     gaps = np.maximum(after_a_gap, highest_share(no_b, np.ones_like(no_b)))
-    return percentiles, missing.mean(axis=1), repeats, gaps
+    typical = np.sort(abs(percentiles))[:, [N_PERCENTILES // 2]]
+    side_a, side_b = ((own > typical).astype(np.int8) - (own < typical) for own in (abs(a), abs(b)))
+    together = side_a * side_b
+    clustering = together.sum(axis=1).clip(0) / np.maximum(np.count_nonzero(together, axis=1), 1)
+    return percentiles, missing.mean(axis=1), repeats, gaps, clustering
 
 
 def _widen_to_extremes(percentiles: Array, bins: Bins) -> None:

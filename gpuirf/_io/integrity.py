@@ -90,7 +90,7 @@ def _check_profile(profile: Profile, n_features: int) -> None:
         (percentiles[:, 1:] >= percentiles[:, :-1]).all(axis=1) | np.isnan(percentiles).all(axis=1),
         "a feature's percentiles do not rise",
     )
-    for field in ("missing", "repeats", "gaps"):
+    for field in ("missing", "repeats", "gaps", "clustering"):
         shares = getattr(profile, field)
         _check_array(f"profile_{field}", shares, np.float64, (n_features,))
         require((shares >= 0) & (shares <= 1), f"profile_{field} lies outside 0 to 1")

@@ -60,6 +60,8 @@ class Profile:
     # the same value, and the chance that it has none.
     repeats: Array
     gaps: Array
+    # From 0 to 1: how far beyond chance neighbouring rows are both large, or both small.
+    clustering: Array
 
 
 # For each record: its fields, and the attributes that show them.
