@@ -5,6 +5,8 @@ import sys as _sys
 from . import datasets, distributed, inspection, model_selection, plots
 from ._adapt.adapt import adapt
 from ._backends.choice import cuda_status
+from ._comparison.result import Comparison
+from ._comparison.run import compare
 from ._estimators.boosters import StableBoostingClassifier, StableBoostingRegressor
 from ._estimators.forests import (
     InvariantRandomForestClassifier,
@@ -26,6 +28,7 @@ from ._version import __version__
 from ._warnings import GpuirfWarning
 
 __all__ = [
+    "Comparison",
     "GpuirfWarning",
     "InstabilityReport",
     "InvariantRandomForestClassifier",
@@ -39,6 +42,7 @@ __all__ = [
     "TimeRobustForestRegressor",
     "__version__",
     "adapt",
+    "compare",
     "cuda_status",
     "datasets",
     "distributed",

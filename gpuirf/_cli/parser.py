@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 
 from gpuirf._version import __version__
 
-from . import adapt, check, demo, export, fit, info, predict, sweep
+from . import adapt, check, compare, demo, export, fit, info, predict, sweep
 
 COMMANDS = [
+    compare,
     sweep,
     fit,
     predict,

@@ -1,0 +1,77 @@
+"""`gpuirf compare`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import pandas as pd
+
+import gpuirf
+from gpuirf._comparison.models import default_models
+from gpuirf._comparison.wording import summary_in_words
+from gpuirf._input.task import CLASSIFICATION
+from gpuirf._reader.files import need
+
+from . import flags
+from .folds import plan_folds
+from .output import check_outputs, with_folder
+from .training_rows import read_training_rows
+
+_SETTINGS = ("random_state", "backend", "n_jobs", "verbose")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_training(parser)
+    add = parser.add_argument
+    add("--out", type=Path, metavar="PAGE", help="write a report there, as one HTML file")
+    add(
+        "--baseline",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="the predictions of the model in use: quantities (per unit of any --exposure), "
+        "labels, or the probability of the second class; with more, repeat it for each in order",
+    )
+    flags.add_folds(parser)
+    flags.add_running(parser)
+    flags.add_reading(parser)
+
+
+def compare(args: Namespace) -> None:
+    """Score the stable ensemble beside ordinary models, and beside the one in use."""
+    if args.out:
+        for module in ("jinja2", "matplotlib"):
+            need(module, "Writing the page")
+        check_outputs([args.out], [args.table])
+    result = _run(args)
+    print(f"\n{result.method}\nThe score is {result.scoring}; higher is better.")
+    table = summary_in_words(result.summary(), result.by_env())
+    print(f"{table.to_string(index=False)}\n\n{result.verdict()}", flush=True)
+    if args.out:
+        result.to_html(with_folder(args.out))
+        print(f"Wrote {args.out}.")
+
+
+def _run(args: Namespace) -> gpuirf.Comparison:
+    rows = read_training_rows(args, args.baseline)
+    held, cv, plan = plan_folds(args, rows)
+    print(rows.describe() + (f"\n{plan}" if cv or args.holdout else ""), flush=True)
+    # Left out in turn, a period is not the one after those that were trained on.
+    ordered = rows.ordered if cv or args.holdout else bool(args.ordered)
+    settings = {name: getattr(args, name) for name in _SETTINGS if name in args}
+
+    def part(own: pd.Series) -> tuple:
+        weight = None if rows.weight is None else rows.weight[own]
+        return rows.X[own], rows.y[own], rows.env[own], weight
+
+    X, y, env, weight = part(~held)
+    return gpuirf.compare(
+        X,
+        y,
+        env=env,
+        sample_weight=weight,
+        models=default_models(rows.task == CLASSIFICATION, ordered, **settings),
+        baseline=rows.others[held if args.holdout else ~held] if args.baseline else None,
+        cv=cv,
+        holdout=part(held) if args.holdout else None,
+        scoring=args.scoring,
+    )

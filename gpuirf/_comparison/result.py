@@ -1,0 +1,127 @@
+"""What a comparison measured, and what follows from it."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuirf._plots.axes import score_in_words
+from gpuirf._plots.scores import draw_scores
+
+from .baseline import BASELINE
+from .page import write_page
+from .uncertainty import LEVEL, chance_of_lead, range_to_expect, standard_error
+from .wording import sentences
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """What `compare` measured. Printing it gives its `verdict`.
+
+    Attributes
+    ----------
+    scores : pandas.DataFrame
+        One row per `model`, `fold` and `env`, with the `n_rows` that were scored and the `score`.
+        A score that any model lacks is left out for all.
+    scoring : str
+        The score's name. Higher is better.
+    method : str
+        How rows were held out, in words.
+    notes : tuple of str
+        What to bear in mind, such as a column that gives the target away.
+    target : str or None
+        The name of y.
+    """
+
+    scores: pd.DataFrame
+    scoring: str
+    method: str = ""
+    notes: tuple[str, ...] = ()
+    target: str | None = None
+    # The best fitted model's name, and a function that studies its columns.
+    _study: Any = field(default=None)
+
+    def by_env(self) -> pd.DataFrame:
+        """Return the scores by environment (rows) and model (columns), averaged over folds."""
+        return self.scores.pivot_table("score", "env", "model", sort=False)
+
+    def summary(self) -> pd.DataFrame:
+        """Return one row for each model, the best first. Each environment counts the same.
+
+        - `mean` and `worst` are over the environments, and `worst_env` is where the worst was.
+        - A new environment's score should lie from `expect_low` to `expect_high` 9 times in 10.
+          That takes two environments, and the fewer there are, the wider it is.
+        - `rival` is the baseline or, for the baseline itself or without one, the best other model.
+          `lead` is the mean score less the rival's, `lead_error` its standard error, and `wins`
+          counts the environments in which the model is ahead.
+        - `p_value` is from a paired t-test over the environments, which takes three of them. It
+          allows for how many models were tried. `beyond_chance` is whether it is 0.05 or less.
+
+        The range and the test take the environments as independent, and the new one as like them.
+        Neither holds for periods with a steady trend.
+        """
+        table = self.by_env()
+        means = table.mean().sort_values(ascending=False, kind="stable")
+        return pd.DataFrame([self._row(table[means.index], name) for name in means.index])
+
+    def _row(self, table: pd.DataFrame, name: str) -> dict[str, Any]:
+        own, others = table[name], table.columns.drop(name)
+        rivals = [BASELINE] if BASELINE in others else list(others)
+        leads = [(own - table[rival]).to_numpy() for rival in rivals] or [np.array([np.nan])]
+        # With a baseline, each row makes a claim of its own. Without, only the best can lead, and
+        # it must lead all the others. Doubling then allows for not having named it beforehand.
+        n_claims = table.shape[1] if BASELINE in table else 2
+        p_value = np.minimum(n_claims * np.max([chance_of_lead(lead) for lead in leads]), 1.0)
+        low, high = range_to_expect(own.to_numpy(), self.scoring)
+        return {
+            "model": name,
+            "mean": own.mean(),
+            "worst": own.min(),
+            "worst_env": own.idxmin(),
+            "expect_low": low,
+            "expect_high": high,
+            "rival": rivals[0] if rivals else None,
+            "lead": leads[0].mean(),
+            "lead_error": standard_error(leads[0]),
+            "wins": int((leads[0] > 0).sum()),
+            "p_value": p_value,
+            "beyond_chance": bool(p_value <= LEVEL),
+        }
+
+    def verdict(self) -> str:
+        """Return who wins, by how much and how surely, in a few sentences, and then the `notes`."""
+        return "\n".join([*sentences(self.summary(), self.by_env(), self.scoring), *self.notes])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each model's score in each environment, and return the axes."""
+        table = self.by_env()
+        tables = {name: table[[name]] for name in self.summary()["model"]}
+        return draw_scores(tables, table.index.to_numpy(), score_in_words(self.scoring), ax)
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the verdict, the scores and the columns behind them as one self-contained page.
+
+        The first call fits the best model again, in up to three folds, to see which columns matter
+        to it. The page holds names and scores, and no rows. Needs the extra ``plot``.
+
+        Parameters
+        ----------
+        path : str or path
+            The file is replaced whole, or not at all.
+        """
+        write_page(self, path)
+
+    @cached_property
+    def _findings(self) -> Any:
+        """The best fitted model's name, its importances, and the instability report."""
+        return self._study and (self._study[0], *self._study[1]())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds what the page needs, and neither the rows nor the models."""
+        return vars(self) | {"_findings": self._findings, "_study": None}
+
+    def __repr__(self) -> str:
+        return self.verdict()
