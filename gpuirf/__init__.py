@@ -8,6 +8,7 @@ from ._backends.choice import cuda_status
 from ._comparison.result import Comparison
 from ._comparison.run import compare
 from ._estimators.boosters import StableBoostingClassifier, StableBoostingRegressor
+from ._estimators.ensembles import StableEnsembleClassifier, StableEnsembleRegressor
 from ._estimators.forests import (
     InvariantRandomForestClassifier,
     InvariantRandomForestRegressor,
@@ -35,6 +36,8 @@ __all__ = [
     "InvariantRandomForestRegressor",
     "StableBoostingClassifier",
     "StableBoostingRegressor",
+    "StableEnsembleClassifier",
+    "StableEnsembleRegressor",
     "StableForestClassifier",
     "StableForestRegressor",
     "SweepResult",

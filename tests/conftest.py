@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from gpuirf._backends import choice
 from gpuirf._backends.cuda import runtime
 
 from .harness.device import HostDevice
@@ -33,13 +34,15 @@ def harness(monkeypatch):
         sys.platform == "linux" and shutil.which("g++"), "g++ on Linux, to run kernels on the host"
     )
     device = HostDevice()
+    monkeypatch.setattr(choice, "MIN_GPU_CELLS", 0)
     monkeypatch.setattr(runtime, "find_device", lambda: (device, ""))
     return device
 
 
 @pytest.fixture
-def cuda(request):
+def cuda(request, monkeypatch):
     """Makes backend="cuda" work: on the GPU if there is one, and on the host harness if not."""
+    monkeypatch.setattr(choice, "MIN_GPU_CELLS", 0)
     return find_real_device()[0] or request.getfixturevalue("harness")
 
 

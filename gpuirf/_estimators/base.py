@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -86,7 +87,7 @@ class BaseForest(BaseModel):
         """Whether the parameters ask for a plain random forest."""
         return False
 
-    def _select_features(self, training: Training, grow: Grower) -> Selection | None:
+    def _select_features(self, training: Training) -> Selection | None:
         """None if the trees may split on any feature."""
         return None
 
@@ -122,7 +123,7 @@ class BaseForest(BaseModel):
             )
         else:
             training, seed = self._prepare_again(data, X, y, sample_weight, env), self.seed_
-        plan, selection = plan_together([self], training, seed, grow)
+        plan, selection = plan_together([self], training, seed)
         forests = [] if kept is None else [kept]
         if kept and kept.n_trees == self.n_estimators:
             warn("A warm start adds no trees until n_estimators is raised.")
@@ -222,7 +223,7 @@ class BaseForestRegressor(RegressorMixin, BaseForest):
 
 
 def plan_together(
-    estimators: Sequence[BaseForest], training: Training, seed: int, grow: Grower = grow_here
+    estimators: Sequence[BaseForest], training: Training, seed: int
 ) -> tuple[Plan, Selection | None]:
     """Choose the features, then plan, for estimators that differ only along `SHARED_AXES`."""
     if len(training.envs) == 1 and not all(e._is_plain() for e in estimators):
@@ -230,10 +231,13 @@ def plan_together(
             "The rows come from a single environment, so this is a plain random forest. "
             "Pass env= with two or more environments, or set env_column."
         )
-    selection = estimators[0]._select_features(training, grow)
+    selection = estimators[0]._select_features(training)
     usable = selection.kept if selection else np.ones(len(training.columns.kinds), bool)
     deepest = max((e._tree_settings() for e in estimators), key=lambda own: own.max_depth)
-    return make_plan(deepest, training, seed, np.flatnonzero(usable)), selection
+    plan = make_plan(deepest, training, seed, np.flatnonzero(usable))
+    if selection and selection.hedged is not None and selection.hedged.any():
+        plan = replace(plan, hedged=selection.hedged)
+    return plan, selection
 
 
 def fit_together(
@@ -245,7 +249,7 @@ def fit_together(
     progress: bool = False,
 ) -> Iterator[tuple[int, BaseForest]]:
     """Yield (index, fitted copy). A caller that drops each one needs little memory."""
-    plan, selection = plan_together(estimators, training, seed, grow)
+    plan, selection = plan_together(estimators, training, seed)
     forests = [estimator._tree_settings() for estimator in estimators]
     for i, forest in grow_together(forests, training, plan, grow=grow, progress=progress):
         yield i, copy.copy(estimators[i])._finish(training, plan, selection, forest)

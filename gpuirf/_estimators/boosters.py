@@ -3,58 +3,36 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
 from gpuirf._backends.protocol import Criterion
-from gpuirf._fit.boosting import BoostingRun
-from gpuirf._fit.losses import Loss, SquaredError, log_loss
+from gpuirf._fit.boosting import add_up, grow_booster
+from gpuirf._fit.losses import Loss
 from gpuirf._fit.settings import BoostSettings, TreeSettings
-from gpuirf._fit.together import grow_here
-from gpuirf._fit.training import prepare
-from gpuirf._input.frames import warn_of_a_selector
-from gpuirf._model.fitted import Boosting, Fitted
+from gpuirf._fit.tuning import tune
 from gpuirf._model.limits import MAX_ROWS
-from gpuirf._stability.rounds import settle
 from gpuirf._stability.screen import MAX_INSTABILITY
 from gpuirf._stability.selection import select_features
-from gpuirf._types import Array
 from gpuirf._warnings import warn
 
 from .docstrings import documented
-from .model import BaseModel
-from .parameters import check_parameters, seed_from
+from .parameters import seed_from
+from .sums import BaseSumClassifier, BaseSumRegressor, BaseTreeSum
 
 _RULES = {"stable": Criterion.STABLE, "directional": Criterion.DIRECTIONAL}
-_MAY_BE_AUTO = ("n_estimators", "invariance_penalty", "env_intercepts", "min_child_weight")
-
-
-class BaseTreeSum(BaseModel):
-    """Trees whose leaves add up to a score: a booster, or an ensemble."""
-
-    base_score_: Array
-
-    @property
-    def feature_importances_(self) -> Array:
-        """Each feature's share of the gain of all splits."""
-        check_is_fitted(self)
-        warn_of_a_selector(self.env_column)
-        return self._forest.importances(len(self._columns.kinds), by_tree=False)
-
-    def _scores(self, X: Any) -> Array:
-        """float64 (rows, outputs)."""
-        backend, matrix = self._place(self._encode(X))
-        outputs = self._forest.parts(len(self.base_score_))
-        sums = [trees.n_trees * backend.predict(trees, matrix) for trees in outputs]
-        return self.base_score_ + np.hstack(sums)
 
 
 class BaseBooster(BaseTreeSum):
     """Rounds of trees, each fitted to what the earlier ones missed."""
 
     _name = "stable-boosting"
+    _may_be_auto = (
+        "n_estimators",
+        "invariance_penalty",
+        "env_intercepts",
+        "min_child_weight",
+        "ordered",
+    )
     n_estimators: Any
     learning_rate: float
     trees_per_round: int
@@ -87,43 +65,44 @@ class BaseBooster(BaseTreeSum):
         -------
         self
         """
-        self._check_parameters()
-        training = prepare(self._data_settings(), X, y, sample_weight, env)
+        training, loss = self._prepare(X, y, sample_weight, env)
         if len(training.envs) == 1 and (self.invariance_penalty != 0 or self.max_instability):
             warn(
                 "The rows come from a single environment, so this is ordinary boosting. "
                 "Pass env= with two or more environments, or set env_column."
             )
         seed = seed_from(self.random_state)
-        # With a bootstrap, as in the stable forest, so that both drop the same features.
-        selection = select_features(training, self.max_instability, True, grow_here)
-        features = np.flatnonzero(selection.kept)
-        loss = log_loss(training.table.n_classes) if self._classifies else SquaredError()
-        loss.check_target(training.y)
-        settings = settle(training, self._boost_settings(loss), seed, features)
-        with BoostingRun(training, settings, seed, features) as run:
-            for _ in tqdm(range(settings.n_rounds or 0), unit="round", disable=not self.verbose):
-                run.grow_round(bool(settings.intercepts))
-            forest = run.trees()
-        if (forest.n_nodes == 1).all() and training.y.min() < training.y.max():
+        selection = select_features(training, self.max_instability)
+        kept, calibrate = selection.kept, getattr(self, "loss", None) == "quantile"
+        settings = self._boost_settings(loss)
+        settings, widening = tune(training, settings, seed, np.flatnonzero(kept), calibrate)
+        # Where features are hedged, the model is the mean of a booster with them and one without.
+        hedged = (
+            selection.hedged if selection.hedged is not None and selection.hedged.any() else None
+        )
+        sets = [kept] if hedged is None else [kept, kept & ~hedged]
+        n_rounds = settings.n_rounds or 0
+        with tqdm(total=n_rounds * len(sets), unit="round", disable=not self.verbose) as bar:
+            grown = [
+                grow_booster(training, settings, seed, np.flatnonzero(own), bar.update)
+                for own in sets
+            ]
+        total = add_up(grown, [1 / len(sets)] * len(sets))
+        if (total.forest.n_nodes == 1).all() and training.y.min() < training.y.max():
             warn(
                 "No tree has a split, so the model predicts a constant. Pass features that vary, "
                 "or lower min_child_weight or min_samples_leaf."
             )
-        boosting = Boosting(
-            run.base, settings.n_rounds, settings.penalty, settings.intercepts, loss.link
+        return self._adopt_sum(
+            training,
+            loss,
+            total._replace(base=total.base + widening),
+            seed,
+            selection,
+            n_rounds=n_rounds,
+            penalty=settings.penalty,
+            intercepts=settings.intercepts,
         )
-        name, envs, classes = training.backend.name, training.envs, training.classes
-        fitted = Fitted(forest, name, seed, envs, classes, selection, boosting=boosting)
-        return self._adopt(training.columns, fitted)
-
-    def _check_parameters(self) -> None:
-        check_parameters(self.get_params(deep=False), _MAY_BE_AUTO)
-        if getattr(self, "class_weight", None) == "balanced_subsample":
-            raise ValueError(
-                'class_weight="balanced_subsample" weighs each tree on its own, but a booster\'s '
-                'trees share one loss. Pass class_weight="balanced".'
-            )
 
     def _boost_settings(self, loss: Loss) -> BoostSettings:
         trees = TreeSettings(
@@ -149,14 +128,12 @@ class BaseBooster(BaseTreeSum):
 
 
 @documented
-class StableBoostingClassifier(ClassifierMixin, BaseBooster):
+class StableBoostingClassifier(BaseSumClassifier, BaseBooster):
     """Gradient boosting of the log loss, on what holds across environments.
 
-    It has the stable forest's screen and loss. With ``invariance_penalty=0, max_instability=None``
-    it is ordinary boosting.
+    It has the stable forest's screen and split rule. With ``invariance_penalty=0,
+    max_instability=None, ordered=False`` it is ordinary boosting.
     """
-
-    _classifies = True
 
     def __init__(
         self,
@@ -182,41 +159,20 @@ class StableBoostingClassifier(ClassifierMixin, BaseBooster):
         n_jobs: int | None = -1,
         random_state: Any = None,
         verbose: int = 0,
+        ordered: bool | str = "auto",
     ) -> None:
         self._keep(locals())
 
-    def decision_function(self, X: Any) -> Array:
-        """Return the log odds of the second class or, with more classes, a score for each."""
-        scores = self._scores(X)
-        return scores[:, 0] if len(self.classes_) == 2 else scores
-
-    def predict(self, X: Any) -> Array:
-        """Return the most probable class of each row. Environments are not needed."""
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
-
-    def predict_proba(self, X: Any) -> Array:
-        """Return the probability of each class, in the order of `classes_`."""
-        return special.softmax(self._logits(X), axis=1)
-
-    def predict_log_proba(self, X: Any) -> Array:
-        """Return the logarithm of `predict_proba`."""
-        return special.log_softmax(self._logits(X), axis=1)
-
-    def _logits(self, X: Any) -> Array:
-        scores = self._scores(X)
-        return np.hstack([np.zeros_like(scores), scores]) if len(self.classes_) == 2 else scores
-
 
 @documented
-class StableBoostingRegressor(RegressorMixin, BaseBooster):
-    """Gradient boosting of the squared error, on what holds across environments.
+class StableBoostingRegressor(BaseSumRegressor, BaseBooster):
+    """Gradient boosting of a mean, a count or a quantile, on what holds across environments.
 
-    It has the stable forest's screen and loss. With ``invariance_penalty=0, max_instability=None``
-    it is ordinary boosting.
+    It has the stable forest's screen and split rule. With ``invariance_penalty=0,
+    max_instability=None, ordered=False`` it is ordinary boosting.
     """
 
-    _classifies = False
+    quantile: float | None
 
     def __init__(
         self,
@@ -241,12 +197,22 @@ class StableBoostingRegressor(RegressorMixin, BaseBooster):
         n_jobs: int | None = -1,
         random_state: Any = None,
         verbose: int = 0,
+        ordered: bool | str = "auto",
+        loss: str = "squared_error",
+        quantile: float | None = None,
+        tweedie_power: float = 1.5,
     ) -> None:
         self._keep(locals())
 
-    def predict(self, X: Any) -> Array:
-        """Return the base score plus the leaves of each row. Environments are not needed."""
-        return self._scores(X)[:, 0]
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.loss == "quantile" and self.quantile is None:
+            raise ValueError('loss="quantile" needs its level. Pass quantile=, such as 0.9.')
+        if self.loss != "quantile" and self.quantile is not None:
+            warn(
+                f"quantile={self.quantile} has no effect with loss={self.loss!r}. "
+                'Pass loss="quantile", or leave it out.'
+            )
 
 
 def _unless_auto(value: Any, kind: type) -> Any:

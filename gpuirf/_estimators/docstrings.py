@@ -4,15 +4,17 @@ import inspect
 import textwrap
 from typing import Any, TypeVar
 
-T = TypeVar("T")
+from .model import BaseModel
+
+T = TypeVar("T", bound=BaseModel)
 
 _PARAMETERS = {
     "n_estimators": ("int", "The number of trees."),
-    "invariance_penalty": ("float", "The weight of the loss for differing between environments."),
+    "invariance_penalty": ("float", "The weight of a split's disagreement between environments."),
     "max_instability": (
         "float or None",
-        "Features whose `feature_instability_` reaches this are dropped, if a trial on held-out "
-        "environments supports that. None keeps them all.",
+        "Features whose `feature_instability_` reaches this are tried on held-out environments, "
+        "and then dropped, hedged or kept. None keeps them all.",
     ),
     "env_criterion": ('{"max", "mean"}', "How the environments' impurities are combined."),
     "max_depth": ("int or None", "None grows until no split is allowed."),
@@ -64,9 +66,14 @@ _PARAMETERS = {
     ),
     "backend": (
         '{"auto", "cuda", "cpu"}',
-        'Both grow the same trees. "auto" takes a GPU if one works; `cuda_status` says why.',
+        'Both grow the same trees. "auto" takes a GPU if one works, unless the table is small. '
+        "`cuda_status` says whether one works.",
     ),
-    "n_jobs": ("int or None", "Threads on the CPU backend. -1 takes every core, and None one."),
+    "n_jobs": (
+        "int or None",
+        "Threads on the CPU. -1 takes the cores that the process may use, but no more than "
+        "OMP_NUM_THREADS, NUMBA_NUM_THREADS or threadpoolctl allow. None is one.",
+    ),
     "random_state": ("int, RandomState, Generator or None", "Reduced to one integer, `seed_`."),
     "verbose": ("int", "Above 0, `fit` shows a progress bar."),
     "monotonic_cst": (
@@ -93,18 +100,19 @@ _OF_CLASSIFIERS = {
     "oob_decision_function_": ("ndarray", "Out-of-bag class shares, with `oob_score` only."),
 }
 _OF_REGRESSORS = {"oob_prediction_": ("ndarray", "Out-of-bag predictions, with `oob_score` only.")}
-_OF_STABLE_FORESTS = {
+_OF_STABLE_MODELS = {
     "feature_instability_": (
         "ndarray",
         "How much of each feature's effect in the other environments is gone in its weakest one. "
         "It is 0 unless the effects differ far beyond chance, and above 1 if one is reversed.",
     ),
     "features_kept_": ("ndarray of bool", "Which features the trees may split on."),
+    "features_hedged_": ("ndarray of bool", "Those in doubt, which only part of the model uses."),
     "drop_reasons_": ("dict", "Why each dropped feature went, by its name or else its position."),
 }
 
-# What a booster has beside the above, or says otherwise.
-_BOOSTER_PARAMETERS = {
+# What a sum of trees has beside the above, or says otherwise.
+_SUM_PARAMETERS = {
     "n_estimators": ('int or "auto"', 'The number of rounds. "auto" asks held-out environments.'),
     "learning_rate": ("float", "The share of Newton's step that a round takes."),
     "trees_per_round": (
@@ -113,18 +121,19 @@ _BOOSTER_PARAMETERS = {
     ),
     "invariance_penalty": (
         'float or "auto"',
-        "The weight of the loss for differing between environments. At 0 the splits ignore them. "
+        "The weight of a split's disagreement between environments. At 0 the splits ignore them. "
         '"auto" asks held-out environments or, for the directional rule, puts direction first.',
     ),
     "env_intercepts": (
         'bool or "auto"',
         "Whether each training environment has an intercept, so that trees learn only from "
-        'differences within them. Predictions use none. "auto" asks held-out environments '
+        "differences within them. A few last rounds then learn what the features say about the "
+        'levels, if that helps. Predictions use no intercept. "auto" asks held-out environments '
         'if `invariance_penalty` is "auto" too, and is otherwise False.',
     ),
     "split_rule": (
         '{"stable", "directional"}',
-        "The stable forest's loss, or the share of environments that do not agree on a direction.",
+        "The stable forest's rule, or the share of environments that do not agree on a direction.",
     ),
     "min_child_weight": (
         'float or "auto"',
@@ -132,51 +141,83 @@ _BOOSTER_PARAMETERS = {
         'even odds. "auto" is that of 20 such rows, or less on a very small table.',
     ),
     "class_weight": ('dict, "balanced" or None', "Multiplies the sample weights, by class."),
+    "ordered": (
+        'bool or "auto"',
+        "Whether the environments are periods. If so, every choice is judged on periods after "
+        'those trained on, and the model predicts for the period after the last. "auto" is True '
+        "for dates, periods, ordered categories and text such as 2024-03. Whole numbers need True.",
+    ),
+    "loss": (
+        '{"squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile"}',
+        "The Poisson, gamma and Tweedie losses have a log link, and predict nothing below 0. For "
+        "a rate, pass counts / exposure as y, and the exposure as `sample_weight`.",
+    ),
+    "quantile": (
+        "float or None",
+        'The level, between 0 and 1, for loss="quantile". The fit moves it outward until it holds '
+        "on held-out environments.",
+    ),
+    "tweedie_power": ("float", 'From 1 (Poisson) to 2 (gamma), for loss="tweedie".'),
+}
+_ENSEMBLE_PARAMETERS = {
+    "loss": ('{"squared_error", "poisson", "gamma", "tweedie"}', _SUM_PARAMETERS["loss"][1]),
+    "verbose": (
+        'int or "auto"',
+        'Above 0, `fit` shows a progress bar. With "auto", a long fit shows one in a terminal.',
+    ),
+}
+_OF_SUMS = {
+    "feature_importances_": ("ndarray", "Each feature's share of the gain of all splits."),
+    "base_score_": ("ndarray", "What the leaves are added to, for each output."),
+    "ordered_": (
+        "bool",
+        "Whether the environments were taken as periods, in the order of `envs_`.",
+    ),
 }
 _OF_BOOSTERS = {
-    "feature_importances_": ("ndarray", "Each feature's share of the gain of all splits."),
     "n_estimators_": ("int", "The number of rounds."),
     "invariance_penalty_": ("float", "The penalty that was used."),
     "env_intercepts_": ("bool", "Whether the environments had intercepts."),
-    "base_score_": ("ndarray", "What the leaves are added to, for each output."),
 }
+_OF_ENSEMBLES = {"weights_": ("dict", "Each member's weight, by name. They add up to 1.")}
 
 _EXAMPLE = """\
 Examples
 --------
 >>> from gpuirf import {name}, datasets
 >>> train, holdout = datasets.make_{task}_task(500, random_state=0)
->>> model = {name}(10, random_state=0).fit(train.X, train.y, env=train.env)
+>>> model = {name}({size}random_state=0).fit(train.X, train.y, env=train.env)
 >>> model.predict(holdout.X).shape
 (500,)
 """
 
 
-def documented(forest: type[T]) -> type[T]:
-    """Complete an estimator's docstring from its signature."""
-    arguments = inspect.signature(forest).parameters
-    boosts = "learning_rate" in arguments
-    known = _PARAMETERS | (_BOOSTER_PARAMETERS if boosts else {})
+def documented(model: type[T]) -> type[T]:
+    """Complete an estimator's docstring from its signature and its kind."""
+    kind, classifies = model._kind, model._classifies
+    known = _PARAMETERS.copy()
+    attributes = _ATTRIBUTES | (_OF_CLASSIFIERS if classifies else _OF_REGRESSORS)
+    if kind.stable:
+        attributes |= _OF_STABLE_MODELS
+    if kind.sums_trees:
+        known |= _SUM_PARAMETERS | (_ENSEMBLE_PARAMETERS if kind.has_members else {})
+        attributes |= _OF_SUMS | (_OF_ENSEMBLES if kind.has_members else _OF_BOOSTERS)
+        attributes = {name: text for name, text in attributes.items() if "oob_" not in name}
     parameters = {
         name: (f"{known[name][0]}, default={argument.default!r}", known[name][1])
-        for name, argument in arguments.items()
+        for name, argument in inspect.signature(model).parameters.items()
     }
-    classifies = "class_weight" in arguments
-    attributes = _ATTRIBUTES | (_OF_CLASSIFIERS if classifies else _OF_REGRESSORS)
-    if "max_instability" in arguments:
-        attributes |= _OF_STABLE_FORESTS
-    if boosts:
-        attributes = {k: v for k, v in (attributes | _OF_BOOSTERS).items() if "oob_" not in k}
     task = "classification" if classifies else "regression"
-    forest.__doc__ = "\n\n".join(
+    size = "" if kind.has_members else "10, "
+    model.__doc__ = "\n\n".join(
         [
-            inspect.cleandoc(forest.__doc__ or ""),
+            inspect.cleandoc(model.__doc__ or ""),
             _section("Parameters", parameters),
             _section("Attributes", attributes),
-            _EXAMPLE.format(name=forest.__name__, task=task),
+            _EXAMPLE.format(name=model.__name__, task=task, size=size),
         ]
     )
-    return forest
+    return model
 
 
 def _section(title: str, items: dict[str, Any]) -> str:

@@ -5,7 +5,6 @@ from typing import Any
 
 from gpuirf._backends.protocol import Criterion
 from gpuirf._fit.settings import TreeSettings, stable_multiplier
-from gpuirf._fit.together import Grower
 from gpuirf._fit.training import Training
 from gpuirf._model.fitted import Selection
 from gpuirf._stability.screen import MAX_INSTABILITY
@@ -49,8 +48,8 @@ class _Stable(BaseForest):
         penalty = stable_multiplier(settings.penalty)
         return replace(settings, penalty=penalty, plain_every=_PLAIN_EVERY, resample_envs=True)
 
-    def _select_features(self, training: Training, grow: Grower) -> Selection:
-        return select_features(training, self.max_instability, bool(self.bootstrap), grow)
+    def _select_features(self, training: Training) -> Selection:
+        return select_features(training, self.max_instability, bool(self.bootstrap))
 
 
 @documented
@@ -201,7 +200,7 @@ class TimeRobustForestRegressor(_TimeRobust, BaseForestRegressor):
 
 @documented
 class StableForestClassifier(_Stable, BaseForestClassifier):
-    """The recommended classifier: a forest that avoids what differs between environments.
+    """A forest for classes that avoids what differs between environments.
 
     It drops unstable features where held-out environments support that. In half of the trees, a
     split then earns only the gain that its odds ratio is likely to keep in a new environment.
@@ -239,7 +238,7 @@ class StableForestClassifier(_Stable, BaseForestClassifier):
 
 @documented
 class StableForestRegressor(_Stable, BaseForestRegressor):
-    """The recommended regressor: a forest that avoids what differs between environments.
+    """A forest for a quantity that avoids what differs between environments.
 
     It drops unstable features where held-out environments support that. In half of the trees, a
     split then earns only the gain that its effect is likely to keep in a new environment.

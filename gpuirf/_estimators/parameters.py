@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 Test = Callable[[Any], bool]
+LOSSES = ("squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile")
 _MAX_INT = 2**31 - 1
 
 
@@ -60,6 +61,10 @@ _RULES: dict[str, tuple[Test, str]] = {
     "learning_rate": (lambda v: _is_amount(v) and 0 < v <= 1, "a number above 0 and at most 1"),
     "trees_per_round": (_integer(1), _COUNT),
     "split_rule": (_one_of("stable", "directional"), '"stable" or "directional"'),
+    "ordered": (_is_flag, "True or False"),
+    "loss": (_one_of(*LOSSES), f"one of {list(LOSSES)}"),
+    "quantile": (_any(_NONE, lambda v: _is_amount(v) and 0 < v < 1), "a number between 0 and 1"),
+    "tweedie_power": (lambda v: _is_amount(v) and 1 <= v <= 2, "a number from 1 to 2"),
     "env_intercepts": (_is_flag, "True or False"),
     "min_child_weight": (_is_amount, _AMOUNT),
     "env_criterion": (_one_of("max", "mean"), '"max" or "mean"'),
@@ -89,7 +94,7 @@ _RULES: dict[str, tuple[Test, str]] = {
     "backend": (_one_of("auto", "cuda", "cpu"), '"auto", "cuda" or "cpu"'),
     "n_jobs": (
         _any(_NONE, _integer(1), _integer(-_MAX_INT, -1)),
-        "a number of threads, -1 for every core, or None for one",
+        "a number of threads, -1 for all that are allowed, or None for one",
     ),
     "random_state": (
         _any(

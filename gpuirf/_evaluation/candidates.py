@@ -127,7 +127,7 @@ def _score_shared(
             matrix = forests[0]._encode_as(training.columns, scorer.X)
             sent[id(scorer.X)] = training.backend.send(matrix)()
         samples.append(scorer.sample(sent[id(scorer.X)], training.classes))
-    plan, _ = plan_together(forests, training, seed, grow)
+    plan, _ = plan_together(forests, training, seed)
     settings = [forest._tree_settings() for forest in forests]
     for at, found in score_together(settings, training, plan, samples, grow=grow):
         yield at, [scorer.signed(own) for scorer, own in zip(scorers, found, strict=True)]

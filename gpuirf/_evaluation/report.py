@@ -8,7 +8,6 @@ import pandas as pd
 
 from gpuirf._estimators.parameters import check_parameters
 from gpuirf._fit.settings import DataSettings
-from gpuirf._fit.together import grow_here
 from gpuirf._fit.training import prepare
 from gpuirf._input.frames import as_table, split_env_column
 from gpuirf._input.task import CLASSIFICATION, choose_task
@@ -97,7 +96,7 @@ def instability_report(
     if len(training.envs) < 2:
         raise ValueError("env holds a single environment. Pass two or more, to compare.")
 
-    screen, verdict = judge_features(training, MAX_INSTABILITY, True, grow_here)
+    screen, verdict = judge_features(training, MAX_INSTABILITY)
     envs = training.envs
     names = X.columns if isinstance(X, pd.DataFrame) else pd.RangeIndex(X.shape[1])
     names, instability = names.to_flat_index().rename("feature"), screen.instability

@@ -1,9 +1,10 @@
 """Boosting: each round is a small forest on the Newton steps, from the forests' own grower."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import TracebackType
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from gpuirf._model.limits import MAX_CLASSES
 from gpuirf._types import Array
 
 from .fixed_point import weight_unit
+from .period import at_last_period, with_period
 from .planning import make_plan
 from .settings import BoostSettings, stable_multiplier
 from .training import Training
@@ -34,6 +36,45 @@ _LEAF_ROWS = 20.0
 _FINEST_UNIT = 2.0**24
 # A quantile's residuals count as no smaller than this share of their typical size.
 _SMOOTHING = 0.25
+_BASE_STEPS = 8  # of Newton's method
+
+
+class TreeSum(NamedTuple):
+    """Each output owns an equal run of the trees. Its score is its base plus their leaves."""
+
+    base: Array
+    forest: Forest
+
+
+def add_up(sums: Sequence[TreeSum], weights: Sequence[float]) -> TreeSum:
+    """One sum of trees, whose score is the weighted sum of their scores."""
+    outputs = zip(*(own.forest.parts(len(own.base)) for own in sums), strict=True)
+    forest = Forest.join(
+        replace(trees, value=weight * trees.value)
+        for output in outputs
+        for trees, weight in zip(output, weights, strict=True)
+    )
+    bases = [weight * own.base for own, weight in zip(sums, weights, strict=True)]
+    return TreeSum(np.sum(bases, axis=0), forest)
+
+
+def grow_booster(
+    training: Training,
+    settings: BoostSettings,
+    seed: int,
+    features: Array,
+    after_round: Callable[[], object],
+) -> TreeSum:
+    """Grow a booster whose settings are all decided."""
+    assert settings.n_rounds is not None
+    n_within = settings.n_rounds - settings.level_rounds if settings.intercepts else 0
+    with BoostingRun(training, settings, seed, features) as run:
+        for n in range(1, settings.n_rounds + 1):
+            run.grow_round(intercepts=n <= n_within)
+            if n == n_within:
+                run.drop_intercepts()
+            after_round()
+        return TreeSum(run.base, run.trees())
 
 
 class BoostingRun:
@@ -50,6 +91,10 @@ class BoostingRun:
         features: Array,
         learned: Array | None = None,
     ) -> None:
+        if settings.period:
+            features = np.append(features, len(training.table.bins.low))
+            training = with_period(training)
+        self._period_column = features[-1] if settings.period else None
         loss, table, trees = settings.loss, training.table, settings.trees
         y, weight = training.y.astype(np.float64, copy=False), row_weights(training)
         keep_trees = learned is None
@@ -110,12 +155,13 @@ class BoostingRun:
         self._booster.close()
 
     def grow_round(self, intercepts: bool = False) -> None:
-        """With `intercepts`, the round learns only from differences within the environments."""
+        """With `intercepts`, the round learns only from differences within the environments.
+
+        Those that are not learned get one too, so their error is what remains beside their level.
+        """
         if intercepts:
-            self._intercepts += self._newton_step(self.totals) * self._learned
+            self._intercepts += self._newton_step(self.totals)
             self._totals = None
-        elif self._intercepts.any():
-            self._intercepts[:], self._totals = 0.0, None
         totals = self.totals
         self._booster.grow_round()
         self._totals = None
@@ -123,6 +169,29 @@ class BoostingRun:
             level, learned = self._loss.parameter, self._learned
             mean = totals[0, learned, ERROR].sum() / self._env_weight[learned].sum()
             self._smooth(mean * max(level, 1 - level) * self._scaling.max_step)
+
+    def drop_intercepts(self) -> None:
+        """Refit the base without them.
+
+        Their mean would not do: where a class is absent, its intercept falls without end.
+        """
+        self._intercepts[:] = 0.0
+        for _ in range(_BASE_STEPS):
+            self._totals = None
+            self.base = self.base + self._newton_step(self.totals[:, self._learned].sum(axis=1))
+        self._totals = None
+
+    def error(self, envs: Array) -> float:
+        """The error in the marked environments, which early stopping follows.
+
+        No model can know how common the classes are in a new environment, so a miss in that counts
+        half. It cannot count for nothing: with one label for each patient, it is the whole task.
+        """
+        totals = self.totals[:, envs]
+        error = totals[..., ERROR].sum()
+        if self._loss.classifies:
+            error -= 0.5 * (totals[..., GRADIENT] ** 2 / self._env_weight[envs]).sum()
+        return float(error)
 
     @property
     def totals(self) -> Array:
@@ -132,12 +201,15 @@ class BoostingRun:
             self._totals = self._booster.evaluate(offsets, self._smoothing) / self._unit
         return self._totals
 
-    def scores(self) -> Array:
-        """float64 (rows, outputs), without the intercepts."""
-        return self.base + self._booster.scores().T
+    def leaf_sums(self) -> Array:
+        """float64 (rows, outputs): the scores, without the base and the intercepts."""
+        return self._booster.scores().T
 
     def trees(self) -> Forest:
-        return self._booster.trees()
+        forest = self._booster.trees()
+        if self._period_column is None:
+            return forest
+        return at_last_period(forest, self._period_column)
 
     def _newton_step(self, totals: Array) -> Array:
         """With one more row, whose gradient is 0."""
@@ -162,6 +234,6 @@ def _least_hessians(
     if settings.min_child_weight is not None:
         return np.full(len(base), settings.min_child_weight / hessian_unit)
     at_first = np.ones(len(base))
-    if settings.loss.kind in (LossKind.LOGISTIC, LossKind.SOFTMAX):
+    if settings.loss.classifies:
         at_first = settings.loss.derivatives(y[:1], base[None])[1][0] / hessian_unit
     return np.minimum(_LEAF_ROWS, at_first * weight.sum() / _LEAF_ROWS)

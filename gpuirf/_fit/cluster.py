@@ -91,4 +91,6 @@ def _grow(
             f"A worker has gpuirf {__version__} and the client has {version}, so their trees may "
             "differ. Install the same version on every machine."
         )
-    return list(choose_backend(backend, n_jobs).grow(table, plan, trees, penalties))
+    return list(
+        choose_backend(backend, n_jobs, table.bins.codes).grow(table, plan, trees, penalties)
+    )

@@ -3,21 +3,20 @@
 It is flat beyond the training range, as a tree is.
 """
 
-import warnings
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge, TweedieRegressor
 
 from gpuirf._backends.boosting import LossKind
-from gpuirf._backends.host.thresholds import threshold_between
-from gpuirf._backends.protocol import MISSING_CODE, N_CODES, Bins
+from gpuirf._backends.host.thresholds import thresholds
+from gpuirf._backends.protocol import ALL_VALUES, MISSING_CODE, N_CODES, SPLIT, Bins, Table
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 
-from .boosting import row_weights
+from .boosting import TreeSum, row_weights
 from .losses import Loss
 from .training import Training
 
@@ -44,6 +43,14 @@ class Linear(NamedTuple):
         for j, effect in enumerate(self.effects):
             total += effect[codes[:, j]]
         return total
+
+    def as_trees(self, table: Table) -> TreeSum:
+        """A tree for each output, and each column that has an effect."""
+        columns = np.flatnonzero(self.effects.any(axis=(1, 2))).tolist() or [0]
+        trees = [_column_trees(j, self.effects[j], table) for j in columns]
+        return TreeSum(
+            self.base, Forest.join(tree for own in zip(*trees, strict=True) for tree in own)
+        )
 
 
 def make_terms(training: Training, features: Array, monotonic: Array | None) -> Terms:
@@ -93,7 +100,9 @@ def fit_linear(sample: Training, rows: Array, terms: Terms, loss: Loss) -> Linea
         intercept, coefficients = _solve(design, y, weight, loss, base)
         wrong = terms.direction[used] * coefficients[:, 0] < 0
         if not wrong.any():
-            np.add.at(effects, terms.column[used], terms.values[used, :, None] * coefficients[:, None])
+            np.add.at(
+                effects, terms.column[used], terms.values[used, :, None] * coefficients[:, None]
+            )
             return Linear(intercept, effects)
         used = used[~wrong]
     return Linear(base, effects)
@@ -119,3 +128,48 @@ def _solve(design: Array, y: Array, weight: Array, loss: Loss, base: Array) -> t
     base, full = base.copy(), np.zeros((design.shape[1], loss.n_outputs))
     base[seen], full[:, seen] = intercept * halves, coefficients * halves
     return base, full
+
+
+def _column_trees(j: int, effect: Array, table: Table) -> list[Forest]:
+    """For each output, a balanced tree with a leaf for each run of codes with one effect."""
+    held = table.bins.weight[j]
+    n_bins = np.count_nonzero(held[:MISSING_CODE])
+    changes = np.flatnonzero(np.diff(effect[:n_bins], axis=0).any(axis=1)) + 1
+    # Gaps and unseen labels get the last leaf, even if no training row has one.
+    first_code = np.array([0, *changes, MISSING_CODE] if effect.any() else [0])
+    weight = np.maximum(np.add.reduceat(held, first_code), 1)
+    first, stop = _leaf_ranges(len(first_code))
+    n_inner = len(first_code) - 1
+
+    splits = np.zeros(n_inner, SPLIT)
+    splits["feature"], splits["next_bin"] = j, first_code[first[2::2]]
+    splits["bin"] = np.minimum(splits["next_bin"] - 1, ALL_VALUES)
+    sums = np.cumsum(np.vstack([0 * effect[:1], weight[:, None] * effect[first_code]]), axis=0)
+    weight = np.append(0, np.cumsum(weight))
+    weight = weight[stop] - weight[first]
+    value = (sums[stop] - sums[first]) / weight[:, None]
+    value[n_inner:] = effect[first_code[first[n_inner:]]]
+    inner = np.arange(len(first)) < n_inner
+    shape = Forest(
+        start=np.array([0, len(first)], np.int64),
+        feature=np.where(inner, j, -1).astype(np.int32),
+        threshold=np.pad(thresholds(splits, table.bins), (0, n_inner + 1)),
+        missing_left=np.zeros(len(first), bool),
+        left=np.where(inner, 2 * np.arange(len(first)) + 1, -1).astype(np.int32),
+        score=np.zeros(len(first)),
+        weight=weight / table.units.one,
+        value=value,
+    )
+    return [replace(shape, value=own[:, None]) for own in value.T]
+
+
+@cache
+def _leaf_ranges(n_leaves: int) -> tuple[Array, Array]:
+    """The first leaf under each node, and the one after its last. Node i has 2i + 1 and 2i + 2."""
+    first, stop = np.empty((2, 2 * n_leaves - 1), np.intp)
+    deepest_level = (1 << (n_leaves - 1).bit_length()) - 1
+    in_order = np.roll(np.arange(n_leaves - 1, 2 * n_leaves - 1), n_leaves - 1 - deepest_level)
+    first[in_order], stop[in_order] = np.arange(n_leaves), np.arange(1, n_leaves + 1)
+    for node in range(n_leaves - 2, -1, -1):
+        first[node], stop[node] = first[2 * node + 1], stop[2 * node + 2]
+    return first, stop

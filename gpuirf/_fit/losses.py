@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from gpuirf._backends.boosting import LossKind
+from gpuirf._model import links
 from gpuirf._types import Array
 
 from .fixed_point import warn_of_huge_target
@@ -35,6 +36,7 @@ class Scaling(NamedTuple):
 class Loss:
     kind: ClassVar[LossKind]
     link: ClassVar[str]
+    classifies: ClassVar[bool] = False
     parameter: float = 0.0
     n_outputs: int = 1
 
@@ -52,13 +54,17 @@ class Loss:
         """Each row's loss. A perfect prediction has 0."""
         raise NotImplementedError
 
+    def error(self, y: Array, scores: Array) -> Array:
+        """What models are compared by, for each row."""
+        return self.value(y, scores)
+
     def derivatives(self, y: Array, scores: Array) -> tuple[Array, Array]:
         """The gradient and the Hessian's expected diagonal, in the shape of `scores`."""
         raise NotImplementedError
 
 
 class SquaredError(Loss):
-    kind, link = LossKind.SQUARED_ERROR, "identity"
+    kind, link = LossKind.SQUARED_ERROR, links.IDENTITY
 
     def check_target(self, y: Array) -> None:
         warn_of_huge_target(y, np.ptp(y) / _FARTHEST_TARGET)
@@ -79,7 +85,7 @@ class SquaredError(Loss):
 class Quantile(Loss):
     """The pinball loss, at the quantile `parameter`. At 0.5 it is half the absolute error."""
 
-    kind, link = LossKind.QUANTILE, "identity"
+    kind, link = LossKind.QUANTILE, links.IDENTITY
 
     def scaling(self, y: Array, weight: Array) -> Scaling:
         """A few far values do not set the scale, as resisting them is what this loss is for."""
@@ -103,7 +109,7 @@ class Quantile(Loss):
 class Tweedie(Loss):
     """Half the deviance, at the power `parameter`: 1 is Poisson's, and 2 the gamma's."""
 
-    kind, link = LossKind.TWEEDIE, "log"
+    kind, link = LossKind.TWEEDIE, links.LOG
 
     def check_target(self, y: Array) -> None:
         if y.min() < 0:
@@ -148,7 +154,8 @@ class Tweedie(Loss):
 class Softmax(Loss):
     """The log loss, with a score for each class."""
 
-    kind, link = LossKind.SOFTMAX, "softmax"
+    kind, link = LossKind.SOFTMAX, links.SOFTMAX
+    classifies = True
 
     def scaling(self, y: Array, weight: Array) -> Scaling:
         # A row's step then varies about as much at any odds, so that the stable rule can tell
@@ -162,6 +169,10 @@ class Softmax(Loss):
     def value(self, y: Array, scores: Array) -> Array:
         return -special.log_softmax(scores, axis=1)[np.arange(len(y)), y.astype(np.intp)]
 
+    def error(self, y: Array, scores: Array) -> Array:
+        """The squared error of the probabilities, which a class that a fold lacks cannot swamp."""
+        return (self.derivatives(y, scores)[0] ** 2).sum(axis=1)
+
     def derivatives(self, y: Array, scores: Array) -> tuple[Array, Array]:
         shares = special.softmax(scores, axis=1)
         return shares - (y[:, None] == np.arange(self.n_outputs)), shares * (1 - shares)
@@ -170,7 +181,7 @@ class Softmax(Loss):
 class Logistic(Softmax):
     """The log loss of two classes, whose one score is the log odds of the second."""
 
-    kind, link = LossKind.LOGISTIC, "logistic"
+    kind, link = LossKind.LOGISTIC, links.LOGISTIC
 
     def best_constant(self, y: Array, weight: Array) -> Array:
         return np.diff(Softmax(n_outputs=2).best_constant(y, weight))

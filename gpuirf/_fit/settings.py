@@ -1,5 +1,6 @@
 """An estimator's checked parameters, as the layers below it take them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -55,6 +56,14 @@ class BoostSettings:
     n_rounds: int | None
     penalty: float | None
     intercepts: bool | None
+    # So many of the last rounds go without the intercepts, and learn what the features say about
+    # the environments' levels.
+    level_rounds: int = 0
+    period: bool = False  # whether the trees see it
+
+    def rounds_for(self, steps: float) -> int:
+        """A step is a whole one of Newton's: 1 / `learning_rate` rounds."""
+        return math.ceil(round(steps / self.learning_rate, 9))
 
 
 def stable_multiplier(penalty: float) -> float:

@@ -56,9 +56,8 @@ def prepare(
     """Make a training set. `columns` are an earlier fit's, where its trees are to be kept."""
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
-    backend = choose_backend(settings.backend, settings.n_jobs)
     X, env = split_env_column(as_table(X), env, settings.env_column)
-    n_rows = X.shape[0]
+    backend, n_rows = choose_backend(settings.backend, settings.n_jobs, X), X.shape[0]
     # A matrix of numbers needs no encoding, so it crosses to a GPU while the labels are read.
     sending = None if isinstance(X, pd.DataFrame) or columns else backend.send(X)
     y = as_vector(y, "y", n_rows)

@@ -1,7 +1,7 @@
 """Cross-validation inside a fit: a bounded sample of its rows, and folds of whole environments."""
 
-import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -17,8 +17,9 @@ from .boosting import row_weights
 from .training import Training
 
 T = TypeVar("T")
+Checkpoint = Callable[[], None]
+Job = Callable[[Checkpoint], T]
 
-TRIAL_ROWS = 25_000
 _FOLDS = 3
 # A fold that learns from less of the weight than this, or scores less, says little of the fit.
 _LEAST_LEARNED, _LEAST_SCORED = 0.1, 0.01
@@ -30,7 +31,7 @@ class Fold(NamedTuple):
     scored: Array
 
 
-def sample_rows(training: Training, most_rows: int = TRIAL_ROWS) -> Training:
+def sample_rows(training: Training, most_rows: int) -> Training:
     """About `most_rows` rows at most, with some of every environment, on one thread of the CPU.
 
     Fits of this size are quickest there, side by side, and give the same bits.
@@ -80,15 +81,18 @@ def env_of_rows(training: Training) -> Array:
     return np.repeat(np.arange(len(training.envs)), np.diff(training.table.env_start))
 
 
-def side_by_side(
-    jobs: Sequence[Callable[[threading.Event], T]], n_jobs: int | None
-) -> list[T]:
-    """Run jobs on the fit's threads. Each is given an event that tells it to give up."""
-    stop = threading.Event()
+def side_by_side(jobs: Sequence[Job[T]], n_jobs: int | None) -> list[T]:
+    """Run jobs on the fit's threads. After an error or Ctrl-C, each ends at its next checkpoint."""
+    given_up = False
+
+    def checkpoint() -> None:
+        if given_up:
+            raise CancelledError
+
     try:
-        return list(in_threads(lambda job: job(stop), jobs, thread_count(n_jobs)))
+        return list(in_threads(lambda job: job(checkpoint), jobs, thread_count(n_jobs)))
     finally:
-        stop.set()
+        given_up = True
 
 
 def _shuffled(training: Training, env: Array) -> Array:

@@ -98,8 +98,11 @@ class Forest:
             parent[level], depth[level] = above, depth[above] + 1
         return parent, depth
 
-    def importances(self, n_features: int, by_tree: bool = True) -> Array:
-        """Each feature's share of the decrease in impurity: its mean over trees, or of the sum."""
+    def importances(self, n_features: int, power: float = 0.0) -> Array:
+        """Each feature's share of the decrease in impurity.
+
+        A tree counts by its whole decrease to this `power`: alike at 0, and in proportion at 1.
+        """
         inner = np.flatnonzero(self.left >= 0)
         tree = np.searchsorted(self.start, inner, side="right") - 1
         left = self.start[tree] + self.left[inner]
@@ -109,7 +112,7 @@ class Forest:
         decrease = self.weight[left] / self.weight[inner] * self.weight[left + 1] * (gap**2).sum(1)
         of_tree = np.bincount(tree, decrease, self.n_trees)[tree]
         share = np.divide(decrease, of_tree, out=np.zeros(len(inner)), where=of_tree > 0)
-        total = np.bincount(self.feature[inner], share if by_tree else decrease, n_features)
+        total = np.bincount(self.feature[inner], share * of_tree**power, n_features)
         return total / (total.sum() or 1.0)
 
     @staticmethod

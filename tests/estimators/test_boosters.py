@@ -107,7 +107,7 @@ def test_intercepts_keep_levels_out_of_the_trees():
 
 @pytest.mark.parametrize("most_rows", [25_000, 700], ids=["all rows", "thinned"])
 def test_held_out_environments_decide_how_they_count(most_rows, monkeypatch):
-    monkeypatch.setattr("gpuirf._stability.rounds._MOST_ROWS", most_rows)
+    monkeypatch.setattr("gpuirf._fit.early_stopping.TRIAL_ROWS", most_rows)
     rng = np.random.default_rng(0)
     env, noise = np.arange(1800) % 18, rng.normal(size=(1800, 2))
     model = StableBoostingRegressor(6, max_instability=None, max_features=None, **QUICK)

@@ -1,0 +1,140 @@
+"""What boosters and ensembles share: their leaves add up to a score under a link."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import special
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuirf._fit.boosting import TreeSum
+from gpuirf._fit.losses import Loss, SquaredError, log_loss, regression_loss
+from gpuirf._fit.settings import DataSettings
+from gpuirf._fit.training import Training, prepare
+from gpuirf._input.frames import warn_of_a_selector
+from gpuirf._model.fitted import Boosting, Selection
+from gpuirf._model.links import class_scores, inverse_link
+from gpuirf._types import Array
+from gpuirf._warnings import warn
+
+from .model import BaseModel
+from .parameters import check_parameters
+
+
+class BaseTreeSum(BaseModel):
+    _may_be_auto: ClassVar[tuple[str, ...]]
+    ordered: bool | str
+    base_score_: Array
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of the gain of all splits."""
+        check_is_fitted(self)
+        warn_of_a_selector(self.env_column)
+        # A linear member does in one tree what boosters do in many small ones, whose squared
+        # gains would add up to far less. So an ensemble's trees count by their roots.
+        power = 0.5 if self._kind.has_members else 1.0
+        return self._forest.importances(len(self._columns.kinds), power)
+
+    def _check_parameters(self) -> None:
+        parameters = self.get_params(deep=False)
+        check_parameters(parameters, self._may_be_auto)
+        if parameters.get("class_weight") == "balanced_subsample":
+            raise ValueError(
+                'class_weight="balanced_subsample" weighs each tree on its own, but the trees of '
+                f'this {self._kind.title} share one loss. Pass class_weight="balanced".'
+            )
+
+    def _data_settings(self) -> DataSettings:
+        return replace(super()._data_settings(), ordered=self.ordered)
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, env: Any) -> tuple[Training, Loss]:
+        self._check_parameters()
+        training = prepare(self._data_settings(), X, y, sample_weight, env)
+        loss = self._loss(training)
+        loss.check_target(training.y)
+        return training, loss
+
+    def _loss(self, training: Training) -> Loss:
+        raise NotImplementedError
+
+    def _adopt_sum(
+        self,
+        training: Training,
+        loss: Loss,
+        total: TreeSum,
+        seed: int,
+        selection: Selection,
+        **chosen: Any,
+    ) -> Self:
+        """`chosen` are the fields of `Boosting` that a booster or an ensemble has of its own."""
+        boosting = Boosting(
+            total.base,
+            None,
+            None,
+            None,
+            loss.link,
+            training.in_time,
+            nonnegative=isinstance(loss, SquaredError) and bool(training.y.min() >= 0),
+        )._replace(**chosen)
+        return self._adopt_fit(training, total.forest, seed, selection=selection, boosting=boosting)
+
+    def _scores(self, X: Any) -> Array:
+        """float64 (rows, outputs)."""
+        backend, matrix = self._place(self._encode(X))
+        outputs = self._forest.parts(len(self.base_score_))
+        sums = [trees.n_trees * backend.predict(trees, matrix) for trees in outputs]
+        return self.base_score_ + np.hstack(sums)
+
+
+class BaseSumClassifier(ClassifierMixin, BaseTreeSum):
+    _classifies = True
+
+    def decision_function(self, X: Any) -> Array:
+        """Return the log odds of the second class or, with more classes, a score for each."""
+        scores = self._scores(X)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> Array:
+        """Return the most probable class of each row. Environments are not needed."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return the probability of each class, in the order of `classes_`."""
+        scores = self._scores(X)
+        return inverse_link(self._link, scores)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithm of `predict_proba`."""
+        scores = self._scores(X)
+        return special.log_softmax(class_scores(self._link, scores), axis=1)
+
+    def _loss(self, training: Training) -> Loss:
+        return log_loss(training.table.n_classes)
+
+
+class BaseSumRegressor(RegressorMixin, BaseTreeSum):
+    _classifies = False
+    loss: str
+    tweedie_power: float
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's mean, or its quantile, by `loss`. Environments are not needed."""
+        scores = self._scores(X)
+        predicted = inverse_link(self._link, scores)[:, 0]
+        if self._nonnegative and (predicted < 0).any():
+            warn(
+                "Some predictions are negative, though y never was. For counts or amounts, pass "
+                'loss="poisson" or "tweedie", which predict none. Or clip them at 0.'
+            )
+        return predicted
+
+    def _loss(self, training: Training) -> Loss:
+        return regression_loss(self.loss, getattr(self, "quantile", None), self.tweedie_power)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss in ("poisson", "gamma", "tweedie")
+        return tags

@@ -1,0 +1,124 @@
+"""Boost without each fold's held-out environments, until their error stops falling.
+
+These trials take a sample of the rows, and long steps of one tree. So their lengths are given in
+whole Newton steps: rounds times the learning rate.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuirf._types import Array
+
+from .boosting import BoostingRun
+from .settings import BoostSettings
+from .training import Training
+from .validation import (
+    Checkpoint,
+    Fold,
+    Job,
+    env_of_rows,
+    environment_folds,
+    row_folds,
+    sample_rows,
+)
+
+# Two steps learn nine tenths of a clear effect. So that is the least to fit, and as long as a trial
+# waits for a gain.
+FEW_STEPS, USUAL_STEPS, MOST_STEPS = 2, 10, 60
+_LEAST_ROWS = 100  # a third of fewer would choose at random
+TRIAL_ROWS, _TRIAL_RATE = 20_000, 0.3
+
+
+class HeldOut(NamedTuple):
+    """What a model did on the rows that a trial scores, each from a fit that did not see it."""
+
+    scores: Array  # (rows, outputs)
+    steps: float = 0.0  # that were best
+    with_levels: Array | None = None  # the scores after the level rounds, if it had intercepts
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A sample of a training set, and its folds."""
+
+    sample: Training
+    folds: list[Fold]
+    by_environment: bool  # if not, the folds are of rows, and the environments mere stand-ins
+    n_rows: int  # of the training set
+
+    @staticmethod
+    def of(training: Training) -> "Trial | None":
+        if len(training.y) < _LEAST_ROWS:
+            return None
+        sample = sample_rows(training, TRIAL_ROWS)
+        if folds := environment_folds(sample, training.in_time):
+            return Trial(sample, folds, True, len(training.y))
+        return Trial(*row_folds(sample), False, len(training.y))
+
+    def rows_of(self, envs: Array) -> Array:
+        """Which rows of the sample lie in the marked environments."""
+        return envs[env_of_rows(self.sample)]
+
+    @property
+    def scored_rows(self) -> Array:
+        """Those of the sample, in the order of a `HeldOut`."""
+        return np.concatenate([np.flatnonzero(self.rows_of(fold.scored)) for fold in self.folds])
+
+    def jobs(
+        self, settings: BoostSettings, seed: int, features: Array, most_steps: float
+    ) -> list[Job[HeldOut]]:
+        """One for each fold. `join` puts their results together."""
+        drawn = settings.trees.max_samples
+        if isinstance(drawn, Integral) and int(drawn) <= self.n_rows:
+            drawn = int(drawn) / self.n_rows
+        light = replace(
+            settings,
+            trees=replace(settings.trees, n_estimators=1, max_samples=drawn),
+            learning_rate=max(settings.learning_rate, _TRIAL_RATE),
+            penalty=settings.penalty if self.by_environment else 0.0,
+        )
+        light = replace(light, n_rounds=light.rounds_for(most_steps))
+        return [partial(self._boost, light, seed, features, fold) for fold in self.folds]
+
+    def join(self, folds: Sequence[HeldOut]) -> HeldOut:
+        """The steps are the most that a fold needed, and more where the fit has more rows."""
+        growth = (self.n_rows / len(self.sample.y)) ** (1 / 3)
+        levels = [own.with_levels for own in folds if own.with_levels is not None]
+        return HeldOut(
+            np.concatenate([own.scores for own in folds]),
+            max(growth * max(own.steps for own in folds), FEW_STEPS),
+            np.concatenate(levels) if levels else None,
+        )
+
+    def _boost(
+        self,
+        settings: BoostSettings,
+        seed: int,
+        features: Array,
+        fold: Fold,
+        checkpoint: Checkpoint,
+    ) -> HeldOut:
+        rows, patience = self.rows_of(fold.scored), settings.rounds_for(FEW_STEPS)
+        least, best = math.inf, 0
+        with BoostingRun(self.sample, settings, seed, features, fold.learned) as run:
+            for n in range(1, (settings.n_rounds or 0) + 1):
+                run.grow_round(bool(settings.intercepts))
+                checkpoint()
+                if (error := run.error(fold.scored)) < least:
+                    least, best, leaves = error, n, run.leaf_sums()
+                if n - best >= patience:
+                    break
+            if settings.intercepts:
+                run.drop_intercepts()
+            found = HeldOut(run.base + leaves[rows], best * settings.learning_rate)
+            if not settings.intercepts:
+                return found
+            for _ in range(patience):
+                run.grow_round()
+            return found._replace(with_levels=run.base + run.leaf_sums()[rows])

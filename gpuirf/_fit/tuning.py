@@ -1,0 +1,97 @@
+"""Decide what a booster leaves at "auto", by its error on held-out environments."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gpuirf._backends.protocol import Criterion
+from gpuirf._types import Array
+
+from .boosting import row_weights
+from .early_stopping import FEW_STEPS, MOST_STEPS, USUAL_STEPS, HeldOut, Trial
+from .losses import Loss
+from .settings import BoostSettings
+from .training import Training
+from .validation import env_of_rows, side_by_side
+
+_MARGIN = 0.01  # of the error, for a setting to displace an earlier one
+
+
+def tune(
+    training: Training, settings: BoostSettings, seed: int, features: Array, calibrate: bool
+) -> tuple[BoostSettings, float]:
+    """The settings with all decided, and what to add to the scores of a quantile to `calibrate`."""
+    options = _options(settings, training)
+    first = replace(options[0], n_rounds=settings.n_rounds or settings.rounds_for(USUAL_STEPS))
+    decided = settings.n_rounds and len(options) == 1 and not first.intercepts and not calibrate
+    if decided or (trial := Trial.of(training)) is None:
+        return first, 0.0
+    if not trial.by_environment:
+        options = [replace(options[0], intercepts=False)]
+    most_steps = settings.n_rounds * settings.learning_rate if settings.n_rounds else MOST_STEPS
+    jobs = [trial.jobs(option, seed, features, most_steps) for option in options]
+    found = iter(side_by_side([job for own in jobs for job in own], training.settings.n_jobs))
+
+    candidates: list[tuple[BoostSettings, HeldOut]] = []
+    for option in options:
+        held_out = trial.join([next(found) for _ in trial.folds])
+        n_rounds = settings.rounds_for(min(held_out.steps, MOST_STEPS))
+        option = option if trial.by_environment else first
+        candidates.append((replace(option, n_rounds=settings.n_rounds or n_rounds), held_out))
+        if held_out.with_levels is not None:
+            extra = settings.rounds_for(FEW_STEPS)
+            n_rounds = settings.n_rounds or n_rounds + extra
+            option = replace(option, n_rounds=n_rounds, level_rounds=min(extra, n_rounds // 2))
+            candidates.append((option, held_out._replace(scores=held_out.with_levels)))
+
+    rows = trial.scored_rows
+    y, weight = trial.sample.y[rows], row_weights(trial.sample)[rows]
+    env, least = env_of_rows(trial.sample)[rows], math.inf
+    chosen, scores = candidates[0][0], candidates[0][1].scores
+    for option, held_out in candidates if len(candidates) > 1 else ():
+        error = _error(settings.loss, y, held_out.scores, weight, env)
+        if error < least * (1 - _MARGIN):
+            least, chosen, scores = error, option, held_out.scores
+    return chosen, _widening(settings.loss, y - scores[:, 0], weight) if calibrate else 0.0
+
+
+def _options(settings: BoostSettings, training: Training) -> list[BoostSettings]:
+    """The settings to compare, in order of preference."""
+    n_envs = len(training.envs)
+    if n_envs == 1:
+        return [replace(settings, penalty=0.0, intercepts=False)]
+    directional = settings.trees.criterion == Criterion.DIRECTIONAL
+    usual = float(n_envs) if directional else 1.0
+    penalty = usual if settings.penalty is None else settings.penalty
+    options = [first := replace(settings, penalty=penalty, intercepts=bool(settings.intercepts))]
+    # Without one of two environments, there is nothing left to differ.
+    if n_envs > 2 and settings.penalty is None and not directional:
+        if settings.intercepts is None:
+            options.append(replace(first, intercepts=True))
+        options.append(replace(first, penalty=0.0))
+    if n_envs > 2 and training.in_time and not directional and not first.intercepts:
+        options.append(replace(options[-1], period=True))
+    return options
+
+
+def _error(loss: Loss, y: Array, scores: Array, weight: Array, env: Array) -> float:
+    """The geometric mean of the error, and of the error apart from each environment's level.
+
+    Where the levels are noise, they swamp the first. Where features explain them, the second misses
+    that.
+    """
+    _, first, index = np.unique(env, return_index=True, return_inverse=True)
+    gradient, hessian = (
+        np.add.reduceat(weight[:, None] * own, first) for own in loss.derivatives(y, scores)
+    )
+    level = gradient / (hessian + weight.mean() * hessian.sum(axis=0) / weight.sum() + 1e-300)
+    errors = [np.sqrt(weight @ loss.error(y, own)) for own in (scores, scores - level[index])]
+    return float(errors[0] * errors[1])
+
+
+def _widening(loss: Loss, residuals: Array, weight: Array) -> float:
+    """How far a quantile must move outward to cover its share of the held-out rows."""
+    level = loss.parameter
+    miss = float(np.quantile(residuals, level, weights=weight, method="inverted_cdf"))
+    return miss if miss * (level - 0.5) > 0 else 0.0
