@@ -65,7 +65,8 @@ def _continued(model: Any, train: Rows, new: Rows) -> Predictor:
 
     y = np.searchsorted(model.classes_, new.y) if is_classifier(model) else new.y
     rows, first = lightgbm.Dataset(new.X, y, free_raw_data=False), model.booster_
-    more = lightgbm.train(first.params | {"num_iterations": _MORE_ROUNDS}, rows, init_model=first)
+    settings = first.params | {"num_iterations": _MORE_ROUNDS}
+    more: Any = lightgbm.train(settings, rows, init_model=first)
     if is_classifier(model) and len(model.classes_) == 2:
         return lambda X: np.c_[1 - (share := more.predict(X)), share]
     return more.predict
