@@ -120,7 +120,9 @@ class CpuBooster:
         self._pass_threads = max(1, min(threads, n_rows * n_outputs // _SCORES_PER_THREAD))
         sums = np.empty((n_outputs, n_rows, 4), np.int64)
         leaf_of = np.zeros((self._n_trees, n_rows), np.int32)
-        self._team, self._workspaces = workspace.make_team(table, plan, sums, leaf_of, 1, threads)
+        self._team, self._workspaces = workspace.make_team(
+            table, plan, sums, leaf_of, n_threads=threads, by_env=rounds.penalty > 0
+        )
         self._shared = _Shared(
             self._team.codes,
             leaf_of,

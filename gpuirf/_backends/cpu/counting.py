@@ -1,20 +1,16 @@
-"""Count a node's rows into histograms: a block of features at a time, or all by subtraction.
+"""Count a node's rows into histograms: a block of features at a time.
 
 `w.histogram` has a plane for each channel, and in it ROW cells for each *place*: first the block's
 features, then the slots'. Regression interleaves its two planes, so that one addition serves both.
-
-Where nodes try many of the features, all of them are counted into a *slot* that outlives the
-search. Then only a split's smaller child is counted, and the larger is what remains of the parent.
 """
 
 from typing import Any
 
 from gpuirf._backends.host.jit import compiled, inline, specialised
 from gpuirf._backends.host.sampling import class_of, draws_of, row_of, u64
-from gpuirf._backends.protocol import TARGET
 from gpuirf._types import Array, Record
 
-from .intrinsics import add_pair, clear_eight, peek, prefetch, private_copy, subtract_eight
+from .intrinsics import add_pair, peek, prefetch, private_copy
 from .shuffles import NARROWEST, WIDEST, has_shuffles, pick_of_32, pick_of_64, pick_of_128
 from .workspace import (
     AHEAD,
@@ -22,18 +18,14 @@ from .workspace import (
     BLOCK,
     FAR_AHEAD,
     NONE_GATHERED,
-    PAIRED_BLOCK,
     ROW,
-    Workspace,
 )
 
 # How a histogram is laid out: for two packed classes, for any classes, and for regression.
 _ONE_PLANE, _PLANES, _PAIRS = range(3)
 
 # So many codes are taken to be in the level-2 cache, where their parent's pass left them.
-_CACHED_BYTES = 1 << 18
-_SLOT_ROWS = 2048  # that stay there while one block of features after another is counted
-_WEIGHING = 3  # a row takes as long as so many additions to a histogram
+CACHED_BYTES = 1 << 18
 # Three requests fetch most of a row this wide. A wider one keeps memory busy without any.
 _NARROW_ROW = 192
 
@@ -130,7 +122,7 @@ def _count_classes(width: int, buffers: Any, s: Record) -> None:
     _count(width, _PLANES, False, buffers, s)
 
 
-@specialised(range(1, PAIRED_BLOCK + 1))
+@specialised(range(1, BLOCK + 1))
 def _count_targets(width: int, buffers: Any, s: Record) -> None:
     _count(width, _PAIRS, False, buffers, s)
 
@@ -177,7 +169,7 @@ def count_block(
 
 @inline
 def is_cold(rows: Array, codes: Array) -> bool:
-    return len(rows) * codes.shape[1] > _CACHED_BYTES
+    return len(rows) * codes.shape[1] > CACHED_BYTES
 
 
 @inline
@@ -199,95 +191,11 @@ def gather(rows: Array, codes: Array, which: int, gathered: Array, s: Record) ->
     if which == ALL_GATHERED:
         _gather_block(rows, codes, gathered, s)
     elif which != NONE_GATHERED:
-        feature, pitch, cold = s.block.feature[u64(which)], s.fit.pitch, codes.size > _CACHED_BYTES
+        feature, pitch, cold = s.block.feature[u64(which)], s.fit.pitch, codes.size > CACHED_BYTES
         for i in range(len(rows)):
             if cold:
                 prefetch(codes, row_of(peek(rows, i + FAR_AHEAD)) * codes.shape[1] + feature)
             gathered[u64(i * pitch + which)] = codes[row_of(rows[i]), u64(feature)]
-
-
-@inline
-def first_place(slot: int, s: Record) -> int:
-    return BLOCK + slot * s.fit.n_usable
-
-
-@inline
-def _cells_per_code(channel: int, s: Record) -> int:
-    """Regression's WEIGHT and TARGET are both in channel 0."""
-    return 1 if s.fit.n_classes or channel > TARGET else 0 if channel else 2
-
-
-@compiled
-def clear_slot(slot: int, histogram: Array, used_cells: Array, s: Record) -> None:
-    for channel in range(s.fit.n_channels):
-        width = _cells_per_code(channel, s)
-        first = channel * s.fit.plane + first_place(slot, s) * ROW * width
-        for i in range(len(used_cells) if width else 0):
-            clear_eight(histogram, first + width * used_cells[i])
-            if width == 2:
-                clear_eight(histogram, first + width * used_cells[i] + 8)
-
-
-@compiled
-def subtract_slot(
-    slot: int, counted_right: bool, histogram: Array, used_cells: Array, s: Record
-) -> None:
-    """Take the child in the next slot from its parent. The right child ends up in the parent's."""
-    for channel in range(s.fit.n_channels):
-        width = _cells_per_code(channel, s)
-        first = channel * s.fit.plane + first_place(slot, s) * ROW * width
-        to_next = s.fit.n_usable * ROW * width
-        for i in range(len(used_cells) if width else 0):
-            at = first + width * used_cells[i]
-            subtract_eight(histogram, at, at + to_next, counted_right)
-            if width == 2:
-                subtract_eight(histogram, at + 8, at + 8 + to_next, counted_right)
-
-
-@compiled
-def add_places(source: Array, first: int, n_places: int, target: Array, to: int, s: Record) -> None:
-    """Add some places of one thread's histogram to another's, and clear them."""
-    for channel in range(s.fit.n_channels):
-        per_place, plane = ROW * _cells_per_code(channel, s), channel * s.fit.plane
-        given, taker = source[plane + first * per_place :], target[plane + to * per_place :]
-        for cell in range(n_places * per_place):
-            taker[cell] += given[cell]
-            given[cell] = 0
-
-
-@inline
-def add_to_slot(
-    rows: Array, codes: Array, amount: Array, slot: int, w: Workspace, s: Record
-) -> None:
-    """Count every feature of some weighed rows, a cacheful of rows at a time."""
-    fit, block = s.fit, s.block
-    for first_row in range(0, len(rows), _SLOT_ROWS):
-        some = rows[first_row : first_row + _SLOT_ROWS]
-        own = amount[first_row if fit.n_classes else 2 * first_row :]
-        done = 0
-        while done < fit.n_usable:
-            block.width = even_width(fit.n_usable - done, BLOCK if fit.n_classes else PAIRED_BLOCK)
-            for j in range(block.width):
-                block.feature[j] = w.features[u64(done + j)]
-            block.first_place = first_place(slot, s) + done
-            cold = done == 0 and codes.size > _CACHED_BYTES
-            count_block(some, codes, own, w.histogram, w.gathered, cold, s)
-            done += block.width
-
-
-@inline
-def slot_saves(n_rows: int, n_counted: int, s: Record) -> int:
-    """The additions that two children are spared, if `n_counted` of their rows go into a slot."""
-    fit = s.fit
-    apart = n_rows * (fit.max_features + _WEIGHING)
-    return apart - n_counted * (fit.n_usable + _WEIGHING) - fit.slot_cost
-
-
-@inline
-def is_worth_a_slot(n_rows: int, levels_below: int, s: Record) -> bool:
-    """Whether counting a node's untried features too is repaid. A child has a quarter, say."""
-    untried = n_rows * (s.fit.n_usable - s.fit.max_features)
-    return min(levels_below, 3) * slot_saves(n_rows, n_rows >> 2, s) > untried + s.fit.slot_cost
 
 
 @inline

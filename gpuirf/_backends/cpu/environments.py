@@ -8,6 +8,7 @@ from gpuirf._backends.protocol import N_CODES, SQUARE, TARGET, WEIGHT
 from gpuirf._backends.rules import Base
 from gpuirf._types import Array, Record
 
+from .counting import first_cell
 from .criteria import larger, smaller, variance
 from .disagreement import (
     EMPTY,
@@ -20,7 +21,8 @@ from .disagreement import (
 )
 from .intrinsics import add_pair, run_up, run_up_pairs
 from .lanes import VECTOR, class_impurities, padded, smaller_children, target_impurities
-from .workspace import COPIES, ROW, Workspace
+from .slots import sum_environment
+from .workspace import COPIES, FROM_PARTIAL, FROM_ROWS, FROM_SLOT, ROW, Workspace
 
 _POOLED, _WORST, _MEAN = int(Base.POOLED), int(Base.WORST), int(Base.MEAN)
 
@@ -241,9 +243,12 @@ def score_across(
             continue
         if by_channel:
             w.left[u64((node.commonest >> fit.pack) * ROW + n)] = 0
-        at = begin
-        if node.summed_by_env:
-            at, own = end, w.partial[env_of(rows[u64(begin)]) * fit.n_channels * ROW :]
+        at = begin if node.left_from == FROM_ROWS else end
+        if node.left_from == FROM_SLOT:
+            place = lanes.place + w.env_in_slot[u64(env_of(rows[u64(begin)]))] * fit.n_usable
+            sum_environment(w.histogram[first_cell(place, s) :], lanes.j, lanes.side, n, w.left, s)
+        elif node.left_from == FROM_PARTIAL:
+            own = w.partial[env_of(rows[u64(begin)]) * fit.n_channels * ROW :]
             for channel in range(fit.n_channels):
                 for lane in range(channel * ROW, channel * ROW + n + 1):
                     w.left[u64(lane)] = own[u64(lane)]

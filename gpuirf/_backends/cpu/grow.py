@@ -8,7 +8,6 @@ from gpuirf._backends.host.bootstrap import draw_start
 from gpuirf._backends.host.jit import compiled, entry_point, frozen, inline
 from gpuirf._backends.host.sampling import ROOT, child_key, env_of, row_of, tree_key, u64
 from gpuirf._backends.protocol import (
-    MISSING_CODE,
     MISSING_LEFT,
     SQUARE,
     TARGET,
@@ -19,17 +18,7 @@ from gpuirf._backends.protocol import (
 from gpuirf._types import Array, Record
 
 from .atomics import exchange, fetch_add, read
-from .counting import (
-    add_to_slot,
-    clear_slot,
-    first_cell,
-    first_place,
-    gather,
-    is_worth_a_slot,
-    missing_codes,
-    slot_saves,
-    subtract_slot,
-)
+from .counting import gather, missing_codes
 from .criteria import variance
 from .rows import (
     Draws,
@@ -56,6 +45,15 @@ from .sharing import (
     share,
     share_parting,
     take_back,
+)
+from .slots import (
+    add_to_slot,
+    clear_slot,
+    counted_left,
+    first_place,
+    is_worth_a_slot,
+    slot_saves,
+    subtract_slot,
 )
 from .workspace import (
     FULL,
@@ -183,7 +181,7 @@ def _weigh(rows: Array, totals: Array, w: Workspace, team: Team, s: Record) -> i
 @inline
 def _count_slot(rows: Array, slot: int, w: Workspace, team: Team, s: Record) -> None:
     clear_slot(slot, w.histogram, w.used_cells, s)
-    if is_shared(len(rows), team, s):
+    if is_shared(len(rows), team, s) and len(rows) * s.fit.n_usable > 4 * s.fit.slot_cost:
         share(COUNT_SLOT, slot, w, team, s)
     else:
         add_to_slot(rows, team.codes, w.amount, slot, w, s)
@@ -218,20 +216,6 @@ def _part_rows(task: Record, to_gather: int, w: Workspace, team: Team, s: Record
 
 
 @inline
-def _counted_left(split: Record, slot: int, w: Workspace, s: Record) -> tuple[int, int]:
-    """The WEIGHT and TARGET that a split sends left, from its node's slot."""
-    place = first_place(slot, s) + w.place_in_slot[u64(split.feature)]
-    cells, weight, total = w.histogram[first_cell(place, s) :], 0, 0
-    for code in range(split.bin + 1):
-        weight += cells[u64(2 * code)]
-        total += cells[u64(2 * code + 1)]
-    if split.missing == MISSING_LEFT:
-        weight += cells[2 * MISSING_CODE]
-        total += cells[2 * MISSING_CODE + 1]
-    return weight, total
-
-
-@inline
 def _make_leaves(
     task: Record, to_gather: int, w: Workspace, team: Team, out: Output, s: Record
 ) -> None:
@@ -250,7 +234,9 @@ def _make_leaves(
         if not task.counted:
             weight, total = weigh_left(len(rows), tested, pitch, job.turn, job.limit, w.amount)
     if task.counted:
-        weight, total = _counted_left(out.splits[u64(task.split)], task.slot, w, s)
+        split = out.splits[u64(task.split)]
+        place = first_place(task.slot, s) + w.place_in_slot[u64(split.feature)]
+        weight, total = counted_left(split, w.histogram, place, s)
     out.totals[u64(left), WEIGHT], out.totals[u64(left), TARGET] = weight, total
     _subtract_totals(out.totals, task.node, left)
     out.first[u64(left)] = out.first[u64(left + 1)] = -1
@@ -291,7 +277,7 @@ def _open_node(
     rows, totals = w.sample[_turn_to(task, s)], out.totals[u64(task.node)]
     node.first_penalty, node.stop_penalty = task.first_penalty, task.stop_penalty
     node.penalised = fit.has_disagreement != 0 and penalties[u64(node.stop_penalty - 1)] > 0.0
-    if fit.n_classes or not task.counted or needs_environments(s):
+    if fit.n_classes or not task.counted or (needs_environments(s) and fit.slot_envs == 1):
         task.squares = _weigh(rows, totals, w, team, s)
     if not fit.n_classes:
         node.weight = totals[WEIGHT]

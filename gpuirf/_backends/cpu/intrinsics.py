@@ -198,6 +198,17 @@ def _clear_eight(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def _add_eight(typing_context: Any, source: Any, first: Any, target: Any, to: Any) -> Any:
+    """Add the 8 int64 from `source.flat[first]` on to those from `target.flat[to]` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        a, b = (_eight_at(context, builder, signature.args[i], *args[i : i + 2]) for i in (0, 2))
+        builder.store(builder.add(builder.load(a, align=8), builder.load(b, align=8)), b, align=8)
+
+    return types.void(source, types.int64, target, types.int64), generate
+
+
+@intrinsic
 def _subtract_eight(typing_context: Any, array: Any, whole: Any, part: Any, swap: Any) -> Any:
     """Take the 8 int64 at `part` from those at `whole`. With `swap`, the two then trade places."""
 
@@ -222,6 +233,7 @@ private_copy: Any = _private_copy
 nonzero_bits, nonzero_pair_bits = _nonzero_finder(step=1), _nonzero_finder(step=2)
 run_up, run_up_pairs = _running_summer(step=1), _running_summer(step=2)
 add_pair: Any = _add_pair
+add_eight: Any = _add_eight
 clear_eight: Any = _clear_eight
 subtract_eight: Any = _subtract_eight
 count_below: Any = _count_below

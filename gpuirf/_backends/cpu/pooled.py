@@ -20,7 +20,7 @@ from .lanes import (
     target_sums,
 )
 from .shuffles import compress, has_shuffles, list_bits
-from .workspace import ROW
+from .workspace import BLOCK, ROW
 
 _MANY_ROWS = 32  # fewer fill so few cells that they are better taken one by one
 
@@ -44,7 +44,7 @@ def _shuffle_bins(histogram: Array, place: int, left: Array, j: int, s: Record) 
             at, to = channel * fit.plane + place * ROW + first, channel * ROW + n
             for eight in range(0, 64, 8):
                 to += compress(histogram, at + eight, occupied >> eight, left, to)
-            if s.node.slot < 0:
+            if place < BLOCK:
                 for cell in range(64):
                     histogram[u64(at + cell)] = 0
         n += list_bits(occupied, first, s.block.bin[u64(j)], n)
@@ -63,7 +63,7 @@ def _sum_bins(histogram: Array, place: int, n_used: int, left: Array, j: int, s:
     on the way, and a slot's are kept.
     """
     fit, bins = s.fit, s.block.bin[u64(j)]
-    kept = -1 if s.node.slot >= 0 else 0
+    kept = -1 if place >= BLOCK else 0
     cells, n, running, target = histogram[first_cell(place, s) :], 0, 0, 0
     for first in range(0, N_CODES, 64):
         if fit.n_classes:

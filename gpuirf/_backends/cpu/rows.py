@@ -128,6 +128,16 @@ def has_rows(rows: Array, least: int) -> bool:
     return drawn >= least
 
 
+@inline
+def end_of_environment(rows: Array, at: int) -> int:
+    """Where the rows leave the environment of `rows[at]`."""
+    env, n = env_of(rows[u64(at)]), len(rows) - at
+    while n > 1:
+        at += (n >> 1) if env_of(rows[u64(at + (n >> 1))]) == env else 0
+        n -= n >> 1
+    return at + 1
+
+
 @compiled
 def list_environments(rows: Array, env_end: Array) -> int:
     """Write where each of the node's environments ends, and return their number."""
@@ -135,11 +145,7 @@ def list_environments(rows: Array, env_end: Array) -> int:
     if len(rows) > _SEARCHED_ROWS * (env_of(rows[-1]) - env_of(rows[0]) + 1):
         end = 0
         while end < len(rows):
-            env, last, n = env_of(rows[u64(end)]), end, len(rows) - end
-            while n > 1:
-                last += (n >> 1) if env_of(rows[u64(last + (n >> 1))]) == env else 0
-                n -= n >> 1
-            end = env_end[u64(n_envs)] = last + 1
+            end = env_end[u64(n_envs)] = end_of_environment(rows, end)
             n_envs += 1
         return n_envs
     for i in range(len(rows) - 1):

@@ -19,7 +19,6 @@ from gpuirf._types import Array, Record
 from .counting import (
     count_block,
     even_width,
-    first_place,
     gather,
     is_cold,
     keeps_codes,
@@ -29,7 +28,17 @@ from .environments import is_pooled, score_across
 from .pooled import score_pooled
 from .rows import list_environments
 from .sharing import COUNT_BLOCK, is_shared, share, share_by_env
-from .workspace import ALL_GATHERED, NONE_GATHERED, ROW, Team, Workspace
+from .slots import first_place, pool_environments
+from .workspace import (
+    ALL_GATHERED,
+    FROM_PARTIAL,
+    FROM_ROWS,
+    FROM_SLOT,
+    NONE_GATHERED,
+    ROW,
+    Team,
+    Workspace,
+)
 
 # A limit that lets in every G but the +inf of a struck candidate.
 _ANY = 1e300
@@ -155,6 +164,11 @@ def _draw_block(key: int, w: Workspace, s: Record) -> None:
 
 
 @inline
+def _place_in_slot(j: int, w: Workspace, s: Record) -> int:
+    return first_place(s.node.slot, s) + w.place_in_slot[u64(s.block.feature[j])]
+
+
+@inline
 def needs_environments(s: Record) -> bool:
     """Whether the node's candidates are scored in each environment, and not by G alone."""
     fit = s.fit
@@ -198,10 +212,12 @@ def search_node(
         else:
             block.gathered = NONE_GATHERED
         for j in range(block.width):
-            place = j
+            place, n_used = j, w.n_codes[u64(block.feature[j])]
             if node.slot >= 0:
-                place = first_place(node.slot, s) + w.place_in_slot[u64(block.feature[j])]
-            n_used = w.n_codes[u64(block.feature[j])]
+                place = _place_in_slot(j, w, s)
+                if fit.slot_envs > 1:
+                    pool_environments(w.histogram, place, n_used, s)
+                    place = 0
             has_candidates = score_pooled(w.histogram, place, n_used, w.left, j, len(rows), s)
             if node.hedges and w.hedged[u64(block.feature[j])]:
                 block.lowest[j, 0] = block.lowest[j, 1] = math.inf
@@ -224,11 +240,14 @@ def search_node(
                 block.lowest[u64(j), u64(side)] = math.inf
             n = _choose_lanes(j, side, limit, s)
             if n:
-                node.summed_by_env = has_room and is_shared(len(rows), team, s)
-                if node.summed_by_env:
-                    s.job.to_gather, s.job.j = missing_codes(j, s), j
+                if node.slot >= 0 and fit.slot_envs > 1:
+                    node.left_from, lanes = FROM_SLOT, s.lanes
+                    lanes.j, lanes.side, lanes.place = j, side, _place_in_slot(j, w, s)
+                elif has_room and is_shared(len(rows), team, s):
+                    node.left_from, s.job.to_gather, s.job.j = FROM_PARTIAL, missing_codes(j, s), j
                     share_by_env(n, w, team, s)
                 else:
+                    node.left_from = FROM_ROWS
                     gather(rows, codes, missing_codes(j, s), w.gathered, s)
                 n = score_across(rows, w.gathered[j:], sums, totals, penalties, n, w, s)
                 _offer_lanes(j, side, n, penalties, w.best, s)

@@ -9,23 +9,19 @@ A helper is counted among the owner's VISITORS before it looks at what is on off
 withdraws an offer first, and then waits for its visitors to leave.
 """
 
+import numpy as np
+
 from gpuirf._backends.host.jit import compiled, inline
 from gpuirf._backends.host.sampling import env_of, u64
 from gpuirf._backends.protocol import N_CODES, SQUARE, TARGET, WEIGHT
 from gpuirf._types import Array, Record
 
 from .atomics import exchange, fetch_add, fetch_and, pause, read
-from .counting import (
-    add_places,
-    add_to_slot,
-    clear_slot,
-    count_block,
-    first_place,
-    gather,
-)
+from .counting import count_block, gather
 from .environments import sum_left
 from .intrinsics import lowest_bit
 from .rows import list_environments, part, send_to_leaves, weigh_left, weigh_targets
+from .slots import add_to_slot, clear_slot, first_place, move_cells
 from .workspace import BLOCK, NONE_GATHERED, ROW, UNFINISHED, Team, Workspace
 
 # The kinds of pass. PART parts each piece on its own, and JOIN then puts the pieces together.
@@ -35,6 +31,8 @@ WEIGH, COUNT_BLOCK, COUNT_SLOT, SUM_BY_ENV, PART, JOIN, TO_LEAVES, WEIGH_LEAVES 
 # watch have a cache line apart. Bit i of OFFERS is for task i. LOCKED guards the histograms.
 _NEXT_PIECE, _LOCKED, _OPEN, _OFFERS, _VISITORS = 3, 4, 8, 9, 10
 _MOST_OFFERS = 62
+
+_BLOCK_CELLS = np.arange(0, BLOCK * ROW, 8)
 
 
 @inline
@@ -120,12 +118,12 @@ def _take_pieces(owner: int, w: Workspace, team: Team, s: Record) -> None:
         piece = fetch_add(signals, _NEXT_PIECE, 1)
 
     if helps and COUNT_BLOCK <= kind <= COUNT_SLOT:
-        place, n_places, to = 0, s.block.width, 0
+        place, to, cells = 0, 0, _BLOCK_CELLS[: s.block.width * ROW // 8]
         if kind == COUNT_SLOT:
-            place, n_places, to = first_place(0, s), s.fit.n_usable, first_place(job.argument, s)
+            place, to, cells = first_place(0, s), first_place(job.argument, s), w.used_cells
         while read(signals, _LOCKED) or exchange(signals, _LOCKED, 1):
             pause()
-        add_places(w.histogram, place, n_places, team.histogram[owner], to, s)
+        move_cells(w.histogram, place, team.histogram[owner], to, cells, s)
         exchange(signals, _LOCKED, 0)
 
 
@@ -196,7 +194,7 @@ def _take_over(owner: int, at: int, w: Workspace, team: Team, s: Record) -> None
     if task.counted:
         clear_slot(0, w.histogram, w.used_cells, s)
         place, to = first_place(task.slot, s), first_place(0, s)
-        add_places(team.histogram[owner], place, s.fit.n_usable, w.histogram, to, s)
+        move_cells(team.histogram[owner], place, w.histogram, to, w.used_cells, s)
     task.top = task.end - task.begin
     task.begin, task.end, task.slot, task.offered = 0, task.top, 0, False
 

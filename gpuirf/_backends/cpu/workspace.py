@@ -28,6 +28,9 @@ AHEAD = 32
 FAR_AHEAD = 128  # the same, in a loop that does little with each row
 # The most that one thread keeps in slots for subtraction.
 _SLOT_BYTES = 16 << 20
+# Weighing a row takes as long as so many additions to a histogram. Scoring it across the
+# environments takes about so many for each feature that is drawn.
+WEIGHING, _SCORING = 3, 2
 _LINE = 64  # bytes in a cache line
 # Rows take turns among so many copies of a few sums, or each would wait for the one before.
 COPIES = 4
@@ -43,6 +46,8 @@ FIRST_OUTPUT_BYTES = 64 << 20
 
 # `block.gathered`, when it does not name one feature of the block.
 NONE_GATHERED, ALL_GATHERED = -1, -2
+# `node.left_from`: the rows, the pieces of a shared pass, or the node's slot.
+FROM_ROWS, FROM_PARTIAL, FROM_SLOT = range(3)
 # The words of `Team.progress`, each in a cache line of its own. UNFINISHED counts the trees, and
 # the subtrees that changed hands. STOP is 0, or why the threads are to give up.
 NEXT_TREE, N_SPLITS, UNFINISHED, STOP = range(0, 32, 8)
@@ -86,7 +91,10 @@ FIT = _record(
     widest="i8",  # the most features in a block
     pitch="i8",  # between two rows in `gathered`
     n_slots="i8",  # for subtraction
+    slot_envs="i8",  # the environments that a slot keeps apart, or 1
+    widest_in_slot="i8",
     slot_cost="i8",  # of clearing and subtracting one, in additions to a histogram
+    row_cost="i8",  # likewise, of a row in a node that has none
     constrained="i8",  # whether any feature is monotonic
     thread="i8",  # its number in the team
     piece="i8",
@@ -106,7 +114,7 @@ NODE = _record(
     upper="f8",
     slot="i8",  # that holds its histograms, or -1
     hedges="i8",  # whether its tree takes the hedged columns to be constant
-    summed_by_env="i8",  # whether `partial` holds what its environments have left of each lane
+    left_from="i8",  # where an environment's sums left of each lane are found
     commonest="i8",  # class
     n_envs="i8",
     first_penalty="i8",
@@ -135,6 +143,7 @@ FEATURES = _record(
 
 # The candidates of one feature and side, while they are scored across the environments.
 LANES = _record(
+    **dict.fromkeys(("j", "side", "place"), "i8"),  # the feature's, if a slot is to be read
     of_code=("u1", N_CODES),  # the first lane that sends a code left
     candidate=("i8", ROW),
     pooled=_PER_LANE,
@@ -195,6 +204,7 @@ class Workspace(NamedTuple):
     monotonic: Array  # int8 per column
     hedged: Array  # bool per column
     place_in_slot: Array  # per column
+    env_in_slot: Array  # per environment
     n_codes: Array  # per column: no code is as high, but for the missing one
     used_cells: Array  # the first of each 8 cells of a slot that a row can reach
     # For a tree.
@@ -249,15 +259,26 @@ class Team(NamedTuple):
     histogram: Array
 
 
-def _fit_record(table: Table, plan: Plan, n_used_cells: int, n_threads: int) -> dict[str, Any]:
+def _fit_record(
+    table: Table, plan: Plan, n_used_cells: int, slot_envs: int, n_threads: int
+) -> dict[str, Any]:
     rule, n_usable, never = plan.rule, len(plan.features), len(table.entries) + 1
     pack = int(table.n_classes > 0 and not table.weighted)
     n_summed = (table.n_totals + pack) >> pack
     counted = table.weighted and max(rule.min_samples_leaf, rule.min_samples_env) > 1
     n_channels = n_summed + counted
     widest = BLOCK if table.n_classes or rule.max_features <= BLOCK else PAIRED_BLOCK
-    n_slots = min(rule.max_depth, _SLOT_BYTES // (8 * n_channels * ROW * n_usable))
-    few_tried = 3 * rule.max_features <= n_usable
+    slot_bytes, row_cost = 8 * n_channels * ROW * n_usable, rule.max_features + WEIGHING
+    # Environments are kept apart if that serves the nodes of an eighth of the rows, at least.
+    cost_apart = row_cost + _SCORING * rule.max_features
+    saved = plan.draw_start[-1] // 8 * (cost_apart - n_usable // 4)
+    too_large = 4 * slot_envs * slot_bytes > _SLOT_BYTES
+    if counted or too_large or saved < slot_envs * n_used_cells * n_channels:
+        slot_envs = 1
+    row_cost = cost_apart if slot_envs > 1 else row_cost
+    n_slots = min(rule.max_depth, _SLOT_BYTES // (slot_envs * slot_bytes))
+    few_tried = 3 * (row_cost - WEIGHING) <= n_usable
+    few_codes = n_used_cells * BLOCK <= PAIRED_BLOCK * N_CODES * n_usable
     if few_tried or n_slots < 2 or (table.n_classes and rule.max_features <= BLOCK):
         n_slots = 0
     # A subtree cannot leave the thread that knows its root's weights.
@@ -272,12 +293,15 @@ def _fit_record(table: Table, plan: Plan, n_used_cells: int, n_threads: int) -> 
         "pack": pack,
         "n_channels": n_channels,
         "count_channel": n_summed if counted else -1,
-        "plane": (BLOCK + n_slots * n_usable) * ROW,
+        "plane": (BLOCK + n_slots * slot_envs * n_usable) * ROW,
         "n_usable": n_usable,
         "widest": widest,
         "pitch": min(widest, rule.max_features),
         "n_slots": n_slots,
-        "slot_cost": n_used_cells * n_channels,
+        "slot_envs": slot_envs,
+        "widest_in_slot": BLOCK if table.n_classes or few_codes else PAIRED_BLOCK,
+        "slot_cost": slot_envs * n_used_cells * n_channels,
+        "row_cost": row_cost,
         "constrained": plan.monotonic is not None,
         "piece": PIECE,
         "least_shared": never if alone else 2 * PIECE,
@@ -286,20 +310,31 @@ def _fit_record(table: Table, plan: Plan, n_used_cells: int, n_threads: int) -> 
 
 
 def make_team(
-    table: Table, plan: Plan, sums: Array, leaf_of: Array, n_penalties: int = 1, n_threads: int = 1
+    table: Table,
+    plan: Plan,
+    sums: Array,
+    leaf_of: Array,
+    n_penalties: int = 1,
+    n_threads: int = 1,
+    by_env: bool = False,
 ) -> tuple[Team, list[Workspace]]:
-    """Several threads make one team only for regression, and for one penalty."""
+    """Several threads make one team only for regression, and for one penalty.
+
+    With `by_env`, every tree is a penalised regression, and slots may keep the environments apart.
+    """
     n_rows, n_envs = len(table.entries), len(table.env_start) - 1
     n_codes = np.minimum(np.count_nonzero(table.bins.high < np.inf, axis=1) + 1, MISSING_CODE)
     cell = np.arange(0, ROW, 8)
     used = (cell < n_codes[plan.features, None]) | (cell == MISSING_CODE & -8)
-    used_cells = 8 * np.flatnonzero(used)
-    fit = _fit_record(table, plan, 8 * len(used_cells), n_threads)
+    is_drawn = np.diff(plan.draw_start) > 0
+    slot_envs = int(is_drawn.sum()) if by_env else 1
+    fit = _fit_record(table, plan, 8 * int(used.sum()), slot_envs, n_threads)
+    used_cells = 8 * np.flatnonzero(np.tile(used, (fit["slot_envs"], 1)))
     n_channels = fit["n_channels"]
     state = _aligned_zeros(n_threads, STATE)
     state["fit"] = tuple((fit | {"thread": 0})[name] for name in FIT.names or ())
     state["fit"]["thread"], state["job"]["to_gather"] = np.arange(n_threads), NONE_GATHERED
-    by_env = n_envs * n_channels * ROW if n_threads > 1 and n_envs <= _MOST_SHARED_ENVS else 0
+    n_partial = n_envs * n_channels * ROW if n_threads > 1 and n_envs <= _MOST_SHARED_ENVS else 0
     team = Team(
         frozen(table.bins.codes),
         frozen(sums),
@@ -310,7 +345,7 @@ def make_team(
         # A fork copies rows only for the smaller sets of penalties, so copies nest log2 deep.
         sample=np.zeros((n_threads, n_rows * n_penalties.bit_length() + FAR_AHEAD), np.int64),
         amount=np.empty((n_threads, n_rows if table.n_classes else 2 * n_rows), np.int64),
-        partial=np.empty((n_threads, max(by_env, n_rows // PIECE + 1)), np.int64),
+        partial=np.empty((n_threads, max(n_partial, n_rows // PIECE + 1)), np.int64),
         gathered=np.empty((n_threads, n_rows * fit["pitch"] + 2 * WIDEST), np.uint8),
         histogram=_aligned_zeros(n_threads * n_channels * fit["plane"], np.int64).reshape(
             n_threads, -1
@@ -325,6 +360,7 @@ def make_team(
             monotonic=np.array(free if plan.monotonic is None else plan.monotonic, np.int8),
             hedged=np.array(free if plan.hedged is None else plan.hedged, np.bool_),
             place_in_slot=place_in_slot,
+            env_in_slot=np.cumsum(is_drawn) - 1,
             n_codes=n_codes,
             used_cells=used_cells,
             tasks=team.tasks[i],
