@@ -45,14 +45,16 @@ class Recipe:
     """All that shapes an ensemble. `python -m benchmarks.ablation` varies each field."""
 
     boosters: tuple[tuple[str, Member], ...] = (
-        ("ordinary", Member(0.0, 7, 0.7)),
-        ("stable", Member(1.0, 6, 0.3)),
+        ("ordinary", Member(0.0, 8, 0.6)),
+        ("stable", Member(1.0, 8, 0.35)),
         ("latest", Member(0.0, 7, 0.7, period=True)),
     )
     linear: bool = True
     learning_rate: float = 0.12
+    # Members stop early within these bounds. Their mean gains from more rounds than one alone.
+    least_steps: float = 6.0
     most_steps: float = 12.0
-    pull: float = 0.2  # toward equal weights, in units of the best member's error
+    pull: float = 0.05  # toward equal weights, in units of the best member's error
 
 
 def fit_ensemble(
@@ -116,7 +118,7 @@ def fit_ensemble(
         shared, n_at_once = _share_threads(training, len(used) - (LINEAR in used))
         finals: dict[str, Job[TreeSum]] = {}
         for i, (name, (settings, features)) in enumerate(boosters.items()):
-            n_rounds = settings.rounds_for(steps[name])
+            n_rounds = settings.rounds_for(max(steps[name], recipe.least_steps))
             tick = partial(advance, (1 - _TRIALS_SHARE) / n_rounds / len(used))
             settings = replace(settings, n_rounds=n_rounds)
             finals[name] = partial(_grow, shared, settings, seed + i, features, tick)

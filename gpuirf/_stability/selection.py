@@ -87,15 +87,18 @@ def _try_in_turn(training: Training, screen: Screen, flagged: Array, sampled: bo
     for own in sets:
         if (stake := trial.measure(own)) is None:
             continue
-        # Where most features are flagged, the rest are seldom stable, but only less clearly not.
-        left = ((screen.informative & ~own).sum() + 1) / (screen.informative.sum() + 1)
-        trust_in_the_rest = min(2 * left, 1.0) ** 2
         finding[own] = _KEPT
-        if stake.share * trust_in_the_rest >= _HIGH_STAKE:
+        if stake.share * _trust_in_the_rest(screen, flagged) >= _HIGH_STAKE:
             finding[own] = _DROPPED
             return finding
-        if hedged is None and stake.weak_slope < _BREAK_EVEN and trust_in_the_rest == 1:
+        if hedged is None and stake.weak_slope < _BREAK_EVEN and _trust_in_the_rest(screen, own) == 1:
             hedged = own
     if hedged is not None:
         finding[hedged] = _HEDGED
     return finding
+
+
+def _trust_in_the_rest(screen: Screen, flagged: Array) -> float:
+    """Under 1 if most features are flagged. The rest are then seldom stable, but only weaker."""
+    left = ((screen.informative & ~flagged).sum() + 1) / (screen.informative.sum() + 1)
+    return float(min(2 * left, 1.0) ** 2)

@@ -18,8 +18,9 @@ from gpuirf._fit.validation import Checkpoint, Fold, environment_folds, sample_r
 from gpuirf._types import Array
 
 _ROWS, _FOLDS = 10_000, 5
-_TREES = TreeSettings(Criterion.STABLE, 1, 0.0, max_depth=4, max_features=0.5, bootstrap=False)
-_ROUNDS, _LEARNING_RATE = 16, 0.25
+_TREES = TreeSettings(Criterion.STABLE, 1, 0.0, max_depth=5, max_features=0.5, bootstrap=False)
+_ROUNDS, _LEARNING_RATE = 14, 0.3
+_LEAF_SHARE = 0.02  # of the weight. Large leaves keep noise out of what the features add.
 _LEAST_ROWS = 20  # in an environment, for its slope to count
 # No slope counts as surer than this variance, or the largest environment would decide alone.
 _SLOPE_VARIANCE = 0.01
@@ -27,7 +28,7 @@ _SLOPE_VARIANCE = 0.01
 
 class Stake(NamedTuple):
     # The share of the error that rides on the features: the size of what they add, times how far
-    # its slope varies beyond chance. It is discounted where there are few environments.
+    # its slope varies beyond chance.
     share: float
     weak_slope: float  # one standard deviation under the mean slope
 
@@ -61,13 +62,15 @@ class StakeTrial:
         # The estimate of the spread from few slopes can exceed their distance from 1.
         spread = min(mean_of((slope - mean) ** 2) * n / (n - 1), mean_of((slope - 1) ** 2))
         spread = max(spread - mean_of(variance), 0.0)
-        return Stake(np.median(size) * spread * n / (n + 2), mean - np.sqrt(spread))
+        return Stake(np.median(size) * spread, mean - np.sqrt(spread))
 
     def _gradients(self, features: Array) -> dict[int, tuple[Array, Array]]:
         """For each held-out environment: its rows' gradients, and the observations in each row."""
         sample, start = self._sample, self._sample.table.env_start
-        settings = BoostSettings(self._loss, _TREES, _LEARNING_RATE, None, _ROUNDS, 1.0, False)
-        copies = row_weights(sample)
+        loss, copies = self._loss, row_weights(sample)
+        hessian = loss.derivatives(sample.y[:1], loss.best_constant(sample.y, copies)[None])[1]
+        leaf = _LEAF_SHARE * copies.sum() * hessian.mean()
+        settings = BoostSettings(loss, _TREES, _LEARNING_RATE, leaf, _ROUNDS, 1.0, False)
         if sample.classes is not None:  # class weights make no row more certain
             copies = copies / sample.class_weight[sample.y]
 
@@ -80,7 +83,7 @@ class StakeTrial:
             found = {}
             for env in np.flatnonzero(fold.scored).tolist():
                 rows = slice(start[env], start[env + 1])
-                found[env] = self._loss.derivatives(sample.y[rows], scores[rows])[0], copies[rows]
+                found[env] = loss.derivatives(sample.y[rows], scores[rows])[0], copies[rows]
             return found
 
         jobs = [partial(hold_out, fold) for fold in self._folds]
