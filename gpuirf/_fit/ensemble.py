@@ -38,6 +38,7 @@ class Member(NamedTuple):
     max_depth: int
     max_features: float | str
     period: bool = False  # it sees the period, and so exists only where there is one
+    prior: float = 1.0  # its weight before any evidence, beside the linear member's 1
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,14 @@ class Recipe:
     boosters: tuple[tuple[str, Member], ...] = (
         ("ordinary", Member(0.0, 8, 0.6)),
         ("stable", Member(1.0, 8, 0.35)),
-        ("latest", Member(0.0, 7, 0.7, period=True)),
+        ("latest", Member(0.0, 7, 0.7, period=True, prior=1 / 3)),
     )
     linear: bool = True
     learning_rate: float = 0.12
     # Members stop early within these bounds. Their mean gains from more rounds than one alone.
     least_steps: float = 6.0
     most_steps: float = 12.0
-    pull: float = 0.05  # toward equal weights, in units of the best member's error
+    shrinkage: float = 0.07  # of the weights toward their priors, in units of the best member's error
 
 
 def fit_ensemble(
@@ -97,7 +98,8 @@ def fit_ensemble(
     ):
         trial = Trial.of(training)
         names = [*boosters, *([LINEAR] if terms else [])]
-        weights, steps = np.full(len(names), 1 / len(names)), dict.fromkeys(names, USUAL_STEPS)
+        priors = np.array([dict(recipe.boosters)[name].prior if name in boosters else 1.0 for name in names])
+        weights, steps = priors / priors.sum(), dict.fromkeys(names, USUAL_STEPS)
         if trial:
             jobs = [
                 job
@@ -110,7 +112,7 @@ def fit_ensemble(
             ]
             found = iter(side_by_side(jobs, training.settings.n_jobs))
             held_out = [trial.join([next(found) for _ in trial.folds]) for _ in names]
-            weights = weigh(trial, loss, [own.scores for own in held_out], recipe.pull)
+            weights = weigh(trial, loss, [own.scores for own in held_out], priors, recipe.shrinkage)
             steps = {name: own.steps for name, own in zip(names, held_out, strict=True)}
         weight_of = dict(zip(names, weights.tolist(), strict=True))
         used = [name for name in names if weight_of[name]]
@@ -129,8 +131,8 @@ def fit_ensemble(
     return add_up(members, [weight_of[name] for name in used]), weight_of
 
 
-def weigh(trial: Trial, loss: Loss, scores: list[Array], pull: float) -> Array:
-    """Weights that add up to 1 and give the least held-out error, pulled toward equal ones."""
+def weigh(trial: Trial, loss: Loss, scores: list[Array], priors: Array, shrinkage: float) -> Array:
+    """Weights that add up to 1 and give the least held-out error, shrunk toward the priors."""
     rows, n = trial.scored_rows, len(scores)
     y, weight = trial.sample.y[rows], row_weights(trial.sample)[rows]
     _, first, env = np.unique(env_of_rows(trial.sample)[rows], True, True)
@@ -143,9 +145,9 @@ def weigh(trial: Trial, loss: Loss, scores: list[Array], pull: float) -> Array:
     errors = (errors * np.sqrt(weight / np.sqrt(env_weight[env]))[:, None]).reshape(n, -1)
     products = errors @ errors.T
     if not products.diagonal().min() > 0:
-        return np.full(n, 1 / n)
-    # Where weights add up to 1, their distance from equal ones is their length, less a constant.
-    root = np.linalg.cholesky(products / products.diagonal().min() + pull * np.eye(n))
+        return priors / priors.sum()
+    # Where weights add up to 1, this ridge term is least at the priors.
+    root = np.linalg.cholesky(products / products.diagonal().min() + np.diag(shrinkage / priors))
     weights = nnls(root.T, np.linalg.solve(root, np.ones(n)))[0]
     return weights / weights.sum()
 
