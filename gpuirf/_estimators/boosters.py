@@ -31,6 +31,7 @@ class BaseBooster(BaseTreeSum):
         "invariance_penalty",
         "env_intercepts",
         "min_child_weight",
+        "max_features",
         "ordered",
     )
     n_estimators: Any
@@ -105,12 +106,17 @@ class BaseBooster(BaseTreeSum):
         )
 
     def _boost_settings(self, loss: Loss) -> BoostSettings:
+        max_features = self.max_features
+        if isinstance(max_features, str) and max_features == "auto":
+            # A direction that most environments share is rare, so every feature must be asked.
+            usual = "sqrt" if self._classifies else 0.5
+            max_features = None if self.split_rule == "directional" else usual
         trees = TreeSettings(
             criterion=_RULES[self.split_rule],
             n_estimators=int(self.trees_per_round),
             penalty=0.0,
             max_depth=int(self.max_depth or MAX_ROWS),
-            max_features=self.max_features,
+            max_features=max_features,
             min_samples_leaf=self.min_samples_leaf,
             bootstrap=bool(self.bootstrap),
             max_samples=self.max_samples,
@@ -146,7 +152,7 @@ class StableBoostingClassifier(BaseSumClassifier, BaseBooster):
         split_rule: str = "stable",
         max_instability: float | None = MAX_INSTABILITY,
         max_depth: int | None = 6,
-        max_features: int | float | str | None = "sqrt",
+        max_features: int | float | str | None = "auto",
         min_child_weight: float | str = "auto",
         min_samples_leaf: int | float = 1,
         max_bins: int = 255,
@@ -185,7 +191,7 @@ class StableBoostingRegressor(BaseSumRegressor, BaseBooster):
         split_rule: str = "stable",
         max_instability: float | None = MAX_INSTABILITY,
         max_depth: int | None = 6,
-        max_features: int | float | str | None = 0.5,
+        max_features: int | float | str | None = "auto",
         min_child_weight: float | str = "auto",
         min_samples_leaf: int | float = 1,
         max_bins: int = 255,

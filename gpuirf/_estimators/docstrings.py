@@ -135,6 +135,11 @@ _SUM_PARAMETERS = {
         '{"stable", "directional"}',
         "The stable forest's rule, or the share of environments that do not agree on a direction.",
     ),
+    "max_features": (
+        'int, float, {"auto", "sqrt", "log2"} or None',
+        'Features tried at each node: a count, a share, or None for all. "auto" is "sqrt" for '
+        "classes, 0.5 in regression, and all under the directional rule.",
+    ),
     "min_child_weight": (
         'float or "auto"',
         "The least sum of Hessians in a child: its weight in regression, and a quarter of that at "

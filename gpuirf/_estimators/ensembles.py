@@ -76,9 +76,8 @@ class BaseEnsemble(BaseTreeSum):
 class StableEnsembleClassifier(BaseSumClassifier, BaseEnsemble):
     """The classifier to start with. It needs no tuning.
 
-    It fits an ordinary booster, a stable one, a linear model and, if the environments are periods,
-    a booster that sees the period. They are weighed on held-out environments, and stored as one sum
-    of trees.
+    It fits an ordinary booster, a stable one, a linear model, and a booster that allows for each
+    environment's level. They are weighed on held-out environments, and stored as one sum of trees.
     """
 
     def __init__(
@@ -100,9 +99,8 @@ class StableEnsembleClassifier(BaseSumClassifier, BaseEnsemble):
 class StableEnsembleRegressor(BaseSumRegressor, BaseEnsemble):
     """The regressor to start with. It needs no tuning.
 
-    It fits an ordinary booster, a stable one, a linear model and, if the environments are periods,
-    a booster that sees the period. They are weighed on held-out environments, and stored as one sum
-    of trees.
+    It fits an ordinary booster, a stable one, a linear model, and a booster that allows for each
+    environment's level. They are weighed on held-out environments, and stored as one sum of trees.
     """
 
     def __init__(

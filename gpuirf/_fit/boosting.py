@@ -233,6 +233,8 @@ def _least_hessians(
     """The sum of Hessians that a leaf needs, for each output, as the backends count them."""
     if settings.min_child_weight is not None:
         return np.full(len(base), settings.min_child_weight / hessian_unit)
+    if settings.loss.kind == LossKind.QUANTILE:
+        return np.full(1, min(_LEAF_ROWS, weight.sum() / _LEAF_ROWS) / hessian_unit)
     at_first = np.ones(len(base))
     if settings.loss.classifies:
         at_first = settings.loss.derivatives(y[:1], base[None])[1][0] / hessian_unit

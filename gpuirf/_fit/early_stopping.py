@@ -33,6 +33,8 @@ from .validation import (
 FEW_STEPS, USUAL_STEPS, MOST_STEPS = 2, 10, 60
 _LEAST_ROWS = 100  # a third of fewer would choose at random
 TRIAL_ROWS, _TRIAL_RATE = 20_000, 0.3
+# The final fit has more rows than a fold and a lower rate, so it gains for so many times as long.
+_GENTLER = 1.5
 
 
 class HeldOut(NamedTuple):
@@ -40,7 +42,7 @@ class HeldOut(NamedTuple):
 
     scores: Array  # (rows, outputs)
     steps: float = 0.0  # that were best
-    with_levels: Array | None = None  # the scores after the level rounds, if it had intercepts
+    with_levels: "HeldOut | None" = None  # after further rounds without the intercepts
 
 
 @dataclass(frozen=True)
@@ -87,13 +89,13 @@ class Trial:
         return [partial(self._boost, light, seed, features, fold) for fold in self.folds]
 
     def join(self, folds: Sequence[HeldOut]) -> HeldOut:
-        """The steps are the most that a fold needed, and more where the fit has more rows."""
-        growth = (self.n_rows / len(self.sample.y)) ** (1 / 3)
+        """The steps are the most that a fold needed, and more for a fit that is less noisy."""
+        growth = _GENTLER * (self.n_rows / len(self.sample.y)) ** (1 / 3)
         levels = [own.with_levels for own in folds if own.with_levels is not None]
         return HeldOut(
             np.concatenate([own.scores for own in folds]),
             max(growth * max(own.steps for own in folds), FEW_STEPS),
-            np.concatenate(levels) if levels else None,
+            self.join(levels) if levels else None,
         )
 
     def _boost(
@@ -105,20 +107,22 @@ class Trial:
         checkpoint: Checkpoint,
     ) -> HeldOut:
         rows, patience = self.rows_of(fold.scored), settings.rounds_for(FEW_STEPS)
-        least, best = math.inf, 0
-        with BoostingRun(self.sample, settings, seed, features, fold.learned) as run:
+
+        def until_no_gain(run: BoostingRun, intercepts: bool) -> tuple[Array, float]:
+            least, best = math.inf, 0
             for n in range(1, (settings.n_rounds or 0) + 1):
-                run.grow_round(bool(settings.intercepts))
+                run.grow_round(intercepts)
                 checkpoint()
                 if (error := run.error(fold.scored)) < least:
                     least, best, leaves = error, n, run.leaf_sums()
                 if n - best >= patience:
                     break
-            if settings.intercepts:
-                run.drop_intercepts()
-            found = HeldOut(run.base + leaves[rows], best * settings.learning_rate)
+            return leaves[rows], best * settings.learning_rate
+
+        with BoostingRun(self.sample, settings, seed, features, fold.learned) as run:
+            leaves, steps = until_no_gain(run, bool(settings.intercepts))
             if not settings.intercepts:
-                return found
-            for _ in range(patience):
-                run.grow_round()
-            return found._replace(with_levels=run.base + run.leaf_sums()[rows])
+                return HeldOut(run.base + leaves, steps)
+            run.drop_intercepts()
+            later_leaves, later_steps = until_no_gain(run, False)
+            return HeldOut(run.base + leaves, steps, HeldOut(run.base + later_leaves, later_steps))

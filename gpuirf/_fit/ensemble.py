@@ -28,6 +28,7 @@ from .validation import Checkpoint, Fold, Job, env_of_rows, sample_rows, side_by
 LINEAR = "linear"
 # Above so many rows, one booster keeps every thread busy, and several would only take more memory.
 _SIDE_BY_SIDE_ROWS = 100_000
+_EXACT = 1e-12  # an error so small beside the others' is rounding, and gives no scale
 _TRIALS_SHARE = 0.4  # of a fit's time, roughly, for its progress
 
 
@@ -37,7 +38,11 @@ class Member(NamedTuple):
     penalty: float
     max_depth: int
     max_features: float | str
-    period: bool = False  # it sees the period, and so exists only where there is one
+    # How it deals with the environments' levels, which needs two or more of them.
+    period: bool = False  # it sees the period, and exists only where there is one
+    intercepts: bool = (
+        False  # each environment has one, and it exists only where they have no order
+    )
     prior: float = 1.0  # its weight before any evidence, beside the linear member's 1
 
 
@@ -49,13 +54,16 @@ class Recipe:
         ("ordinary", Member(0.0, 8, 0.6)),
         ("stable", Member(1.0, 8, 0.35)),
         ("latest", Member(0.0, 7, 0.7, period=True, prior=1 / 3)),
+        ("within", Member(1.0, 6, 0.5, intercepts=True, prior=1 / 3)),
     )
     linear: bool = True
     learning_rate: float = 0.12
     # Members stop early within these bounds. Their mean gains from more rounds than one alone.
     least_steps: float = 6.0
     most_steps: float = 12.0
-    shrinkage: float = 0.07  # of the weights toward their priors, in units of the best member's error
+    shrinkage: float = (
+        0.07  # of the weights toward their priors, in units of the best member's error
+    )
 
 
 def fit_ensemble(
@@ -71,7 +79,8 @@ def fit_ensemble(
     kept = np.flatnonzero(selection.kept)
     boosters = {}
     for name, member in recipe.boosters:
-        if member.period and not (training.in_time and len(training.envs) > 1):
+        suits = training.in_time == member.period and len(training.envs) > 1
+        if (member.period or member.intercepts) and not suits:
             continue
         trees = TreeSettings(
             Criterion.STABLE,
@@ -83,7 +92,15 @@ def fit_ensemble(
             monotonic_cst=monotonic_cst,
         )
         settings = BoostSettings(
-            loss, trees, recipe.learning_rate, None, None, member.penalty, False, 0, member.period
+            loss,
+            trees,
+            recipe.learning_rate,
+            None,
+            None,
+            member.penalty,
+            member.intercepts,
+            0,
+            member.period,
         )
         # The members that heed the environments are the ones that leave out what is in doubt.
         hedges = member.penalty > 0 and selection.hedged is not None
@@ -98,7 +115,9 @@ def fit_ensemble(
     ):
         trial = Trial.of(training)
         names = [*boosters, *([LINEAR] if terms else [])]
-        priors = np.array([dict(recipe.boosters)[name].prior if name in boosters else 1.0 for name in names])
+        priors = np.array(
+            [dict(recipe.boosters)[name].prior if name in boosters else 1.0 for name in names]
+        )
         weights, steps = priors / priors.sum(), dict.fromkeys(names, USUAL_STEPS)
         if trial:
             jobs = [
@@ -139,15 +158,21 @@ def weigh(trial: Trial, loss: Loss, scores: list[Array], priors: Array, shrinkag
     errors = np.array([loss.derivatives(y, own)[0] for own in scores])
     errors /= np.abs(errors).max() or 1.0
     env_weight = np.add.reduceat(weight, first)
-    if loss.classifies or not trial.sample.in_time:
-        means = np.add.reduceat(errors * weight[:, None], first, axis=1) / env_weight[:, None]
-        errors -= means[:, env]
-    errors = (errors * np.sqrt(weight / np.sqrt(env_weight[env]))[:, None]).reshape(n, -1)
-    products = errors @ errors.T
-    if not products.diagonal().min() > 0:
-        return priors / priors.sum()
+    means = np.add.reduceat(errors * weight[:, None], first, axis=1) / env_weight[:, None]
+    # How common the classes are in a new environment cannot be known, while a quantity's level in
+    # the next period can. At a new site it may or may not, so there both errors count.
+    kinds = [errors - means[:, env]] if loss.classifies else [errors]
+    if not (loss.classifies or trial.sample.in_time):
+        kinds.append(errors - means[:, env])
+    # An environment counts by the root of its size.
+    scale, products = np.sqrt(weight / np.sqrt(env_weight[env]))[:, None], np.zeros((n, n))
+    for own in kinds:
+        own = (own * scale).reshape(n, -1)
+        own = own @ own.T
+        if (best := own.diagonal().min()) > _EXACT * own.trace():
+            products += own / best
     # Where weights add up to 1, this ridge term is least at the priors.
-    root = np.linalg.cholesky(products / products.diagonal().min() + np.diag(shrinkage / priors))
+    root = np.linalg.cholesky(products + np.diag(shrinkage / priors))
     weights = nnls(root.T, np.linalg.solve(root, np.ones(n)))[0]
     return weights / weights.sum()
 

@@ -90,7 +90,9 @@ class Quantile(Loss):
     def scaling(self, y: Array, weight: Array) -> Scaling:
         """A few far values do not set the scale, as resisting them is what this loss is for."""
         low, high = np.quantile(np.unique(y), [0.25, 0.75])
-        return Scaling(_power_of_two_above(min(np.ptp(y), 256 * (high - low))))
+        max_step, level = _power_of_two_above(min(np.ptp(y), 256 * (high - low))), self.parameter
+        # The backends give the rarer side's rows a Hessian of up to 1, and the others' less.
+        return Scaling(max_step, hessian_unit=0.5 / min(level, 1 - level))
 
     def best_constant(self, y: Array, weight: Array) -> Array:
         return np.quantile(y, [self.parameter], weights=weight, method="inverted_cdf")
@@ -102,7 +104,7 @@ class Quantile(Loss):
     def derivatives(self, y: Array, scores: Array) -> tuple[Array, Array]:
         """The Hessian is the residuals' density at 0, were they the Laplace of this loss."""
         level, above = self.parameter, np.sign(scores - y[:, None])
-        density = level * (1 - level) / max(self.value(y, scores).mean(), _EPSILON)
+        density = level * (1 - level) / (self.value(y, scores).mean() or 1.0)
         return above * np.where(above > 0, 1 - level, level), np.full(scores.shape, density)
 
 

@@ -9,13 +9,16 @@ from gpuirf._backends.protocol import Criterion
 from gpuirf._types import Array
 
 from .boosting import row_weights
-from .early_stopping import FEW_STEPS, MOST_STEPS, USUAL_STEPS, HeldOut, Trial
+from .early_stopping import MOST_STEPS, USUAL_STEPS, HeldOut, Trial
 from .losses import Loss
 from .settings import BoostSettings
 from .training import Training
 from .validation import env_of_rows, side_by_side
 
-_MARGIN = 0.01  # of the error, for a setting to displace an earlier one
+# The share of the error that a setting must save to displace an earlier one. Intercepts must save
+# so much more, as they can lose real differences in level.
+_MARGIN, _INTERCEPTS_MARGIN = 0.01, 0.2
+_DIRECTIONAL_STEPS = 6
 
 
 def tune(
@@ -29,21 +32,24 @@ def tune(
         return first, 0.0
     if not trial.by_environment:
         options = [replace(options[0], intercepts=False)]
-    most_steps = settings.n_rounds * settings.learning_rate if settings.n_rounds else MOST_STEPS
+    # The directional rule soon uses up the splits that environments agree on, and takes the rest.
+    most_steps: float = _DIRECTIONAL_STEPS if _is_directional(settings) else MOST_STEPS
+    if settings.n_rounds:
+        most_steps = settings.n_rounds * settings.learning_rate
     jobs = [trial.jobs(option, seed, features, most_steps) for option in options]
     found = iter(side_by_side([job for own in jobs for job in own], training.settings.n_jobs))
 
     candidates: list[tuple[BoostSettings, HeldOut]] = []
     for option in options:
         held_out = trial.join([next(found) for _ in trial.folds])
-        n_rounds = settings.rounds_for(min(held_out.steps, MOST_STEPS))
+        n_rounds = settings.rounds_for(min(held_out.steps, most_steps))
         option = option if trial.by_environment else first
         candidates.append((replace(option, n_rounds=settings.n_rounds or n_rounds), held_out))
         if held_out.with_levels is not None:
-            extra = settings.rounds_for(FEW_STEPS)
+            extra = settings.rounds_for(min(held_out.with_levels.steps, USUAL_STEPS))
             n_rounds = settings.n_rounds or n_rounds + extra
             option = replace(option, n_rounds=n_rounds, level_rounds=min(extra, n_rounds // 2))
-            candidates.append((option, held_out._replace(scores=held_out.with_levels)))
+            candidates.append((option, held_out.with_levels))
 
     rows = trial.scored_rows
     y, weight = trial.sample.y[rows], row_weights(trial.sample)[rows]
@@ -51,6 +57,8 @@ def tune(
     chosen, scores = candidates[0][0], candidates[0][1].scores
     for option, held_out in candidates if len(candidates) > 1 else ():
         error = _error(settings.loss, y, held_out.scores, weight, env)
+        if option.intercepts:
+            error /= 1 - _INTERCEPTS_MARGIN
         if error < least * (1 - _MARGIN):
             least, chosen, scores = error, option, held_out.scores
     return chosen, _widening(settings.loss, y - scores[:, 0], weight) if calibrate else 0.0
@@ -61,7 +69,7 @@ def _options(settings: BoostSettings, training: Training) -> list[BoostSettings]
     n_envs = len(training.envs)
     if n_envs == 1:
         return [replace(settings, penalty=0.0, intercepts=False)]
-    directional = settings.trees.criterion == Criterion.DIRECTIONAL
+    directional = _is_directional(settings)
     usual = float(n_envs) if directional else 1.0
     penalty = usual if settings.penalty is None else settings.penalty
     options = [first := replace(settings, penalty=penalty, intercepts=bool(settings.intercepts))]
@@ -73,6 +81,10 @@ def _options(settings: BoostSettings, training: Training) -> list[BoostSettings]
     if n_envs > 2 and training.in_time and not directional and not first.intercepts:
         options.append(replace(options[-1], period=True))
     return options
+
+
+def _is_directional(settings: BoostSettings) -> bool:
+    return settings.trees.criterion == Criterion.DIRECTIONAL
 
 
 def _error(loss: Loss, y: Array, scores: Array, weight: Array, env: Array) -> float:

@@ -88,10 +88,12 @@ def _try_in_turn(training: Training, screen: Screen, flagged: Array, sampled: bo
         if (stake := trial.measure(own)) is None:
             continue
         finding[own] = _KEPT
-        if stake.share * _trust_in_the_rest(screen, flagged) >= _HIGH_STAKE:
+        harmful = stake.weak_slope < _BREAK_EVEN
+        high = stake.share * _trust_in_the_rest(screen, flagged) >= _HIGH_STAKE
+        if high and (harmful or own is flagged):  # a second try needs more evidence
             finding[own] = _DROPPED
             return finding
-        if hedged is None and stake.weak_slope < _BREAK_EVEN and _trust_in_the_rest(screen, own) == 1:
+        if hedged is None and harmful and _trust_in_the_rest(screen, own) == 1:
             hedged = own
     if hedged is not None:
         finding[hedged] = _HEDGED
