@@ -10,7 +10,7 @@ import numpy as np
 from gpuirf._types import Array
 
 from .forest import Forest
-from .links import IDENTITY, links_for
+from .links import links_for
 
 N_PERCENTILES = 101
 
@@ -42,8 +42,7 @@ class Boosting(NamedTuple):
     n_rounds: int | None
     penalty: float | None
     intercepts: bool | None
-    # One of `links`: the score is this function of the prediction. A classifier has no choice.
-    link: str = IDENTITY
+    link: str  # one of `links`: the score is this function of the prediction
     ordered: bool = False  # whether it predicts for the period after the last
     weights: dict[str, float] | None = None  # of an ensemble's members
     nonnegative: bool = False  # whether the target is known to have had no value below 0
@@ -124,8 +123,6 @@ class Fitted:
             shown |= {name: copy.copy(getattr(record, f, None)) for f, name in names.items()}
         if self.selection and self.selection.hedged is None:
             shown["features_hedged_"] = np.zeros_like(self.selection.kept)
-        if self.boosting and self.classes is not None:
-            [shown["_link"]] = links_for(len(self.classes))
         return shown
 
     @staticmethod

@@ -193,7 +193,8 @@ def test_every_model_can_be_checked_however_it_was_made(tmp_path):
     X, y, env = patients(0)
     forest = gpuirf.StableForestRegressor(2, max_depth=2)
     models = [
-        gpuirf.StableForestRegressor(2).fit(X, y, env=env),
+        gpuirf.StableBoostingRegressor(2).fit(X, y, env=env),
+        gpuirf.StableEnsembleRegressor().fit(X, y, env=env),
         *gpuirf.penalty_path(forest, X, y, env=env, penalties=[0, 1]),
         EnvGridSearchCV(forest, {"max_depth": [1]}, cv=2).fit(X, y, env=env).best_estimator_,
     ]

@@ -68,8 +68,8 @@ def modules_named_in(value):
     return {module for module in found if module.startswith("gpuirf")}
 
 
-def unpack():
-    with np.load(SAMPLE, allow_pickle=False) as archive:
+def unpack(path=SAMPLE):
+    with np.load(path, allow_pickle=False) as archive:
         members = dict(archive)
     return json.loads(members.pop("model.json")), members
 

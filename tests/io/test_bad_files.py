@@ -12,7 +12,7 @@ import pytest
 
 import gpuirf
 from gpuirf._io import storage as _storage
-from tests.fixtures.contents import table
+from tests.fixtures.contents import FOLDER, table
 
 from .files import (
     SAMPLE,
@@ -143,6 +143,43 @@ def test_bad_manifests(section, key, value, cause, path):
     (manifest[section] if section else manifest)[key] = value
     pack(path, manifest, arrays)
     assert_refused(path, cause)
+
+
+@pytest.mark.parametrize(
+    ("sample", "name", "value", "cause"),
+    [
+        ("counts", "_link", "logistic", "the link 'logistic' is not one of"),
+        ("booster", "_link", "identity", "the link 'identity' is not one of"),
+        ("counts", "_link", None, "no value for.*_link"),
+        ("counts", "ordered_", 1, "ordered_"),
+        ("counts", "_nonnegative", "no", "_nonnegative"),
+        ("counts", "n_estimators_", 2.0, "n_estimators_"),
+        ("counts", "weights_", ["dict"], "should not hold.*weights_"),
+        ("classifier", "_link", "softmax", "should not hold.*_link"),
+        ("ensemble", "n_estimators_", 2, "should not hold.*n_estimators_"),
+        ("ensemble", "weights_", ["list"], "weights_"),
+        ("ensemble", "weights_", ["dict", ["tuple", 1, 1.0]], "weights_"),
+        ("ensemble", "weights_", ["dict", ["tuple", "linear", ["float", "nan"]]], "weights_"),
+        ("ensemble", "features_hedged_", np.zeros(3, bool), "features_hedged_ has the shape"),
+        ("ensemble", "profile_percentiles", np.zeros((4, 100)), "percentiles has the shape"),
+        ("ensemble", "profile_percentiles", -np.arange(404.0).reshape(4, -1), "do not rise"),
+        ("ensemble", "profile_gaps", np.full(4, 2.0), "profile_gaps lies outside"),
+        ("ensemble", "profile_missing", np.full(4, np.nan), "profile_missing lies outside"),
+    ],
+)
+def test_bad_attributes_of_format_3(sample, name, value, cause, path):
+    manifest, arrays = unpack(FOLDER / "v3" / f"{sample}.gpuirf")
+    (arrays if isinstance(value, np.ndarray) else manifest["attributes"])[name] = value
+    pack(path, manifest, arrays)
+    assert_refused(path, cause)
+
+
+@pytest.mark.parametrize("name", ["_link", "weights_", "features_hedged_", "profile_repeats"])
+def test_format_3_needs_what_it_added(name, path):
+    manifest, arrays = unpack(FOLDER / "v3" / "ensemble.gpuirf")
+    del (arrays if name in arrays else manifest["attributes"])[name]
+    pack(path, manifest, arrays)
+    assert_refused(path, f"lacks.*{name}")
 
 
 def test_a_small_file_cannot_ask_for_much_memory(path):

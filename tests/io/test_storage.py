@@ -38,7 +38,7 @@ from .files import (
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*drawn by every tree")
 
-VERSIONS = [1, 2]
+VERSIONS = range(1, _storage.VERSION + 1)
 
 
 # What comes back.
@@ -218,7 +218,7 @@ def test_a_cuda_model_predicts_where_cupy_is_absent(tmp_path):
 
 def test_how_the_table_was_read_is_kept_until_the_next_fit(path):
     model = fit()
-    model._reading = READING
+    model._amend(reading=READING)
     assert_same_model(model, reload(model, path))
     assert reload(model.fit(X, Y, env=ENV), path)._reading is None
 
@@ -313,6 +313,16 @@ def test_earlier_files_predict_as_they_did(version):
     if version > 1:
         booster = gpuirf.load(folder / "booster.gpuirf")
         assert booster.decision_function(frame).tolist() == expected["booster"]
+        assert booster._link == "softmax"
+    assert classifier.features_hedged_.dtype == bool
+    assert (classifier._profile is None) == (version < 3)
+    if version > 2:
+        counts, ensemble = (gpuirf.load(folder / f"{n}.gpuirf") for n in ("counts", "ensemble"))
+        np.testing.assert_allclose(counts.predict(frame), expected["counts"], rtol=1e-14)
+        assert ensemble.predict(frame).tolist() == expected["ensemble"]
+        assert counts.ordered_ and sum(ensemble.weights_.values()) == pytest.approx(1)
+        report = gpuirf.drift_report(counts, frame.assign(x=frame["x"] + 100))
+        assert report["problem"].dropna().index.tolist() == ["x"]
 
 
 @pytest.mark.parametrize("version", VERSIONS)
