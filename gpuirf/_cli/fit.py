@@ -1,13 +1,18 @@
 """`gpuirf fit`."""
 
+import logging
 import shlex
 import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import gpuirf
 from gpuirf._reader.wording import count, some
+from gpuirf._warnings import warn
 
 from . import flags
 from .forests import make_forest
@@ -45,10 +50,11 @@ def fit(args: Namespace) -> None:
     forest = make_forest(args, rows)
     rows.check_envs_to_train_on(len(rows.env_names()))
     print(rows.describe(), flush=True)
-    forest.set_params(verbose=forest.verbose or sys.stderr.isatty())
-    forest.fit(rows.X, rows.y, sample_weight=rows.weight, env=rows.env)
+    forest.set_params(verbose="verbose" in args or sys.stderr.isatty())
+    with _logged() as records:
+        forest.fit(rows.X, rows.y, sample_weight=rows.weight, env=rows.env)
     forest._amend(reading=asdict(rows.reading))
-    gpuirf.save(forest.set_params(verbose=0), with_folder(args.out))
+    gpuirf.save(forest.set_params(verbose=type(forest)().verbose), with_folder(args.out))
     print(f"\nFitted the {forest._kind.title} on {forest.backend_}, and wrote {args.out}.")
     if getattr(forest, "ordered_", False):
         print(f"It predicts for the period after {forest.envs_[-1]}.")
@@ -56,9 +62,36 @@ def fit(args: Namespace) -> None:
         print(f"Its members' weights: {weights_of(forest)}.")
     if forest._kind.stable:
         print(_dropped(forest.drop_reasons_, forest.n_features_in_))
+        _print_the_rest(records, list(forest.drop_reasons_.values()))
     words = ["gpuirf", "predict", str(args.out), str(args.table)]
     words += ["--encoding", args.encoding] if args.encoding else []
     print(f"To predict a file like this one: {shlex.join(words)}")
+
+
+@contextmanager
+def _logged() -> Iterator[list[logging.LogRecord]]:
+    """Collect what the library logs of its choices. Its warnings show as they otherwise would."""
+    logger, handler = logging.getLogger("gpuirf"), BufferingHandler(sys.maxsize)
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        for record in handler.buffer:
+            if record.levelno > logging.INFO:
+                warn(record.getMessage().removeprefix("gpuirf: "))
+
+
+def _print_the_rest(records: list[logging.LogRecord], said: list[str]) -> None:
+    notes = [r.getMessage().removeprefix("gpuirf: ") for r in records if r.levelno == logging.INFO]
+    notes = [note for note in notes if not note.endswith(tuple(said))]
+    for note in notes[:_MOST_REASONS]:
+        print(f"It {note}")
+    if len(notes) > _MOST_REASONS:
+        print(f"And {len(notes) - _MOST_REASONS:,} more, which `gpuirf info` lists.")
 
 
 def _dropped(reasons: dict[str | int, str], n_features: int) -> str:

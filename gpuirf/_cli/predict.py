@@ -8,6 +8,7 @@ from typing import TextIO
 import pandas as pd
 from sklearn.base import is_classifier
 
+from gpuirf._evaluation.drift import warn_of_drift
 from gpuirf._io.atomic import replacing
 from gpuirf._reader.files import is_parquet
 from gpuirf._reader.wording import count, some
@@ -73,4 +74,5 @@ def _predictions(args: Namespace) -> pd.DataFrame:
         raise ValueError(
             f"{args.table} already has {some(taken)}. Name the other columns to copy with --keep."
         )
+    warn_of_drift(model, X)
     return file.as_written(list(dict.fromkeys(keep))).assign(**made)

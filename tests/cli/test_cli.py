@@ -96,8 +96,9 @@ def test_the_demo_needs_no_extra():
     done = run("demo", without=EXTRAS)
     assert (done.returncode, done.stderr) == (0, "")
     assert re.search(r"Backend: (cpu|cuda)\. Warm-up took", done.stdout)
-    auc = dict(re.findall(r"^(\w+) +[\d.]+ s +([\d.]+)$", done.stdout, re.MULTILINE))
-    assert list(auc) == ["plain", "invariant", "stable"]
+    auc = dict(re.findall(r"^(\w+)(?: forest)? +[\d.]+ s +([\d.]+)$", done.stdout, re.MULTILINE))
+    assert list(auc) == ["plain", "invariant", "stable", "ensemble"]
+    assert float(auc["ensemble"]) > 0.65
     assert float(auc["plain"]) < 0.4 < 0.7 < float(auc["invariant"])
 
 

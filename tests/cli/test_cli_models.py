@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import gpuirf
+from gpuirf._stability import selection
 from tests.helpers import assert_same_forest
 
 from .tables import FIT, read, save
@@ -143,3 +144,17 @@ def test_predict_warns_of_a_column_in_other_units(cli, table):
     assert cli("predict model t.csv").err == ""
     save(table.assign(size=table["size"] * 1000))
     assert "'size'" in cli("predict model t.csv").err
+
+
+def test_fit_shows_each_column_that_is_logged_once(cli, table, monkeypatch):
+    def judge_features(training, *arguments):
+        screen, _ = judge(training, *arguments)
+        place = np.arange(4)
+        return screen, (place == 1, place == 2, {1: "It reverses.", 2: "It may reverse."})
+
+    judge = selection.judge_features
+    monkeypatch.setattr(selection, "judge_features", judge_features)
+    save(table)
+    out = cli(f"fit t.csv {FIT}").out
+    assert "'région': It reverses.\nIt hedged column 'day'. It may reverse.\nTo predict" in out
+    assert facts(cli).items() >= {"Dropped": "'région'", "Hedged": "'day'"}.items()
