@@ -81,16 +81,6 @@ def test_fit_then_predict_equals_the_library(cli, stocks):
     np.testing.assert_allclose(written.iloc[:, 2:], forest.predict_proba(stocks[FEATURES]))
 
 
-def test_fit_says_what_it_dropped_and_why(capsys):
-    train, _ = gpuirf.datasets.make_shortcut_task(2000, random_state=0)
-    table = pd.DataFrame(train.X).add_prefix("x").assign(y=train.y, site=train.env)
-    table.to_csv("t.csv", index=False)
-    line = "fit t.csv --target y --env site --n-estimators 1 --out m.gpuirf"
-    main(line.split())
-    reason = gpuirf.load("m.gpuirf").drop_reasons_["x5"]
-    assert f"It dropped 1 of 6 features:\n  'x5': {reason}\n" in capsys.readouterr().out
-
-
 @pytest.mark.slow
 def test_the_demo_needs_no_extra():
     done = run("demo", without=EXTRAS)

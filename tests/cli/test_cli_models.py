@@ -156,5 +156,6 @@ def test_fit_shows_each_column_that_is_logged_once(cli, table, monkeypatch):
     monkeypatch.setattr(selection, "judge_features", judge_features)
     save(table)
     out = cli(f"fit t.csv {FIT}").out
+    assert "It dropped 1 of 4 features:\n  'région'" in out
     assert "'région': It reverses.\nIt hedged column 'day'. It may reverse.\nTo predict" in out
     assert facts(cli).items() >= {"Dropped": "'région'", "Hedged": "'day'"}.items()

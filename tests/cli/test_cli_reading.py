@@ -70,9 +70,14 @@ def needed(flags):
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "flags"), sorted({(n, f) for n, (_, all) in SAVED.items() for f in (all, needed(all))})
-)
+WITH_FLAGS = [(name, needed(flags)) for name, (_, flags) in SAVED.items()] + [
+    pytest.param(name, flags, marks=[] if name in ("german", "title") else pytest.mark.slow)
+    for name, (_, flags) in SAVED.items()
+    if shlex.split(flags) != shlex.split(needed(flags))
+]
+
+
+@pytest.mark.parametrize(("name", "flags"), WITH_FLAGS)
 def test_a_saved_table_gives_the_same_forest_and_predictions(cli, table, name, flags):
     save(table, **SAVED[name][0])
     hint = cli(f"fit t.csv {FIT} {flags}").out.splitlines()[-1]

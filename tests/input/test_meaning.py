@@ -102,7 +102,7 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 1, pytest.param(2, marks=pytest.mark.slow)])
 def test_one_table_in_many_dtypes_gives_one_answer(seed):
     rng = np.random.default_rng(seed)
     values = {
