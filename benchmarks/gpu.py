@@ -31,11 +31,11 @@ RESULTS = ROOT / "benchmarks" / "results"
 # Seconds for each turn, the most valuable first. What one leaves unused goes to those after it.
 # The stages of one turn time nothing, so they run side by side.
 LIMITS = {
-    ("device",): 30,
-    ("timings",): 140,
-    ("parity", "memcheck", "racecheck", "many_cells"): 190,
-    ("flights",): 50,
-    ("tuning",): 50,
+    ("device",): 60,
+    ("timings",): 160,
+    ("parity", "memcheck", "racecheck", "many_cells"): 160,
+    ("flights",): 60,
+    ("tuning",): 30,
 }
 _STAGES = [name for turn in LIMITS for name in turn]
 _SANITIZED = ("memcheck", "racecheck")
@@ -48,13 +48,17 @@ _SHOWN = {
     "fit_on_cpu": "on that machine's CPU cores",
     "fit_plain": "a plain forest",
     "fit_stable": "a stable forest",
-    "fit_boosting": "a stable booster of 50 rounds",
+    "fit_boosting": "100 boosted trees of depth 6",
+    "fit_boosting_defaults": "a booster at its defaults, trials included",
     "fit_small": "the fit on 10,000 × 20",
+    "fit_small_on_cpu": "the same on the CPU cores",
     "sweep_32": "a scored sweep of 32 penalties",
     "sweep_128": "of 128",
     "path_128": "a path of 128",
     "predict_from_device": "predicting the rows, from a CuPy array",
 }
+# Seconds on an H100, at 1,000,000 × 100 from a host array.
+TARGETS = {"fit_invariant": 0.12, "sweep_128": 3.0, "fit_boosting": 0.25}
 
 Stage = dict[str, Any]
 
@@ -100,12 +104,17 @@ def headlines(stages: dict[str, Stage]) -> dict[str, Any]:
         "gpu": stages["device"]["results"]["gpu"],
         "parity": False if False in checks else None if None in checks else True,
         "fit_1m_seconds": seconds("fit_invariant"),
+        "boosting_1m_seconds": seconds("fit_boosting"),
         "sweep_32_seconds": seconds("sweep_32"),
         "sweep_128_seconds": seconds("sweep_128"),
         "path_128_seconds": seconds("path_128"),
         "fit_10k_seconds": seconds("fit_small"),
         "predict_1m_seconds": seconds("predict_from_device"),
         "cpu_fit_1m_seconds": seconds("fit_on_cpu"),
+        "within_h100_targets": {
+            name: None if (taken := seconds(name)) is None else taken <= target
+            for name, target in TARGETS.items()
+        },
     }
 
 

@@ -44,7 +44,7 @@ def breakdown(work: Callable[[], Any], device: Device) -> dict[str, dict[str, fl
 class _ClockedDevice:
     def __init__(self, device: Device) -> None:
         self._device, self._flag = device, device.allocate(1)
-        self.name = device.name
+        self.name, self.n_processors = device.name, device.n_processors
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.calls: Counter[str] = Counter()
 

@@ -9,6 +9,7 @@ import pytest
 from benchmarks import gpu, gpu_stages, kernels
 
 
+@pytest.mark.slow
 def test_a_rehearsal_runs_every_stage(harness, tmp_path):
     out = tmp_path / "report.json"
     assert gpu.main(["--rehearse", "--out", str(out)]) == 0
@@ -21,6 +22,8 @@ def test_a_rehearsal_runs_every_stage(harness, tmp_path):
     assert statuses == dict.fromkeys(gpu_stages.STAGES, "passed")
     assert list(stages["parity"]["results"].values()) == ["passed"] * 2
     assert stages["flights"]["results"]["same_scores_as_cpu"] is True
+    assert stages["flights"]["results"]["same_booster_as_cpu"] is True
+    assert None not in report["within_h100_targets"].values()
     assert stages["timings"]["results"]["fit_breakdown"]["score_nodes"]["calls"] == 2
     assert len(stages["tuning"]["results"]) == len(gpu_stages.TRIALS) + 2
 
@@ -86,6 +89,7 @@ def test_parity_needs_both_the_tests_and_the_large_fit(tests, same, verdict):
     assert gpu.headlines(stages)["parity"] is verdict
 
 
+@pytest.mark.slow
 def test_the_counts_of_a_fit_add_up(harness):
     work, totals = kernels.count_fit(400, 4, 2, 3)
     launches = dict(work["launches"])

@@ -25,15 +25,17 @@ def choose_backend(name: str, n_jobs: int | None, X: Any = None) -> Backend:
             return CudaBackend(device)
         if name == "cuda":
             raise RuntimeError(f'backend="cuda" cannot be used. {problem} Or pass backend="cpu".')
-        if runtime.FULL in problem:
+        if runtime.FULL in problem or runtime.WRONG in problem:
             warn(f"{problem} This runs on the CPU instead.")
     return CpuBackend(thread_count(n_jobs))
 
 
 def cuda_status() -> tuple[bool, str]:
-    """Say whether ``backend="auto"`` trains on a GPU here, and why.
+    """Say whether ``backend="auto"`` can train on a GPU here, and why.
 
-    The first call in a process compiles and launches a tiny kernel.
+    The first call in a process runs three small fits on the GPU, and compares them with the CPU's
+    known results. A GPU that differs is not used. Nor is any for a table of under 250,000 cells
+    that is in host memory, unless ``backend="cuda"``.
 
     Returns
     -------

@@ -3,6 +3,7 @@
 import re
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,12 @@ class Field(NamedTuple):
 
 
 def read(name: str) -> str:
-    return (files("gpuirf") / "kernels" / name).read_text(encoding="utf-8")
+    folder = files("gpuirf") / "kernels"
+    if not (
+        folder / name
+    ).is_file():  # a wheel has them inside the package, and a checkout beside it
+        folder = Path(__file__).parents[3] / "kernels"
+    return (folder / name).read_text(encoding="utf-8")
 
 
 @cache

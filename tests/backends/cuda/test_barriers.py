@@ -12,7 +12,7 @@ import gpuirf
 from tests.helpers import make_table
 from tests.parity import SMALL_CUTOFFS, assert_backends_agree
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*use of fork")]
 
 KERNELS = Path(__file__).parents[3] / "kernels"
 BARRIERS = [
@@ -32,6 +32,10 @@ def compare():
         1, max_depth=5, max_features=2, min_samples_env=0, random_state=0
     )
     assert_backends_agree(forest, {"X": X, "y": y, "env": env}, [0, 1e-3], SMALL_CUTOFFS)
+    # More features than a warp draws at once.
+    X, y, env = make_table(n_rows=8, n_features=100)
+    forest.set_params(n_estimators=4, max_depth=1, max_features=None)
+    assert_backends_agree(forest, {"X": X, "y": y, "env": env}, [0], SMALL_CUTOFFS)
 
 
 def compare_quietly():

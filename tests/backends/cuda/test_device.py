@@ -11,7 +11,7 @@ from sklearn.base import clone
 import gpuirf
 from gpuirf._backends.choice import choose_backend
 from gpuirf._backends.cuda import runtime
-from gpuirf._backends.cuda.wave import Tuning, WaveGrower
+from gpuirf._backends.cuda.sizing import Sizing, Tuning
 from gpuirf.model_selection import EnvGridSearchCV
 from tests.conftest import find_real_device
 from tests.harness.device import DeviceArray
@@ -58,11 +58,12 @@ def test_a_sweep_takes_device_arrays(to_device):
     assert sweep(to_device(X)).equals(sweep(X))
 
 
-def test_a_fit_leaves_nothing_in_the_pool(cuda):
+def test_a_fit_leaves_only_the_first_block_in_the_pool(cuda):
     gc.collect()
     model = forest(backend="cuda").fit(X, Y, env=ENV)
     gpuirf.penalty_sweep(model, X, Y, env=ENV, penalties=[0.1], cv=2)
-    assert (cuda._pool.total_bytes() if hasattr(cuda, "_pool") else cuda.used) == 0
+    assert cuda.used_bytes() == 0
+    assert not hasattr(cuda, "_pool") or cuda._pool.total_bytes() <= runtime._FIRST_BLOCK_BYTES
 
 
 def test_the_bytes_that_cross_in_a_sweep_hardly_grow_with_the_penalties(harness):
@@ -104,7 +105,7 @@ def test_waves_follow_what_the_last_one_took(harness, monkeypatch):
     forest(1).fit(X, Y, env=ENV)
     tuning = Tuning(wave_bytes=3 * harness.peak)
     monkeypatch.setattr("gpuirf._backends.cuda.backend.TUNING", tuning)
-    monkeypatch.setattr(WaveGrower, "bytes_per_tree", lambda *_: tuning.wave_bytes)
+    monkeypatch.setattr(Sizing, "bytes_per_tree", lambda *_: tuning.wave_bytes)
     harness.launches.clear()
     forest(10).fit(X, Y, env=ENV)
     assert harness.launches["plant_trees"] == 2  # one tree by the guess, and then all the rest
@@ -137,7 +138,7 @@ def test_running_out_of_memory_shrinks_the_wave(n_trees, n_penalties, harness, m
     expected = path()
     harness.capacity = harness.peak // 3
     # The plan for a wave is a guess. Let it be far too hopeful.
-    monkeypatch.setattr("gpuirf._backends.cuda.wave.WaveGrower.bytes_per_tree", lambda *_: 1)
+    monkeypatch.setattr(Sizing, "bytes_per_tree", lambda *_: 1)
     for a, b in zip(path(), expected, strict=True):
         assert_same_forest(a, b)
     assert harness.traffic["refusals"] > 0

@@ -1,6 +1,7 @@
 """The kernels compile for real GPUs, and agree with the Python that launches them."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,20 +19,37 @@ from tests.harness.device import HostDevice
 ARCHITECTURES = ["sm_75", "sm_89", "sm_90", "sm_120"]
 
 
+def assert_fits_a_block(file, variant, architecture):
+    need(nvrtc.find_library(), "NVRTC, from the nvidia-cuda-nvrtc wheel")
+    threads = source.constant("common.cuh", "THREADS")
+    kernels = nvrtc.compile_for(source.program(file, variant), architecture)
+    assert kernels.keys() == source.kernels(file).keys()
+    for name, used in kernels.items():
+        assert 0 < used.registers * threads <= 65536, (name, variant, used)
+        assert used.shared_bytes <= 48 * 1024, (name, variant, used)
+        assert used.spilled_bytes == used.stack_bytes == 0, (name, variant, used)
+
+
+def test_every_file_compiles_and_fits_a_block():
+    for file, variant in dict(reversed(nvrtc.programs())).items():
+        assert_fits_a_block(file, variant, "sm_90")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_every_variant_compiles_and_fits_a_block(architecture):
     """The many variants of split.cu are dealt among the architectures. The first goes to all."""
-    need(nvrtc.find_library(), "NVRTC, from the nvidia-cuda-nvrtc wheel")
-    threads = source.constant("common.cuh", "THREADS")
     splits = [program for program in nvrtc.programs() if program[0] == "split.cu"]
     own = splits[ARCHITECTURES.index(architecture) :: len(ARCHITECTURES)]
     for file, variant in [p for p in nvrtc.programs() if p not in splits[1:] or p in own]:
-        kernels = nvrtc.compile_for(source.program(file, variant), architecture)
-        assert kernels.keys() == source.kernels(file).keys()
-        for name, used in kernels.items():
-            assert 0 < used.registers * threads <= 65536, (name, variant, used)
-            assert used.shared_bytes <= 48 * 1024, (name, variant, used)
-            assert used.spilled_bytes == used.stack_bytes == 0, (name, variant, used)
+        assert_fits_a_block(file, variant, architecture)
+
+
+def test_a_checkout_needs_no_link_to_its_kernels():
+    """Where links are not made, git writes a small file in their place."""
+    root = Path(__file__).parents[3]
+    assert not [path for path in (root / "gpuirf").rglob("*") if path.is_symlink()]
+    assert source.read("bin.cu") == (root / "kernels" / "bin.cu").read_text(encoding="utf-8")
 
 
 def test_constants_match_their_python_twins():
@@ -65,23 +83,25 @@ def test_twin_criteria_share_names_and_argument_order():
 
 def test_a_launch_that_does_not_fit_the_signature_is_refused():
     gpu = Launcher(HostDevice())
-    answer = gpu.zeros("i64", 1)
+    codes = gpu.zeros("u8", 1)
+    right = {"codes": codes, "n_rows": 1, "n_features": 1, "columns": codes}
     for wrong in [
-        {"question": 1},
-        {"question": 1.0, "answer": answer},
-        {"question": 1, "answer": gpu.zeros("i32", 2)},
-        {"question": 1, "answer": np.zeros(1, np.int64)},
+        {"n_columns": 1},
+        {"n_rows": 1.0},
+        {"codes": gpu.zeros("i32", 1)},
+        {"codes": np.zeros(1, np.uint8)},
     ]:
-        with pytest.raises(TypeError, match="probe"):
-            gpu.launch("probe.cu", "probe", 1, **wrong)
+        with pytest.raises(TypeError, match="transpose_codes"):
+            gpu.launch("bin.cu", "transpose_codes", 1, **right | wrong)
     with pytest.raises(OverflowError):
-        gpu.launch("probe.cu", "probe", 1, question=2**63, answer=answer)
+        gpu.launch("bin.cu", "transpose_codes", 1, **right | {"n_rows": 2**63})
     assert not gpu.device.launches
 
 
 def test_the_harness_reports_a_barrier_that_some_threads_skip(harness):
     program = (
-        source.program("probe.cu") + "KERNEL skip(i32 n) { if (threadIdx.x < n) __syncthreads(); }"
+        source.program("records.cuh")
+        + "KERNEL skip(i32 n) { if (threadIdx.x < n) __syncthreads(); }"
     )
     harness.launch(program, "skip", 1, 64, [np.array([64], np.int32)])
     with pytest.raises(RuntimeError, match="diverge"):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import gpuirf
-from gpuirf._backends.cuda import source
+from gpuirf._backends.cuda import self_check, source
+from gpuirf._backends.cuda.backend import CudaBackend
 from gpuirf.model_selection import EnvGridSearchCV
 from tests.helpers import make_table
 from tests.parity import SMALL_CUTOFFS, assert_backends_agree, nodes_by_path
@@ -54,7 +55,7 @@ def test_a_race_is_reported(kernel, memory, expected, watchful):
     def run(safe):
         total = np.zeros(1, np.uint32)
         args = [np.array([safe], np.int32), np.array([total.ctypes.data], np.uint64)]
-        watchful.launch(source.program("probe.cu") + PROGRAM, kernel, 2, 64, args)
+        watchful.launch(source.program("records.cuh") + PROGRAM, kernel, 2, 64, args)
         return total[0]
 
     with pytest.raises(RuntimeError, match=f"race in {memory} memory"):
@@ -62,6 +63,7 @@ def test_a_race_is_reported(kernel, memory, expected, watchful):
     assert run(safe=True) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("forest", "n_classes", "weighted"),
     [
@@ -85,3 +87,8 @@ def test_the_kernels_have_no_race(forest, n_classes, weighted, watchful):
     )
     search.fit(**data)
     assert watchful.launches["sum_runs"]
+
+
+@pytest.mark.slow
+def test_the_self_check_and_its_booster_have_no_race(watchful):
+    assert self_check.digests(CudaBackend(watchful, self_check.TUNING)) == self_check.KNOWN

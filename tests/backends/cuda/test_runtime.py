@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import sys
+import threading
 import weakref
 from contextlib import nullcontext
 from types import ModuleType, SimpleNamespace
@@ -12,14 +13,20 @@ import numpy as np
 import pytest
 
 import gpuirf
-from gpuirf._backends.cuda import runtime, source
+from gpuirf._backends import choice
+from gpuirf._backends.cuda import runtime, self_check, source
 from tests.conftest import find_real_device
+from tests.harness import nvrtc
 from tests.helpers import assert_same_forest, make_table
+from tests.parity import nodes_by_path
 
 X, Y, ENV = make_table()
+real_digests = self_check.digests
 
 
 class Pointer:
+    device_id = 0
+
     def __init__(self, array, ptr):
         self.array, self.ptr = array, ptr
 
@@ -47,16 +54,50 @@ class Pinned(np.ndarray):
     ptr = property(lambda self: self.ctypes.data)
 
 
-class Pool:
-    """As CuPy's, it keeps what is freed until it is told to give that back."""
+class Gpus(threading.local):
+    """As in CUDA, a new thread is on GPU 0, and selecting a GPU opens a context on it."""
 
-    limit, cached, used, full = 0, 0, 0, False
+    current = 0
+
+    def __init__(self, opened):
+        self.opened = opened
+
+    def select(self, number):
+        self.current = number
+        self.opened.add(number)
+
+    def device(gpus, number):
+        class Device:
+            def use(self):
+                gpus.select(number)
+
+            def __enter__(self):
+                self.before = gpus.current
+                self.use()
+
+            def __exit__(self, *_):
+                gpus.select(self.before)
+
+        return Device()
+
+
+class Pool:
+    """As CuPy's, it keeps what is freed until told to give it back, which it does under a lock."""
+
+    limit, cached, used, full, locked = 0, 0, 0, False, False
+
+    def __init__(self, allocator=None):
+        self.allocator, self.blocks, self.trips, self.deadlocks = allocator, [], 0, 0
 
     def malloc(self, n_bytes):
         if self.full:
             raise MemoryError
+        if n_bytes > self.cached:
+            self.trips += 1
+            self.cached += n_bytes
+            self.blocks += [self.allocator(n_bytes)] if self.allocator else []
         array = np.empty(n_bytes, np.uint8)
-        self.used += n_bytes
+        self.used, self.cached = self.used + n_bytes, self.cached - n_bytes
         weakref.finalize(array, self._free, n_bytes)
         return Pointer(array, array.ctypes.data)
 
@@ -79,7 +120,14 @@ class Pool:
         return self.used
 
     def free_all_blocks(self):
-        self.cached = 0
+        self.deadlocks += self.locked
+        self.locked, self.cached = True, 0
+        self.blocks.clear()
+        self.while_locked()
+        self.locked = False
+
+    def while_locked(self):
+        pass
 
 
 class StandInArray(np.ndarray):
@@ -114,35 +162,43 @@ def cupy(harness, monkeypatch):
         raw.pointer = pointer  # all that keeps the memory, as in CuPy
         return np.ndarray(shape, dtype, raw, strides=strides).view(StandInArray)
 
-    pool = Pool()
+    def few_digests(backend):
+        backend.bin(X[:2], np.arange(2), None, 2)
+        return self_check.KNOWN
+
+    pool, gpus = Pool(), Gpus(set())
     pool.cached, pool.used = 100, 300
     module = ModuleType("cupy")
     vars(module).update(
         __version__="14.1.0",
+        opened=gpus.opened,
         ndarray=ndarray,
         asarray=lambda array: array.view(StandInArray),
         RawModule=raw_module,
         get_default_memory_pool=lambda: pool,
         cuda=SimpleNamespace(
             MemoryPool=Pool,
-            UnownedMemory=lambda ptr, size, owner, device: owner,
-            MemoryPointer=lambda held, offset: SimpleNamespace(
-                held=held, array=SimpleNamespace(nbytes=held.owner.nbytes), ptr=held.address
+            UnownedMemory=lambda ptr, size, owner, device: SimpleNamespace(
+                ptr=ptr, nbytes=size, owner=owner
             ),
+            MemoryPointer=lambda memory, offset: Pointer(memory, memory.ptr + offset),
             Stream=Stream,
-            Device=nullcontext,
+            Device=gpus.device,
+            get_allocator=lambda: pool.malloc,
             using_allocator=nullcontext,
             alloc_pinned_memory=lambda n: np.empty(n, np.uint8).view(Pinned),
             get_current_stream=Stream,
             runtime=SimpleNamespace(
-                getDevice=lambda: 0,
-                getDeviceProperties=lambda device: {"name": b"stand-in"},
+                getDevice=lambda: gpus.current,
+                getDeviceProperties=lambda device: {"name": b"stand-in", "multiProcessorCount": 2},
                 memGetInfo=lambda: (1 << 30, 1 << 31),
             ),
         ),
     )
     monkeypatch.setitem(sys.modules, "cupy", module)
     monkeypatch.setattr(runtime, "find_device", find_real_device)
+    monkeypatch.setattr(self_check, "digests", few_digests)
+    monkeypatch.setattr(choice, "MIN_GPU_CELLS", 0)
     runtime._import_cupy.cache_clear()
     yield module
     runtime._import_cupy.cache_clear()
@@ -170,7 +226,7 @@ def test_auto_trains_through_cupy(weight, long_row, cupy, monkeypatch):
 def test_free_memory_heeds_the_limit_of_the_pool(limit, free, cupy, monkeypatch):
     monkeypatch.setattr(runtime, "_FIRST_BLOCK_BYTES", 0)
     cupy.get_default_memory_pool().limit = limit
-    assert runtime.CupyDevice(cupy, "any").free_bytes() == free
+    assert runtime.CupyDevice(cupy).free_bytes() == free
 
 
 def failing(message):
@@ -216,8 +272,13 @@ def test_a_gpu_that_was_full_is_tried_again(cupy, monkeypatch):
     assert fit().backend_ == "cuda"
 
 
-def test_a_fit_gives_its_memory_back_at_once(cupy):
-    pool = runtime._pool(cupy, os.getpid())
+def own_pool(cupy):
+    return runtime._pool(cupy, os.getpid(), None)
+
+
+def test_a_fit_gives_its_memory_back_at_once(cupy, monkeypatch):
+    monkeypatch.setattr(runtime, "_FIRST_BLOCK_BYTES", 100)
+    pool = own_pool(cupy)
     gc.disable()
     try:
         model = fit()
@@ -226,3 +287,100 @@ def test_a_fit_gives_its_memory_back_at_once(cupy):
         assert (pool.used, pool.cached) == (0, 0)
     finally:
         gc.enable()
+
+
+def test_small_predictions_do_not_go_to_the_driver_for_memory(cupy, harness):
+    model, on_gpu = fit(), cupy.asarray(X)
+    trips = own_pool(cupy).trips
+    for _ in range(3):
+        model.predict(on_gpu)
+    assert (harness.launches["predict"], own_pool(cupy).trips) == (3, trips)
+
+
+def test_a_collection_inside_the_pool_does_not_enter_it_again(cupy, monkeypatch):
+    monkeypatch.setattr(runtime, "_FIRST_BLOCK_BYTES", 0)
+    pool = own_pool(cupy)
+    gc.disable()
+    try:
+        cycle = [runtime.CupyDevice(cupy).allocate(1000)]
+        cycle.append(cycle)
+        del cycle
+        pool.while_locked = gc.collect
+        pool.free_all_blocks()
+    finally:
+        gc.enable()
+    assert (pool.deadlocks, pool.used, pool.cached) == (0, 0, 1000)
+    runtime.CupyDevice(cupy)  # the next lease gives it back
+    assert pool.cached == 0
+
+
+def test_a_fit_on_the_second_gpu_leaves_the_first_alone(cupy, monkeypatch):
+    monkeypatch.setattr(runtime, "_CHUNK_BYTES", 100)
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    cupy.cuda.Device(1).use()
+    assert fit().backend_ == "cuda"
+    last_user = [runtime.find_device()]
+    thread = threading.Thread(target=last_user.clear)
+    thread.start()
+    thread.join()
+    assert cupy.opened == {1}
+
+
+def test_the_callers_allocator_is_obeyed(cupy):
+    """It holds all the card's memory, as RMM's pool may."""
+    theirs = Pool()
+    cupy.cuda.get_allocator = lambda: theirs.malloc
+    cupy.cuda.runtime.memGetInfo = lambda: (0, 1 << 31)
+    assert runtime.CupyDevice(cupy).free_bytes() == 1 << 30
+    assert_same_forest(fit(backend="cuda"), fit(backend="cpu"))
+    assert theirs.cached > X.nbytes
+    assert theirs.used == own_pool(cupy).trips == 0
+
+
+def test_a_small_table_starts_no_gpu_unless_it_is_on_one(cupy, monkeypatch):
+    monkeypatch.setattr(choice, "MIN_GPU_CELLS", X.size + 1)
+    assert fit().backend_ == "cpu"
+    assert gpuirf.penalty_sweep(fit(), X, Y, env=ENV, penalties=[0.1], cv=2)
+    assert runtime._import_cupy.cache_info().currsize == 0
+    assert fit(cupy.asarray(X)).backend_ == fit(backend="cuda").backend_ == "cuda"
+    monkeypatch.setattr(choice, "MIN_GPU_CELLS", X.size)
+    assert fit().backend_ == "cuda"
+
+
+def test_the_known_results_are_the_cpus():
+    assert real_digests(choice.choose_backend("cpu", 1)) == self_check.KNOWN
+
+
+def test_each_gpu_is_checked_once_down_every_path(cupy, harness, monkeypatch):
+    monkeypatch.setattr(self_check, "digests", real_digests)
+    with nodes_by_path() as nodes:
+        assert gpuirf.cuda_status() == (True, "stand-in")
+    assert min(nodes["tiny"], nodes["middle"], nodes["large"]) > 0
+    files = {file for file, _ in nvrtc.programs()}
+    unused = {name for file in files for name in source.kernels(file)} - harness.launches.keys()
+    assert unused == {"apply", "count_classes", "scale_classes"}
+    launches = harness.launches.total()
+    assert gpuirf.cuda_status()[0] and harness.launches.total() == launches
+    cupy.cuda.Device(1).use()
+    assert gpuirf.cuda_status()[0] and harness.launches.total() == 2 * launches
+
+
+@pytest.mark.parametrize(
+    ("fit_name", "right", "wrong"),
+    [
+        # A product that is fused with a sum, which moves only last bits.
+        ("booster", "1.0 + total * (t * (1.0 / n))", "__builtin_fma(total, t * (1.0 / n), 1.0)"),
+        ("forest", "best[p].order == best[first].order", "true"),  # penalties that never fork
+    ],
+)
+def test_a_gpu_that_gives_wrong_results_is_not_used(fit_name, right, wrong, cupy, monkeypatch):
+    build = cupy.RawModule
+    cupy.RawModule = lambda code, options: build(code.replace(right, wrong), options)
+    monkeypatch.setattr(self_check, "digests", real_digests)
+    says = f"stand-in gives wrong results: a small test {fit_name} differs from the CPU's"
+    with pytest.warns(gpuirf.GpuirfWarning, match=f"{says}.*on the CPU instead"):
+        assert fit().backend_ == "cpu"
+    with pytest.raises(RuntimeError, match=says):
+        fit(backend="cuda")
+    usable, detail = gpuirf.cuda_status()
+    assert not usable and says in detail

@@ -1,0 +1,56 @@
+"""How the kernels deal out the work of growing, and that it changes no tree."""
+
+import numpy as np
+import pytest
+
+import gpuirf
+from benchmarks import gpu_rounds
+from gpuirf._backends.cuda.sizing import Tuning
+from tests.helpers import make_table
+from tests.parity import SMALL_CUTOFFS, assert_backends_agree
+
+
+def forest(n_trees=1, max_depth=2, **params):
+    return gpuirf.InvariantRandomForestClassifier(
+        n_trees, max_depth=max_depth, min_samples_env=0, random_state=0, **params
+    )
+
+
+def data(**table):
+    return dict(zip(("X", "y", "env"), make_table(**table), strict=True))
+
+
+def test_a_level_with_few_nodes_is_counted_by_many_blocks(harness):
+    fixed, fitted = (gpu_rounds.counting_blocks(16_384, own) for own in gpu_rounds.TUNINGS.values())
+    assert fixed[:2] == [2, 4]
+    assert fitted[0] == 32 and fitted[1] > 16
+
+
+@pytest.mark.parametrize("max_features", [32, 33, 70, None])
+def test_draws_from_many_features_agree(max_features, harness, monkeypatch):
+    """Few warps draw for many nodes. Equal columns tie, so the order of the draw decides."""
+    monkeypatch.setattr("gpuirf._backends.cuda.wave._SHUFFLE_WORDS", 200)
+    table = data(n_rows=30, n_features=7)
+    table["X"] = np.tile(table["X"], 14)
+    model = assert_backends_agree(forest(3, 3, max_features=max_features), table, [0], Tuning())
+    assert len(np.unique(model._forest.feature)) > 6
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("n_envs", "tuning"), [(3, Tuning()), (18, Tuning()), (2, SMALL_CUTOFFS)])
+def test_more_classes_than_a_block_counts_at_once_agree(n_envs, tuning, weighted, cuda):
+    table = data(n_rows=400, n_features=1, n_envs=n_envs, n_classes=35, missing=0.1)
+    table["sample_weight"] = 1 + table["env"] / 3 if weighted else None
+    assert assert_backends_agree(forest(max_depth=1), table, [0.01], tuning).n_nodes_[0] == 3
+
+
+@pytest.mark.slow
+def test_the_bytes_read_for_a_node_hardly_grow_with_its_classes(harness):
+    harness.find_races = harness.only_count = True
+    read = []
+    for n_classes in (3, 12):
+        table = data(n_rows=4000, n_features=1, n_envs=2, n_classes=n_classes)
+        harness.work.clear()
+        forest(max_depth=1, invariance_penalty=0.01, backend="cuda").fit(**table)
+        read.append(harness.work["score_nodes"]["global_bytes"])
+    assert 0 < read[1] < 1.5 * read[0]
