@@ -231,7 +231,7 @@ def check_model(estimator: Any) -> None:
     """Refuse anything but one of this package's estimators, with valid parameters."""
     if not isinstance(estimator, BaseModel):
         raise TypeError(
-            "Expected a gpuirf forest or booster, such as StableForestClassifier(), but got "
-            f"{estimator!r}."
+            "Expected a gpuirf forest, booster or ensemble, such as StableEnsembleClassifier(), "
+            f"but got {estimator!r}."
         )
     estimator._check_parameters()

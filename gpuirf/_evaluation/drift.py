@@ -168,12 +168,12 @@ def _drift(trained: _Trained, new: _New) -> float:
     if len(trained.percentiles) and len(new.values):
         # The extremes stand for no share of the rows.
         known = trained.percentiles[1:-1]
-        gaps = [
+        differences = [
             known.searchsorted(known, side) / len(known)
             - new.values.searchsorted(known, side) / len(new.values)
             for side in ("left", "right")
         ]
-        distance += min(before, after) * np.ptp(np.append(gaps, 0.0))
+        distance += min(before, after) * np.ptp(np.append(differences, 0.0))
     chance = _CHANCE_DISTANCE / np.sqrt(new.n_rows)
     return float(np.clip((distance - chance) / (1 - chance), 0, 1)) if chance < 1 else 0.0
 
@@ -215,7 +215,7 @@ def _gone_constant(trained: _Trained, new: _New) -> str | None:
     if trained.kind == DATE or not len(new.values):  # the rows of one day are an ordinary batch
         return None
     value = new.values[len(new.values) // 2]
-    count = np.count_nonzero(new.values == value)
+    count = int((new.values == value).sum())
     if count <= n / 2:
         return None
     # Each training row either copied the one before, as in one site or day, or was drawn afresh.
@@ -249,7 +249,7 @@ def _out_of_range(trained: _Trained, new: _New) -> str | None:
     if lowest > 0 and trained.kind != DATE:
         below = min(below, _TOWARD_ZERO * known[0])
     far = (values < min(known[0] - below, lowest)) | (values > max(known[-1] + above, highest))
-    count = np.count_nonzero(far | (values == 0))  # a new zero often stands for "not measured"
+    count = int((far | (values == 0)).sum())  # a new zero often stands for "not measured"
     if not (
         (count > len(values) / 2 and _beyond_chance(count, len(values), 2 / (len(known) + 1)))
         or (trained.kind != DATE and _on_another_scale(values, known, trained))
@@ -264,7 +264,7 @@ def _out_of_range(trained: _Trained, new: _New) -> str | None:
 
 def _on_another_scale(values: Array, known: Array, trained: _Trained) -> bool:
     """Amounts that reach down toward zero, or have a long tail, overlap those in other units."""
-    if len(np.unique(values)) < _LEAST_SIZES or len(known) < _LEAST_SIZES:
+    if min(len(np.unique(values)), len(np.unique(known))) < _LEAST_SIZES:
         return False
     now, then = (np.quantile(abs(own), _QUANTILES, method="nearest") for own in (values, known))
     larger, smaller = (now / _FACTORS > then).all(), (now < then / _FACTORS).all()

@@ -40,10 +40,11 @@ def check_columns(columns: Columns) -> None:
         set(columns.categories) == {j for j, kind in enumerate(kinds) if kind == CATEGORY},
         "the lists of categories do not match the categorical features",
     )
-    require(
-        isinstance(columns.ordered, tuple) and set(columns.ordered) <= set(columns.categories),
-        "an ordered feature is not categorical",
-    )
+    for what, own in ("an ordered feature", columns.ordered), ("one with_gaps", columns.with_gaps):
+        require(
+            isinstance(own, tuple) and set(own) <= set(columns.categories),
+            f"{what} is not categorical",
+        )
     for texts in [names or (), *columns.categories.values()]:
         require(all(isinstance(text, str) for text in texts), "a name or a category is not text")
 

@@ -134,6 +134,7 @@ def test_arrays_that_are_absent_or_of_the_wrong_form(name, path):
         ("columns", "names", ["x"], "do not match"),
         ("columns", "names", "abcd", "lists"),
         ("columns", "ordered", ["tuple", 0], "ordered feature"),
+        ("columns", "with_gaps", ["tuple", 0], "with_gaps"),
         ("columns", "categories", {}, "categorical features"),
         ("columns", "categories", {"1": [["a"]]}, "not text"),
     ],
