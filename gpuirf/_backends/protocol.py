@@ -34,7 +34,8 @@ MISSING_LEFT, MISSING_RIGHT, MISSING_UNSEEN = 0, 1, 2
 N_BUCKETS = 8
 
 # Columns of `Table.sums`. Weighted classification has the first, and regression has all four.
-WEIGHT, TARGET, SQUARE, LEVEL = range(4)
+N_SUMS = 4
+WEIGHT, TARGET, SQUARE, LEVEL = range(N_SUMS)
 
 # A split scores base + penalty * disagreement. `until` ends the run of penalties that chose it,
 # which begins where the run of the node's previous split ends. Codes up to `bin` go left.

@@ -15,7 +15,7 @@ from gpuirf._backends.boosting import Objective, RoundPlan
 from gpuirf._backends.host.extract import extract_rounds
 from gpuirf._backends.host.jit import entry_point, frozen
 from gpuirf._backends.host.sampling import u64
-from gpuirf._backends.protocol import Branches, Plan, Table, Units
+from gpuirf._backends.protocol import N_SUMS, Branches, Plan, Table, Units
 from gpuirf._backends.threads import Pool
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
@@ -42,10 +42,11 @@ class _Shared(NamedTuple):
     codes: Array
     leaf_of: Array  # as in `Team`; 0 for a row that the tree did not draw
     scores: Array  # float64 (outputs, rows)
-    sums: Array  # int64 (outputs, 4 * rows)
+    sums: Array  # int64 (outputs, N_SUMS * rows)
     offsets: Array
     next_row: Array  # one word: the first that no thread has taken
     piece: int
+    max_depth: int
     units: Units
     shrinkage: float
 
@@ -81,7 +82,9 @@ def _pass_over_rows(
             for tree in range(n_trees if n_splits else 0):
                 scores = shared.scores[u64(tree * len(shared.scores) // n_trees)][first:stop]
                 leaf_of = shared.leaf_of[tree][first:stop]
-                add_leaves(own.nodes, 2 * tree, codes, leaf_of, own.walking, scores)
+                add_leaves(
+                    own.nodes, 2 * tree, shared.max_depth, codes, leaf_of, own.walking, scores
+                )
             if evaluates:
                 given = shared.scores, shared.offsets, smoothing
                 evaluate_block(
@@ -118,7 +121,7 @@ class CpuBooster:
         )
         threads = max(1, min(threads, n_rows * self._n_trees // _ROWS_PER_THREAD))
         self._pass_threads = max(1, min(threads, n_rows * n_outputs // _SCORES_PER_THREAD))
-        sums = np.empty((n_outputs, n_rows, 4), np.int64)
+        sums = np.empty((n_outputs, n_rows, N_SUMS), np.int64)
         leaf_of = np.zeros((self._n_trees, n_rows), np.int32)
         self._team, self._workspaces = workspace.make_team(
             table, plan, sums, leaf_of, n_threads=threads, by_env=rounds.penalty > 0
@@ -131,6 +134,7 @@ class CpuBooster:
             np.zeros((n_outputs, n_envs)),
             np.zeros(1, np.int64),
             max(workspace.PIECE // n_outputs, min(workspace.PIECE, BLOCK_ROWS)),
+            int(plan.rule.max_depth),
             Units(*map(float, table.units)),
             float(rounds.shrinkage),
         )

@@ -25,7 +25,8 @@ from .workspace import (
 _ONE_PLANE, _PLANES, _PAIRS = range(3)
 
 # So many codes are taken to be in the level-2 cache, where their parent's pass left them.
-CACHED_BYTES = 1 << 18
+_CACHED_BYTES = 1 << 18
+LARGE_TABLE = 1 << 20  # more codes than this do not all stay there
 # Three requests fetch most of a row this wide. A wider one keeps memory busy without any.
 _NARROW_ROW = 192
 
@@ -169,7 +170,7 @@ def count_block(
 
 @inline
 def is_cold(rows: Array, codes: Array) -> bool:
-    return len(rows) * codes.shape[1] > CACHED_BYTES
+    return len(rows) * codes.shape[1] > _CACHED_BYTES
 
 
 @inline
@@ -191,7 +192,7 @@ def gather(rows: Array, codes: Array, which: int, gathered: Array, s: Record) ->
     if which == ALL_GATHERED:
         _gather_block(rows, codes, gathered, s)
     elif which != NONE_GATHERED:
-        feature, pitch, cold = s.block.feature[u64(which)], s.fit.pitch, codes.size > CACHED_BYTES
+        feature, pitch, cold = s.block.feature[u64(which)], s.fit.pitch, codes.size > LARGE_TABLE
         for i in range(len(rows)):
             if cold:
                 prefetch(codes, row_of(peek(rows, i + FAR_AHEAD)) * codes.shape[1] + feature)

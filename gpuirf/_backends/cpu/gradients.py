@@ -19,7 +19,7 @@ from gpuirf._backends.boosting import (
 )
 from gpuirf._backends.host.jit import compiled, inline, specialised
 from gpuirf._backends.host.sampling import env_of, u64
-from gpuirf._backends.protocol import LEVEL, SQUARE, TARGET, WEIGHT
+from gpuirf._backends.protocol import LEVEL, N_SUMS, SQUARE, TARGET, WEIGHT
 from gpuirf._types import Array
 
 from .criteria import larger
@@ -68,10 +68,10 @@ def _write_sums(weight: Array, g: Array, h: Array, one: float, sums: Array) -> N
         level = 0.5 - 0.5 * (g[i] / h[i]) if h[i] > 0.0 else 0.5
         whole = larger(np.rint(h[i] * one), 1.0)
         target, own = whole * TARGET_SPAN * level, weight[i]
-        sums[u64(4 * i + WEIGHT)] = max(_weighed(own, whole), 1)
-        sums[u64(4 * i + TARGET)] = _weighed(own, target)
-        sums[u64(4 * i + SQUARE)] = _weighed(own, target * level)
-        sums[u64(4 * i + LEVEL)] = np.int64(level * 2.0**44)
+        sums[u64(N_SUMS * i + WEIGHT)] = max(_weighed(own, whole), 1)
+        sums[u64(N_SUMS * i + TARGET)] = _weighed(own, target)
+        sums[u64(N_SUMS * i + SQUARE)] = _weighed(own, target * level)
+        sums[u64(N_SUMS * i + LEVEL)] = np.int64(level * 2.0**44)
 
 
 @compiled
@@ -117,7 +117,7 @@ def evaluate_block(
     for k in range(n_outputs):
         _differentiate(own.loss, own, y, scratch[k], k, smoothing, (g, h, error))
         if draws.draw_start[stop_env] > draws.draw_start[first_env]:
-            _write_sums(weight, g, h, own.one, sums[k][4 * first :])
+            _write_sums(weight, g, h, own.one, sums[k][N_SUMS * first :])
         for env in range(first_env, stop_env):
             a, b = max(env_start[env], first) - first, min(env_start[env + 1], stop) - first
             _add_totals(weight[a:b], g[a:], h[a:], error[a:], unit, totals[k, env])

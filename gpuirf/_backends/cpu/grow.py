@@ -174,7 +174,7 @@ def _weigh(rows: Array, totals: Array, w: Workspace, team: Team, s: Record) -> i
         found = s.job.signals
         totals[WEIGHT], totals[TARGET], squares = found[WEIGHT], found[TARGET], found[SQUARE]
     else:
-        totals[WEIGHT], totals[TARGET], squares = weigh_targets(rows, sums, w.amount)
+        totals[WEIGHT], totals[TARGET], squares = weigh_targets(rows, sums, w.amount, s)
     return squares
 
 

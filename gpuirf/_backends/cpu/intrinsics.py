@@ -4,15 +4,18 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 _I32, _I64, _F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 
 
+def fields_of(context: Any, builder: Any, kind: Any, array: Any) -> Any:
+    return context.make_array(kind)(context, builder, array)
+
+
 def address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     """The address of `array.flat[index]`."""
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    return builder.gep(fields_of(context, builder, kind, array).data, [index])
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -21,7 +24,8 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 def call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
     kind = ir.FunctionType(returns, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+    known = builder.module.globals.get(name)
+    return builder.call(known or ir.Function(builder.module, kind, name), args)
 
 
 def repeated(builder: Any, value: Any, count: int) -> Any:
@@ -37,7 +41,9 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        at = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        at = builder.bitcast(
+            _address(context, builder, signature, args), ir.IntType(8).as_pointer()
+        )
         call(builder, "llvm.prefetch.p0", ir.VoidType(), at, _I32(0), _I32(1), _I32(1))
 
     return types.void(array, types.int64), generate
@@ -58,10 +64,11 @@ def _private_copy(typing_context: Any, field: Any) -> Any:
     """A record's short array, copied to where no store can reach it. It then stays in registers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        copy = cgutils.alloca_once(builder, ir.ArrayType(_I64, field.nitems))
-        for i in range(field.nitems):
+        with builder.goto_entry_block():
+            copy = builder.alloca(ir.ArrayType(_I64, field.shape[0]))
+        for i in range(field.shape[0]):
             item = builder.load(_address(context, builder, signature, [args[0], _I64(i)]))
-            builder.store(item, cgutils.gep_inbounds(builder, copy, 0, i))
+            builder.store(item, builder.gep(copy, [_I32(0), _I32(i)], inbounds=True))
         return builder.bitcast(copy, _I64.as_pointer())
 
     return types.CPointer(types.int64)(field), generate
@@ -151,6 +158,14 @@ def _lowest_bit(typing_context: Any, word: Any) -> Any:
     return types.uint64(types.int64), generate
 
 
+@intrinsic
+def _count_bits(typing_context: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.int64), generate
+
+
 def _extreme(name: str) -> Any:
     @intrinsic
     def extreme(typing_context: Any, a: Any, b: Any) -> Any:
@@ -237,6 +252,7 @@ add_eight: Any = _add_eight
 clear_eight: Any = _clear_eight
 subtract_eight: Any = _subtract_eight
 count_below: Any = _count_below
+count_bits: Any = _count_bits
 lowest_bit: Any = _lowest_bit
 lower, higher = _extreme("llvm.minnum.f64"), _extreme("llvm.maxnum.f64")
 exact_float: Any = _exact_float

@@ -48,7 +48,13 @@ def list_nodes(
 
 @compiled
 def add_leaves(
-    nodes: Array, root: int, codes: Array, leaf_of: Array, walking: Array, scores: Array
+    nodes: Array,
+    root: int,
+    max_depth: int,
+    codes: Array,
+    leaf_of: Array,
+    walking: Array,
+    scores: Array,
 ) -> None:
     """Add one tree to some rows' scores, and clear `leaf_of`.
 
@@ -62,9 +68,9 @@ def add_leaves(
         for i in range(len(leaf_of)):
             row[u64(n)], at[i] = i, root
             n += leaf_of[i] == 0
-    moved = n
-    while moved:
-        moved = 0
+    moved, depth = n, 0
+    while moved and depth < max_depth:
+        moved, depth = 0, depth + 1
         for i in range(n):
             node = nodes[at[i]]
             code = np.uint8(codes[row[i], node.feature] + node.turn)

@@ -9,7 +9,15 @@ from gpuirf._types import Array, Record
 
 from .counting import first_cell
 from .criteria import in_order
-from .intrinsics import lower, lowest_bit, nonzero_bits, nonzero_pair_bits, run_up
+from .intrinsics import (
+    clear_eight,
+    count_bits,
+    lower,
+    lowest_bit,
+    nonzero_bits,
+    nonzero_pair_bits,
+    run_up,
+)
 from .lanes import (
     VECTOR,
     class_impurities,
@@ -19,7 +27,7 @@ from .lanes import (
     target_impurities,
     target_sums,
 )
-from .shuffles import compress, has_shuffles, list_bits
+from .shuffles import compress, compress_pairs, has_shuffles, list_bits
 from .workspace import BLOCK, ROW
 
 _MANY_ROWS = 32  # fewer fill so few cells that they are better taken one by one
@@ -52,6 +60,37 @@ def _shuffle_bins(histogram: Array, place: int, left: Array, j: int, s: Record) 
         running = 0
         for at in range(channel * ROW, channel * ROW + n, VECTOR):
             running = run_up(left, at, left, at, running)
+    return n
+
+
+@compiled
+def _shuffle_pairs(cells: Array, clears: bool, n_used: int, left: Array, j: int, s: Record) -> int:
+    """The same for regression, with no channel for counts. It passes over the used cells alone."""
+    bins, n = s.block.bin[u64(j)], 0
+    for first in range(0, n_used, 64):
+        occupied, to = 0, n
+        for eight in range(0, min(n_used - first, 64), 8):
+            at = 2 * (first + eight)
+            bits = compress_pairs(cells, at, left, to, TARGET * ROW)
+            occupied |= bits << eight
+            to += count_bits(bits)
+            if clears:
+                clear_eight(cells, at)
+                clear_eight(cells, at + 8)
+        n += list_bits(occupied, first, bins, n)
+    if n_used <= MISSING_CODE & -8 and cells[2 * MISSING_CODE]:
+        left[u64(n)], left[u64(TARGET * ROW + n)] = (
+            cells[2 * MISSING_CODE],
+            cells[2 * MISSING_CODE + 1],
+        )
+        bins[u64(n)] = MISSING_CODE
+        n += 1
+        if clears:
+            cells[2 * MISSING_CODE] = cells[2 * MISSING_CODE + 1] = 0
+    weight = total = 0
+    for at in range(0, n, VECTOR):
+        weight = run_up(left, at, left, at, weight)
+        total = run_up(left, TARGET * ROW + at, left, TARGET * ROW + at, total)
     return n
 
 
@@ -134,6 +173,9 @@ def score_pooled(
     fit, block = s.fit, s.block
     if has_shuffles() and fit.n_classes and n_rows >= _MANY_ROWS:
         n_codes = _shuffle_bins(histogram, place, left, j, s)
+    elif has_shuffles() and not fit.n_classes and fit.count_channel < 0:
+        cells = histogram[first_cell(place, s) :]
+        n_codes = _shuffle_pairs(cells, place < BLOCK, n_used, left, j, s)
     else:
         n_codes = _sum_bins(histogram, place, n_used, left, j, s)
     n = n_codes - 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuirf._backends.host.jit import compiled, inline
 from gpuirf._backends.host.sampling import class_of, draw_places, draws_of, env_of, row_of, u64
-from gpuirf._backends.protocol import LEVEL, SQUARE, TARGET, WEIGHT
+from gpuirf._backends.protocol import LEVEL, N_SUMS, SQUARE, TARGET, WEIGHT
 from gpuirf._types import Array, Record
 
 from .criteria import gini
@@ -16,6 +16,7 @@ from .workspace import FAR_AHEAD
 
 # With so many rows to an environment, bisection finds its end sooner than a pass does.
 _SEARCHED_ROWS = 64
+_CACHED_ROWS = 1 << 16  # whose sums are found near enough without asking ahead
 
 
 class Draws(NamedTuple):
@@ -90,20 +91,27 @@ def weigh_classes(
     node.weight, node.impurity = w, gini(pairs, w, 0.0, 0.0)
 
 
-@compiled
-def weigh_targets(rows: Array, sums: Array, amount: Array) -> tuple[int, int, int]:
-    """Fill `amount`, and return the sums of WEIGHT, TARGET and SQUARE."""
+@inline
+def _weigh_targets(plain: bool, rows: Array, sums: Array, amount: Array) -> tuple[int, int, int]:
     weight = total = squares = 0
-    n_sums = sums.shape[1]
     for i in range(len(rows)):
-        prefetch(sums, row_of(peek(rows, i + FAR_AHEAD)) * n_sums)
-        row, draws = row_of(rows[i]), draws_of(rows[i])
-        w, wy = draws * sums[row, WEIGHT], draws * sums[row, TARGET]
+        if not plain:
+            prefetch(sums, row_of(peek(rows, i + FAR_AHEAD)) * N_SUMS)
+        at, draws = row_of(rows[i]) * N_SUMS, 1 if plain else draws_of(rows[i])
+        w, wy = draws * peek(sums, at + WEIGHT), draws * peek(sums, at + TARGET)
+        squares += draws * peek(sums, at + SQUARE)
         amount[u64(2 * i)], amount[u64(2 * i + 1)] = w, wy
         weight += w
         total += wy
-        squares += draws * sums[row, SQUARE]
     return weight, total, squares
+
+
+@compiled
+def weigh_targets(rows: Array, sums: Array, amount: Array, s: Record) -> tuple[int, int, int]:
+    """Fill `amount`, and return the sums of WEIGHT, TARGET and SQUARE."""
+    if s.fit.bootstrap or len(sums) > _CACHED_ROWS:
+        return _weigh_targets(False, rows, sums, amount)
+    return _weigh_targets(True, rows, sums, amount)
 
 
 @inline

@@ -91,7 +91,7 @@ def _take_pieces(owner: int, w: Workspace, team: Team, s: Record) -> None:
         gather(some, codes, job.to_gather, gathered, s)
         tested = gathered[job.j :]
         if kind == WEIGH:
-            weight, total, squares = weigh_targets(some, team.sums[node.output], amount)
+            weight, total, squares = weigh_targets(some, team.sums[node.output], amount, s)
             fetch_add(signals, WEIGHT, weight)
             fetch_add(signals, TARGET, total)
             fetch_add(signals, SQUARE, squares)

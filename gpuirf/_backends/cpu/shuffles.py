@@ -8,10 +8,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from .intrinsics import address, call, repeated
+from gpuirf._backends.host.jit import FEATURES
+
+from .intrinsics import address, call, fields_of, repeated
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
@@ -20,14 +21,13 @@ NARROWEST, WIDEST = 16, 64  # bytes in a vector; a shuffle reads two
 
 def are_present() -> bool:
     """Whether the processor that Numba compiles for has them."""
-    features = cpu_target.target_context.codegen().magic_tuple()[2]
-    return {"+avx512vbmi", "+avx512vbmi2"} <= set(features.split(","))
+    return {"+avx512vbmi", "+avx512vbmi2"} <= set(FEATURES.split(","))
 
 
 def _vector_at(context: Any, builder: Any, kind: Any, array: Any, index: Any, length: int) -> Any:
     """A pointer to so many items from `array.flat[index]` on."""
     first = address(context, builder, kind, array, index)
-    item = context.get_data_type(kind.dtype)
+    item = ir.IntType(kind.dtype.bitwidth)
     return builder.bitcast(first, ir.VectorType(item, length).as_pointer())
 
 
@@ -52,7 +52,7 @@ def _store_compressed(builder: Any, items: Any, bits: Any, out: Any) -> Any:
 @intrinsic
 def _has_shuffles(typing_context: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return context.get_constant(types.boolean, are_present())
+        return ir.IntType(1)(are_present())
 
     return types.boolean(), generate
 
@@ -72,7 +72,7 @@ def _picker(half: int) -> Any:
             def at(i: int, index: Any, length: int) -> Any:
                 return _vector_at(context, builder, signature.args[i], args[i], index, length)
 
-            shape = context.make_array(signature.args[0])(context, builder, args[0]).shape
+            shape = fields_of(context, builder, signature.args[0], args[0]).shape
             width = builder.extract_value(shape, 1)
             first = builder.mul(args[1], width)
             last = builder.add(first, builder.sub(width, _I64(half)))
@@ -131,6 +131,33 @@ def _compress(typing_context: Any, array: Any, at: Any, bits: Any, out: Any, to:
 
 
 @intrinsic
+def _compress_pairs(typing_context: Any, cells: Any, at: Any, out: Any, to: Any, gap: Any) -> Any:
+    """Of 8 pairs of int64 from `cells[at]` on, close up those whose first is not 0.
+
+    The firsts go to `out[to:]` and the seconds to `out[to + gap:]`, where all 8 places are
+    overwritten. Return a bit for each pair that was kept.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if not are_present():
+            return _I64(0)
+        source = _vector_at(context, builder, signature.args[0], args[0], args[1], 16)
+        both = builder.load(source, align=8)
+        halves = [
+            builder.shuffle_vector(both, both, ir.VectorType(_I32, 8)(list(range(first, 16, 2))))
+            for first in (0, 1)
+        ]
+        kept = builder.icmp_unsigned("!=", halves[0], halves[0].type(None))
+        bits = builder.zext(builder.bitcast(kept, _I8), _I64)
+        for half, to in zip(halves, (args[3], builder.add(args[3], args[4])), strict=True):
+            out = _vector_at(context, builder, signature.args[2], args[2], to, 8)
+            _store_compressed(builder, half, bits, out)
+        return bits
+
+    return types.int64(cells, types.int64, out, types.int64, types.int64), generate
+
+
+@intrinsic
 def _list_bits(typing_context: Any, bits: Any, first: Any, out: Any, to: Any) -> Any:
     """Write to the bytes `out[to:]` the index of each set bit, plus `first`; count them.
 
@@ -153,3 +180,4 @@ has_shuffles: Any = _has_shuffles
 pick_of_32, pick_of_64, pick_of_128 = _picker(16), _picker(32), _picker(WIDEST)
 bits_above: Any = _bits_above
 compress: Any = _compress
+compress_pairs: Any = _compress_pairs

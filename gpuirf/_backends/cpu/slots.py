@@ -12,7 +12,7 @@ from gpuirf._backends.host.sampling import env_of, u64
 from gpuirf._backends.protocol import MISSING_CODE, MISSING_LEFT, TARGET, WEIGHT
 from gpuirf._types import Array, Record
 
-from .counting import CACHED_BYTES, count_block, even_width, first_cell
+from .counting import LARGE_TABLE, count_block, even_width, first_cell
 from .intrinsics import add_eight, clear_eight, subtract_eight
 from .rows import end_of_environment
 from .workspace import BLOCK, ROW, WEIGHING, Workspace
@@ -89,7 +89,7 @@ def add_to_slot(
             block.first_place = place + done
             for j in range(block.width):
                 block.feature[j] = w.features[u64(done + j)]
-            cold = done == 0 and codes.size > CACHED_BYTES
+            cold = done == 0 and codes.size > LARGE_TABLE
             count_block(some, codes, own, w.histogram, w.gathered, cold, s)
             done += block.width
         first += len(some)

@@ -83,6 +83,7 @@ FIT = _record(
     square_unit="f8",
     n_classes="i8",
     weighted="i8",
+    bootstrap="i8",
     pack="i8",  # 1 if a channel holds two classes
     n_channels="i8",
     count_channel="i8",  # -1 if there is none
@@ -290,6 +291,7 @@ def _fit_record(
         "square_unit": table.units.square,
         "n_classes": table.n_classes,
         "weighted": table.weighted,
+        "bootstrap": plan.bootstrap,
         "pack": pack,
         "n_channels": n_channels,
         "count_channel": n_summed if counted else -1,

@@ -1,32 +1,80 @@
-"""How the CPU code is compiled."""
+"""How the CPU code is compiled and cached."""
 
 import gc
+import hashlib
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.resources import files
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import binding
 from numba.core import event
 
 from gpuirf._backends.threads import in_threads as in_threads
 from gpuirf._types import Array
 
-from .caching import cache_for
-from .linking import make_callable
+from . import numba_public
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# The last release of Numba that `numba_private` was tested with.
+LAST_TESTED = (0, 68)
+
+
+def _choose_compiler() -> ModuleType:
+    if tuple(map(int, numba.__version__.split(".")[:2])) <= LAST_TESTED:
+        with suppress(Exception):
+            from . import numba_private
+
+            return numba_private
+    return numba_public
+
+
+def _processor_features() -> str:
+    """Those that Numba compiles for, by its documented settings."""
+    settings: Any = numba.config
+    if settings.CPU_FEATURES is not None:
+        return str(settings.CPU_FEATURES)
+    with suppress(RuntimeError):  # LLVM does not know this processor
+        if settings.ENABLE_AVX:
+            return str(binding.get_host_cpu_features().flatten())
+    return ""
+
+
+def _cache_tag() -> str:
+    """A digest of all that compiled code is made from, and of the processor that it is made for.
+
+    The sources may be in a folder or a zip, and may be bytecode.
+    """
+    backends = files("gpuirf") / "_backends"
+    folders = backends, backends / "host", backends / "cpu"
+    sources = [
+        f for folder in folders for f in folder.iterdir() if f.name.endswith((".py", ".pyc"))
+    ]
+    settings: Any = numba.config
+    target = settings.CPU_NAME or binding.get_host_cpu_name(), FEATURES, _compiler.__name__
+    parts = [repr(target).encode(), *sorted(f.read_bytes() for f in sources)]
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:12]
+
+
+_compiler = _choose_compiler()
+FEATURES = _processor_features()
+_CACHE_TAG = _cache_tag()
 
 
 def inline(function: F) -> F:
     """A small function, compiled into each of its callers."""
-    make_callable(function, always_inline=True)
+    _compiler.make_callable(function, always_inline=True)
     return function
 
 
 def compiled(function: F) -> F:
     """A function that only compiled code calls."""
-    make_callable(function, always_inline=False)
+    _compiler.make_callable(function, always_inline=False)
     return function
 
 
@@ -34,7 +82,7 @@ def specialised(constants: Sequence[int]) -> Callable[[F], F]:
     """A loop that is compiled once for each value of its first argument, and returns nothing."""
 
     def register(function: F) -> F:
-        make_callable(function, always_inline=True, constants=constants)
+        _compiler.make_callable(function, always_inline=True, constants=constants)
         return function
 
     return register
@@ -42,11 +90,9 @@ def specialised(constants: Sequence[int]) -> Callable[[F], F]:
 
 def entry_point(function: F) -> F:
     """A function that Python calls, without the GIL, and that is cached on disk."""
-    # Python allocates every buffer, so compiled code needs no reference counting.
-    options: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-    dispatcher: Any = numba.njit(nogil=True, **options)(function)
-    dispatcher._cache = cache_for(function)
-    return cast(F, dispatcher)
+    # Numba names a cache file after the function, and watches only that function's own source.
+    function.__qualname__ += f"_{_CACHE_TAG}"
+    return cast(F, _compiler.make_entry_point(function))
 
 
 def frozen(array: Array, dtype: Any = None) -> Array:

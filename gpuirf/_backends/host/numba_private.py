@@ -1,16 +1,23 @@
-"""Functions that only compiled code calls.
+"""All that gpuirf uses of Numba's private names. `jit` does without it on an untested release.
 
-`numba.extending.register_jitable` would do, but it optimises each function and makes machine code
-of it, together with all that it calls, at every level of nesting. That was half of the first fit's
-wait. Here a function is only translated, and LLVM works once, on the entry point that it ends in.
+It buys three things over the documented API:
+
+- A shorter first fit. `register_jitable` optimises each function and makes machine code of it,
+  with all that it calls, at every level of nesting. Here LLVM works once, on the entry point.
+- Faster fits: no reference is counted, and a loop can be compiled for each value of a constant.
+- A cache whose damage, or a full disk, costs a compilation and never a fit.
 """
 
+import contextlib
+import hashlib
+import pickle
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+import numba
 from numba import types
-from numba.core import cgutils, compiler
+from numba.core import caching, cgutils, compiler, serialize
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -81,3 +88,44 @@ def make_callable(
         context.call_conv.return_user_exc(builder, NotImplementedError, (message,))
         builder.position_at_end(done)
         return context.get_dummy_value()
+
+
+class _Checked(caching.CompileResultCacheImpl):
+    """Machine code with a checksum, since damaged code would crash the process."""
+
+    def reduce(self, result: Any) -> tuple[bytes, bytes]:
+        payload = serialize.dumps(super().reduce(result))
+        return hashlib.sha256(payload).digest(), payload
+
+    def rebuild(self, target_context: Any, stored: tuple[bytes, bytes]) -> Any:
+        checksum, payload = stored
+        if hashlib.sha256(payload).digest() != checksum:
+            raise ValueError("The cached code is damaged.")
+        return super().rebuild(target_context, pickle.loads(payload))
+
+
+class _Forgiving(caching.FunctionCache):
+    _impl_class = _Checked
+
+    def load_overload(self, arguments: Any, target_context: Any) -> Any:
+        try:
+            found = super().load_overload(arguments, target_context)
+        except Exception:
+            with contextlib.suppress(OSError):
+                self.flush()  # so that the next save mends it
+            return None
+        # Two processes that save at once can leave one's code under the other's argument types.
+        return found if found and tuple(found.signature.args) == tuple(arguments) else None
+
+    def save_overload(self, arguments: Any, result: Any) -> None:
+        with contextlib.suppress(Exception):
+            super().save_overload(arguments, result)
+
+
+def make_entry_point(function: Callable[..., Any]) -> Any:
+    # Python allocates every buffer, so compiled code needs no reference counting.
+    options: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with contextlib.suppress(Exception):  # no source file, or no writable folder
+        dispatcher._cache = _Forgiving(function)
+    return dispatcher
