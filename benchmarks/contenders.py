@@ -33,7 +33,7 @@ class Contender(NamedTuple):
     mean_nodes: Callable[[Any], float]
     on_gpu: bool = False
     released: bool = False  # it runs with an earlier revision of gpuirf
-    boosts: bool = False
+    group: str = "forests"  # or "boosters", at matched trees, or "defaults"
 
     @property
     def ours(self) -> bool:
@@ -92,11 +92,30 @@ def _lightgbm(s: Settings) -> Any:
 
 
 def _our_booster(kind: str, s: Settings) -> Any:
-    """Only the rounds are given, so the stable one also screens the features and tries settings."""
-    booster = getattr(gpuirf, f"StableBoosting{s.task}")(**_usual(s), max_features=s.per_node)
-    booster.set_params(n_estimators=s.n_trees // booster.trees_per_round)
-    ordinary = {"invariance_penalty": 0, "max_instability": None} if kind == "ordinary" else {}
-    return booster.set_params(**ordinary, n_jobs=s.threads, backend="cpu")
+    """The stable one also screens the features, and has the penalty. Neither runs a trial."""
+    booster = getattr(gpuirf, f"StableBoosting{s.task}")(
+        **_usual(s),
+        learning_rate=0.1,
+        trees_per_round=1,
+        max_features=s.per_node,
+        invariance_penalty=int(kind == "stable"),
+        env_intercepts=False,
+        ordered=False,
+        n_jobs=s.threads,
+        backend="cpu",
+    )
+    return booster if kind == "stable" else booster.set_params(max_instability=None)
+
+
+def _our_default(name: str, s: Settings) -> Any:
+    model = getattr(gpuirf, name + s.task)
+    return model(n_jobs=s.threads, backend="cpu", random_state=0, verbose=0)
+
+
+def _lightgbm_default(s: Settings) -> Any:
+    return getattr(importlib.import_module("lightgbm"), f"LGBM{s.task}")(
+        n_jobs=s.threads, random_state=0, verbose=-1
+    )
 
 
 def _xgboost_booster(s: Settings) -> Any:
@@ -155,10 +174,21 @@ CONTENDERS = {
     "XGBoost, GPU": Contender("xgboost", partial(_xgboost, "cuda"), _xgboost_nodes, on_gpu=True),
     **{
         f"gpuirf {k} boosting": Contender(
-            "gpuirf", partial(_our_booster, k), _our_nodes, boosts=True
+            "gpuirf", partial(_our_booster, k), _our_nodes, group="boosters"
         )
         for k in ("ordinary", "stable")
     },
-    "XGBoost boosting": Contender("xgboost", _xgboost_booster, _xgboost_nodes, boosts=True),
-    "LightGBM boosting": Contender("lightgbm", _lightgbm_booster, _lightgbm_nodes, boosts=True),
+    "XGBoost boosting": Contender("xgboost", _xgboost_booster, _xgboost_nodes, group="boosters"),
+    "LightGBM boosting": Contender(
+        "lightgbm", _lightgbm_booster, _lightgbm_nodes, group="boosters"
+    ),
+    **{
+        f"gpuirf {k} defaults": Contender(
+            "gpuirf", partial(_our_default, name), _our_nodes, group="defaults"
+        )
+        for k, name in (("booster", "StableBoosting"), ("ensemble", "StableEnsemble"))
+    },
+    "LightGBM defaults": Contender(
+        "lightgbm", _lightgbm_default, _lightgbm_nodes, group="defaults"
+    ),
 }

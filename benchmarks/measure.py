@@ -10,15 +10,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
 
 from .clock import seconds
 from .contenders import CONTENDERS, Settings
 
 _WARM_UP_ROWS = 4000
 _PREDICTED_ROWS = 200_000
-_REPEAT_SECONDS = 5  # no further fit starts after so long
-_SLOW_SECONDS = 10  # a fit that would take longer may be estimated
+_REPEAT_SECONDS = 2  # no further fit starts after so long
+_SLOW_SECONDS = 5  # a fit that would take longer may be estimated
 
 
 def _resident_megabytes(field: str) -> float:
@@ -31,12 +31,13 @@ def measure(name: str, settings: Settings, data: Path, may_estimate: bool) -> di
     contender = CONTENDERS[name]
     with data.open("rb") as file:
         (X, y, env), (holdout_X, holdout_y, _) = pickle.load(file)
+    metric = r2_score if settings.regression else roc_auc_score if y.max() < 2 else accuracy_score
 
     def fit(model: Any, rows: slice = slice(None)) -> None:
         model.fit(X[rows], y[rows], **({"env": env[rows]} if contender.ours else {}))
 
     def predict(model: Any, X: Any) -> Any:
-        return model.predict(X) if settings.regression else model.predict_proba(X)[:, 1]
+        return model.predict_proba(X)[:, 1] if metric is roc_auc_score else model.predict(X)
 
     model = contender.make(settings._replace(n_trees=2, max_depth=4))
     fit(model, slice(_WARM_UP_ROWS))
@@ -58,13 +59,12 @@ def measure(name: str, settings: Settings, data: Path, may_estimate: bool) -> di
 
     if may_estimate:
         two = time_fit(2, repeats=1)
-        n_trees = 10 if two < 3 else 4
+        n_trees = 10 if two < 1 else 6
         per_tree = (time_fit(n_trees, repeats=1) - two) / (n_trees - 2)
         fit_seconds = two + max(per_tree, 0) * (settings.n_trees - 2)
     if not may_estimate or fit_seconds <= _SLOW_SECONDS:
         n_trees, fit_seconds = settings.n_trees, time_fit(settings.n_trees, repeats=15)
-    predict_seconds = seconds(lambda: predict(model, X[:_PREDICTED_ROWS]), budget=1.5)
-    metric = r2_score if settings.regression else roc_auc_score
+    predict_seconds = seconds(lambda: predict(model, X[:_PREDICTED_ROWS]), budget=0.3)
     return {
         "fit_seconds": fit_seconds,
         "trees_timed": n_trees,
@@ -76,7 +76,10 @@ def measure(name: str, settings: Settings, data: Path, may_estimate: bool) -> di
     }
 
 
-if __name__ == "__main__":
-    # The file holds the arguments, and is given the result.
-    job = Path(sys.argv[1])
+def do(job: Path) -> None:
+    """The file holds the arguments, and is given the result."""
     job.write_bytes(pickle.dumps(measure(*pickle.loads(job.read_bytes()))))
+
+
+if __name__ == "__main__":
+    do(Path(sys.argv[1]))

@@ -1,17 +1,23 @@
-"""Start-up, one-row latency, and how time grows with the input.
+"""Start-up, one-row latency, how time grows with the input, the share of a booster's fit that runs
+on one thread, and what AVX-512's shuffles gain.
 
 python -m benchmarks.scaling [--out FOLDER]
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from gpuirf._backends.cpu import shuffles
+from gpuirf._backends.host.jit import FEATURES
 
 from .clock import seconds
 from .contenders import CONTENDERS, KINDS, Settings
@@ -52,12 +58,41 @@ def one_row() -> dict[str, float]:
 
 def _fit_seconds(kind: str, n_rows: int = 100_000, n_trees: int = 100, n_envs: int = 8) -> float:
     train, _ = synthetic(n_rows, 50, n_envs)
-    return seconds(lambda: _forest(kind, n_trees).fit(train.X, train.y, env=train.env), budget=5)
+    return seconds(lambda: _forest(kind, n_trees).fit(train.X, train.y, env=train.env), budget=1.5)
 
 
 def growth() -> dict[str, float]:
     sizes = {"base": {}, **_TEN_TIMES}
     return {f"{k}, {name}": _fit_seconds(k, **size) for k in KINDS for name, size in sizes.items()}
+
+
+def _apart(module: str, function: str, **variables: str) -> dict[str, float]:
+    """What a function returns in a new process."""
+    script = f"import json, benchmarks.{module} as own; print(json.dumps(own.{function}()))"
+    command, root = [sys.executable, "-c", script], Path(__file__).parents[1]
+    return json.loads(subprocess.check_output(command, cwd=root, env=os.environ | variables))
+
+
+def fits_on_mid() -> dict[str, float]:
+    """The least of three times."""
+    train, _ = synthetic(200_000, 50)
+    models = {f"{kind} forest": _forest(kind) for kind in ("plain", "invariant")}
+    settings = Settings(100, 6, 7, 50, 2, False, 0)
+    models["booster"] = CONTENDERS["gpuirf ordinary boosting"].make(settings)
+    fits = {name: partial(own.fit, train.X, train.y, env=train.env) for name, own in models.items()}
+    return {name: min(seconds(fit, 1) for _ in range(3)) for name, fit in fits.items()}
+
+
+def shuffles_gain() -> dict[str, float]:
+    """The grower takes no shuffle if Numba is told that one of their two extensions is lacking."""
+    if not shuffles.are_present():
+        return {}
+    without = FEATURES.replace("+avx512vbmi2", "-avx512vbmi2")
+    return {
+        f"{name}, {title}": taken
+        for title, features in (("no shuffles", without), ("shuffles", FEATURES))
+        for name, taken in _apart("scaling", "fits_on_mid", NUMBA_CPU_FEATURES=features).items()
+    }
 
 
 def tables(results: pd.DataFrame) -> dict[str, Table]:
@@ -76,17 +111,39 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
         [k, *(f"{taken[f'{k}, {name}'] / taken[f'{k}, base']:.1f}" for name in _TEN_TIMES)]
         for k in KINDS
     ]
+    shares = [
+        [
+            name,
+            f"{taken[f'{name}, work']:.1f}",
+            f"{share:.1%}",
+            f"{1 / (share + (1 - share) / 16):.0f}×",
+        ]
+        for name in ("mid", "large")
+        if f"{name}, work" in taken
+        for share in [taken[f"{name}, alone"] / taken[f"{name}, work"]]
+    ]
+    gains = [
+        [name, f"{without:.2f}", f"{taken[what]:.2f}", f"{without / taken[what]:.2f}×"]
+        for what in taken
+        if (name := what.removesuffix(", shuffles")) != what
+        for without in [taken[f"{name}, no shuffles"]]
+    ]
     return {
+        "one thread": (
+            ["table", "seconds of work", "on one thread", "most gain on 16 cores"],
+            shares,
+        ),
+        "shuffles": (["on mid", "seconds without", "with", "gain"], gains),
         "start-up": (["what", "time"], [list(pair) for pair in times.items()]),
         "growth": (["forest", *_TEN_TIMES], factors),
     }
 
 
-def main() -> None:
+def main(flags: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, help="a folder for scaling.csv")
-    args = parser.parse_args()
-    taken = start_up() | one_row() | growth()
+    args = parser.parse_args(flags)
+    taken = start_up() | one_row() | growth() | _apart("one_thread", "measure") | shuffles_gain()
     results = pd.DataFrame(taken.items(), columns=["what", "seconds"])
     for table in tables(results).values():
         print(markdown(*table), end="\n\n")

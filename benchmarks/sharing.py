@@ -74,9 +74,9 @@ def _naive_search(forest: Any, rows: Rows) -> list[float]:
 
 def search() -> Timing:
     train, _ = datasets.make_classification_task(5000, 20, random_state=0)
-    ours, expected = EnvGridSearchCV(_forest(50), _GRID, refit=False), []
+    ours, expected = EnvGridSearchCV(_forest(20), _GRID, refit=False), []
     together = seconds(lambda: ours.fit(train.X, train.y, env=train.env), 1)
-    apart = seconds(lambda: expected.extend(_naive_search(_forest(50), train)), 1)
+    apart = seconds(lambda: expected.extend(_naive_search(_forest(20), train)), 1)
     np.testing.assert_allclose(ours.cv_results_["worst_test_score"], expected, rtol=1e-12)
     return Timing("search", len(expected) * ours.n_splits_, apart, together)
 
@@ -93,10 +93,10 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
     return {"sharing": (header, rows)}
 
 
-def main() -> None:
+def main(file: Path = _RESULTS) -> None:
     warnings.filterwarnings("ignore", category=GpuirfWarning)  # the grid stunts some forests
     results = pd.DataFrame([*path_and_sweep(32), *path_and_sweep(128), search()]).round(3)
-    results.to_csv(_RESULTS, index=False)
+    results.to_csv(file, index=False)
     print(markdown(*tables(results)["sharing"]))
 
 

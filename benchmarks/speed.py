@@ -1,11 +1,13 @@
 """Time our models beside their peers: python -m benchmarks.speed [workload ...] [--out FOLDER].
 
-Each contender runs in a fresh process, after a warm-up on a few rows. A slow peer's time is
+Each contender runs in a fresh process, after a warm-up on a few rows. A slow forest's time is
 estimated from fewer trees, but the fastest peer, which every ratio rests on, always grows them all.
+Boosters are never estimated, since their rounds differ.
 """
 
 import argparse
 import math
+import multiprocessing
 import os
 import pickle
 import re
@@ -13,11 +15,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from . import measure
 from .contenders import CONTENDERS, KINDS, Settings
 from .reporting import Table
 from .workloads import WORKLOADS
@@ -41,15 +45,24 @@ def _measure_apart(
 ) -> dict[str, float]:
     job = folder / "job"
     job.write_bytes(pickle.dumps((name, settings, folder / "task", may_estimate)))
-    path = os.pathsep.join(map(str, [folder, ROOT] if CONTENDERS[name].released else [ROOT]))
-    variables = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": str(settings.threads)}
-    command = [sys.executable, "-P", "-m", "benchmarks.measure", str(job)]
-    try:
-        subprocess.run(command, env=variables, timeout=limit, check=True)
-    except subprocess.SubprocessError as error:
-        print(f"{name} did not finish: {error}")
-        return {"fit_seconds": math.nan}
-    return pickle.loads(job.read_bytes())
+    os.environ["OMP_NUM_THREADS"] = str(settings.threads)
+    if CONTENDERS[name].released:
+        variables = os.environ | {"PYTHONPATH": f"{folder}{os.pathsep}{ROOT}"}
+        command = [sys.executable, "-P", "-m", "benchmarks.measure", str(job)]
+        with suppress(subprocess.SubprocessError):
+            subprocess.run(command, env=variables, timeout=limit)
+    else:  # forked from a process that has imported the libraries, and run nothing
+        processes = multiprocessing.get_context("forkserver")
+        processes.set_forkserver_preload(["benchmarks.speed"])
+        process = processes.Process(target=measure.do, args=[job])
+        process.start()
+        process.join(limit)
+        process.kill()
+        process.join()
+    if isinstance(result := pickle.loads(job.read_bytes()), dict):
+        return result
+    print(f"{name} failed, or did not finish in {limit:g} s.")
+    return {"fit_seconds": math.nan}
 
 
 def run(workload: str, names: list[str], threads: int, limit: float, folder: Path) -> pd.DataFrame:
@@ -63,7 +76,8 @@ def run(workload: str, names: list[str], threads: int, limit: float, folder: Pat
     (folder / "task").write_bytes(pickle.dumps([tuple(rows) for rows in task]))
     del task
     peers = [name for name in names if not CONTENDERS[name].ours]
-    results = {name: _measure_apart(name, settings, folder, name in peers, limit) for name in names}
+    estimable = peers if chosen.group == "forests" else []
+    results = {n: _measure_apart(n, settings, folder, n in estimable, limit) for n in names}
     best = math.nan
     while finished := [name for name in peers if not math.isnan(results[name]["fit_seconds"])]:
         fastest = min(finished, key=lambda name: results[name]["fit_seconds"])
@@ -84,7 +98,7 @@ def _time_label(row: Any) -> str:
 
 
 def _of_forests(results: pd.DataFrame) -> pd.DataFrame:
-    return results[[not WORKLOADS[name].boosted for name in results["workload"]]]
+    return results[[WORKLOADS[name].group == "forests" for name in results["workload"]]]
 
 
 def tables(results: pd.DataFrame) -> dict[str, Table]:
@@ -93,10 +107,14 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
     forests = _of_forests(results)
     workloads, names = (list(forests[column].unique()) for column in ("workload", "contender"))
 
+    def cell(workload: str, function: Any, *contenders: str) -> str:
+        found = [rows.get((workload, name)) for name in contenders]
+        return "–" if None in found else function(*found)
+
     def table(columns: dict[str, Any]) -> Table:
         """A row for each workload. A column is its contenders, and a function of their rows."""
         kept = {title: own for title, own in columns.items() if set(own[1:]) <= set(names)}
-        cells = [[f(*(rows[w, n] for n in own)) for f, *own in kept.values()] for w in workloads]
+        cells = [[cell(w, *own) for own in kept.values()] for w in workloads]
         return ["workload", *kept], [[w, *own] for w, own in zip(workloads, cells, strict=True)]
 
     def speed_up(row: Any) -> str:
@@ -112,6 +130,9 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
     def costs(row: Any) -> str:
         whole = row.trees_timed == N_TREES
         return f"{row.predict_seconds:.2f} s, {row.peak_mb:,.0f} MB" if whole else "–"
+
+    def of_group(group: str) -> list[Any]:
+        return [row for row in rows.values() if WORKLOADS[row.workload].group == group]
 
     shown = {n.removeprefix("gpuirf "): n for n in names if not CONTENDERS[n].released}
     return {
@@ -133,8 +154,20 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
             ],
             [
                 [row.workload, row.contender, fit(row), speed_up(row), costs(row)]
-                for row in rows.values()
-                if row.workload not in workloads
+                for row in of_group("boosters")
+            ],
+        ),
+        "speed at the defaults": (
+            ["workload", "model", "seconds", "times LightGBM's", "holdout AUC or accuracy"],
+            [
+                [
+                    row.workload,
+                    row.contender.removesuffix(" defaults"),
+                    _time_label(row),
+                    f"{1 / row.speed_up:.1f}",
+                    f"{row.holdout:.2f}",
+                ]
+                for row in of_group("defaults")
             ],
         ),
     }
@@ -146,8 +179,8 @@ def draw(table: pd.DataFrame, path: Path, threads: int) -> None:
     workloads = table.groupby("workload", sort=False)
     n_columns = min(4, len(workloads))
     n_rows = math.ceil(len(workloads) / n_columns)
-    figure = Figure(figsize=(1.5 + 2.5 * n_columns, 0.6 + 2.6 * n_rows), layout="constrained")
-    axes = figure.subplots(n_rows, n_columns, sharey=True, squeeze=False).ravel()
+    figure = Figure(figsize=(3.4 * n_columns, 0.6 + 2.6 * n_rows), layout="constrained")
+    axes = figure.subplots(n_rows, n_columns, squeeze=False).ravel()
     for ax, (workload, rows) in zip(axes, workloads, strict=False):
         colours = ["C0" if CONTENDERS[name].ours else "0.7" for name in rows["contender"]]
         times = rows["fit_seconds"]
@@ -155,15 +188,26 @@ def draw(table: pd.DataFrame, path: Path, threads: int) -> None:
         labels = [_time_label(row) for row in rows.itertuples()]
         ax.bar_label(bars, labels, padding=2, fontsize=9)
         ax.set(title=str(workload), xlim=(0, 1.2 * times.max()), xticks=[])
+        ax.invert_yaxis()
         ax.spines[["top", "right", "bottom"]].set_visible(False)
     for ax in axes[len(workloads) :]:
         ax.set_visible(False)
-    axes[0].invert_yaxis()
     figure.suptitle(f"Seconds to fit {N_TREES} trees on {threads} threads (≈ from fewer trees)")
     figure.savefig(path, dpi=90)
 
 
-def main() -> None:
+def _save(table: pd.DataFrame, folder: Path, threads: int) -> None:
+    """A workload's rows replace all of its earlier ones, so that each ratio is from one run."""
+    if (file := folder / "speed.csv").exists():
+        old = pd.read_csv(file)
+        table = pd.concat([old[~old["workload"].isin(table["workload"])], table])
+    table = pd.concat(table[table["workload"] == name] for name in WORKLOADS)
+    table.to_csv(file, index=False, float_format="%.3f")
+    if len(forests := _of_forests(table)):
+        draw(forests, folder / "speed.png", threads)
+
+
+def main(flags: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="workload", help=", ".join(WORKLOADS))
     parser.add_argument("--only", default="", help="a pattern for the contenders' names")
@@ -171,29 +215,29 @@ def main() -> None:
     parser.add_argument("--limit", type=float, default=180, help="seconds for one contender")
     parser.add_argument("--out", type=Path, help="a folder for speed.csv and speed.png")
     parser.add_argument("--released", help="a git revision or a checkout, to time as well")
-    args = parser.parse_args()
+    args = parser.parse_args(flags)
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"no workload {sorted(unknown)}; choose from {list(WORKLOADS)}")
+    if args.out:
+        args.out.mkdir(parents=True, exist_ok=True)
     names = [
         name
         for name, own in CONTENDERS.items()
         if re.search(args.only, name) and own.available() and (args.released or not own.released)
     ]
-    done = []
     with tempfile.TemporaryDirectory() as folder:
         if args.released:
             _copy_release(args.released, Path(folder))
         for workload in args.workloads or WORKLOADS:
-            own = [name for name in names if CONTENDERS[name].boosts == WORKLOADS[workload].boosted]
+            chosen = WORKLOADS[workload]
+            own = [name for name in names if CONTENDERS[name].group == chosen.group]
+            own = [name for name in own if not re.search(chosen.left_out, name)]
             if not own:
                 continue
-            done.append(run(workload, own, args.threads, args.limit, Path(folder)))
-            print(done[-1].to_string(index=False, float_format="{:.3f}".format), "\n", flush=True)
-    if args.out:
-        args.out.mkdir(parents=True, exist_ok=True)
-        pd.concat(done).to_csv(args.out / "speed.csv", index=False, float_format="%.3f")
-        if len(forests := _of_forests(pd.concat(done))):
-            draw(forests, args.out / "speed.png", args.threads)
+            table = run(workload, own, args.threads, args.limit, Path(folder))
+            print(table.to_string(index=False, float_format="{:.3f}".format), "\n", flush=True)
+            if args.out:
+                _save(table, args.out, args.threads)
 
 
 if __name__ == "__main__":
