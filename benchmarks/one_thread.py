@@ -35,7 +35,7 @@ def _timed_pause() -> int:
 def measure() -> dict[str, float]:
     """For 100 trees of depth 6 on every feature: seconds of work in all, and of work done alone."""
     binding.add_symbol(PAUSE, ctypes.cast(_timed_pause, ctypes.c_void_p).value)
-    found = {}
+    found: dict[str, float] = {}
     for name in "mid", "large":
         (X, y, env), _ = WORKLOADS[name].make()
         settings = Settings(100, 6, X.shape[1], X.shape[1], 2, False, 0)

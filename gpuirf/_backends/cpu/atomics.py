@@ -18,7 +18,8 @@ if sys.platform == "win32":
 else:
     _system_yield = ctypes.CDLL(None).sched_yield
 # Called by name, since cached code can hold no address.
-binding.add_symbol("gpuirf_yield", ctypes.cast(_system_yield, ctypes.c_void_p).value)
+PAUSE = "gpuirf_yield"
+binding.add_symbol(PAUSE, ctypes.cast(_system_yield, ctypes.c_void_p).value)
 
 
 @intrinsic
@@ -26,7 +27,7 @@ def _pause(typing_context: Any) -> Any:
     """Give the core to any thread that waits for one, which may be the one that is awaited."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        call(builder, "gpuirf_yield", ir.IntType(32))
+        call(builder, PAUSE, ir.IntType(32))
 
     return types.void(), generate
 

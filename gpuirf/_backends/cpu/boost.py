@@ -210,7 +210,7 @@ class CpuBooster:
         )
 
     def _run(self, task: Callable[[int], None], n_threads: int) -> None:
-        """Call `task` for each thread's number. Any one call does all that the others have not."""
+        """Call `task` for each thread's number. The first does all that the others have not."""
         if n_threads == 1 and self._caller_works:
             task(0)
             return

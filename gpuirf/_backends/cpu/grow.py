@@ -367,11 +367,13 @@ def grow_trees(
 ) -> None:
     """Grow a tree for each row of `team.leaf_of`, as many for one output as for the next.
 
-    Call `begin` first. Then any of the team's threads may call this, and one is enough.
+    Call `begin` first. Then any of the team's threads may call this, and the first is enough.
     """
     s, progress, n_trees = w.state[0], team.progress, len(team.leaf_of)
     while read(progress, UNFINISHED) and not read(progress, STOP):
-        tree = fetch_add(progress, NEXT_TREE, 1) if read(progress, NEXT_TREE) < n_trees else n_trees
+        # Other threads leave the roots alone, and so never touch most of their memory.
+        plants = s.fit.thread < n_trees and read(progress, NEXT_TREE) < n_trees
+        tree = fetch_add(progress, NEXT_TREE, 1) if plants else n_trees
         if tree < n_trees:
             s.node.tree, s.node.output = tree, tree * len(team.sums) // n_trees
             _plant(draws, first_tree + tree, w, team, out, s)

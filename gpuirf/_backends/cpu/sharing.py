@@ -28,8 +28,10 @@ from .workspace import BLOCK, NONE_GATHERED, ROW, UNFINISHED, Team, Workspace
 WEIGH, COUNT_BLOCK, COUNT_SLOT, SUM_BY_ENV, PART, JOIN, TO_LEAVES, WEIGH_LEAVES = range(8)
 
 # The words of `job.signals`, after the sums of WEIGHT, TARGET and SQUARE. Those that idle threads
-# watch have a cache line apart. Bit i of OFFERS is for task i. LOCKED guards the histograms.
-_NEXT_PIECE, _LOCKED, _OPEN, _OFFERS, _VISITORS = 3, 4, 8, 9, 10
+# watch have a cache line apart. Bit i of OFFERS is for task i. Each lock guards a part of the
+# histograms, so that several helpers can hand theirs in at once.
+_NEXT_PIECE, _OPEN, _OFFERS, _VISITORS, _FIRST_LOCK = 3, 8, 9, 10, 16
+_N_LOCKS = 8
 _MOST_OFFERS = 62
 
 _BLOCK_CELLS = np.arange(0, BLOCK * ROW, 8)
@@ -121,10 +123,15 @@ def _take_pieces(owner: int, w: Workspace, team: Team, s: Record) -> None:
         place, to, cells = 0, 0, _BLOCK_CELLS[: s.block.width * ROW // 8]
         if kind == COUNT_SLOT:
             place, to, cells = first_place(0, s), first_place(job.argument, s), w.used_cells
-        while read(signals, _LOCKED) or exchange(signals, _LOCKED, 1):
+        while read(signals, _OPEN):  # the owner is still counting
             pause()
-        move_cells(w.histogram, place, team.histogram[owner], to, cells, s)
-        exchange(signals, _LOCKED, 0)
+        for step in range(_N_LOCKS):
+            i = (s.fit.thread + step) % _N_LOCKS
+            while exchange(signals, _FIRST_LOCK + i, 1):
+                pause()
+            own = cells[i * len(cells) // _N_LOCKS : (i + 1) * len(cells) // _N_LOCKS]
+            move_cells(w.histogram, place, team.histogram[owner], to, own, s)
+            exchange(signals, _FIRST_LOCK + i, 0)
 
 
 @inline
@@ -132,12 +139,11 @@ def share(kind: int, argument: int, w: Workspace, team: Team, s: Record) -> None
     """Make a pass over the node's rows, with whoever joins in. Its sums end in `job.signals`."""
     job = s.job
     job.kind, job.argument = kind, argument
-    for word in range(_LOCKED + 1):
-        job.signals[word] = word == _LOCKED
+    for word in range(_NEXT_PIECE + 1):
+        job.signals[word] = 0
     exchange(job.signals, _OPEN, 1)
     _take_pieces(s.fit.thread, w, team, s)
     exchange(job.signals, _OPEN, 0)
-    exchange(job.signals, _LOCKED, 0)
     _wait_for_visitors(s)
     job.to_gather = NONE_GATHERED
 
@@ -168,8 +174,9 @@ def share_parting(w: Workspace, team: Team, s: Record) -> int:
 
 @inline
 def offer(at: int, task: Record, s: Record) -> None:
-    """Let another thread take the node that waits at this place in the stack, if it is large."""
-    task.offered = task.end - task.begin >= s.fit.least_offered and at < _MOST_OFFERS
+    """Let another thread take the node that waits at this place in the stack, if its size suits."""
+    n_rows = task.end - task.begin
+    task.offered = s.fit.least_offered <= n_rows <= s.fit.most_offered and at < _MOST_OFFERS
     if task.offered:
         fetch_add(s.job.signals, _OFFERS, 1 << at)
 

@@ -140,11 +140,14 @@ def counted_left(split: Record, histogram: Array, place: int, s: Record) -> tupl
 @inline
 def slot_saves(n_rows: int, n_counted: int, s: Record) -> int:
     """The additions that two children are spared, if `n_counted` of their rows go into a slot."""
-    return n_rows * s.fit.row_cost - n_counted * (s.fit.n_usable + WEIGHING) - s.fit.slot_cost
+    fit = s.fit
+    weighed_anyway = fit.n_classes > 0 or (s.node.penalised != 0 and fit.slot_envs == 1)
+    spared = n_rows * (fit.row_cost - WEIGHING * weighed_anyway)
+    return spared - n_counted * (fit.n_usable + WEIGHING) - fit.slot_cost
 
 
 @inline
 def is_worth_a_slot(n_rows: int, levels_below: int, s: Record) -> bool:
-    """Whether counting all of a node's features is repaid. A smaller child has a quarter, say."""
-    later = min(levels_below, 3) * slot_saves(n_rows, n_rows >> 2, s)
+    """Whether counting all of a node's features is repaid. A smaller child has a third, say."""
+    later = min(levels_below, 3) * slot_saves(n_rows, n_rows // 3, s)
     return slot_saves(n_rows, n_rows, s) + max(later, 0) > 0

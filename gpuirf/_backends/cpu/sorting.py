@@ -6,11 +6,9 @@ and it carries no weights.
 
 import numpy as np
 
-from gpuirf._backends.host.jit import entry_point
+from gpuirf._backends.host.jit import FEATURES, entry_point
 from gpuirf._backends.host.sampling import u64
 from gpuirf._types import Array
-
-from . import shuffles
 
 _BITS = 11
 _VALUES = 1 << _BITS
@@ -27,7 +25,7 @@ def sort_column(column: Array, weight: Array | None, room: Array) -> tuple[Array
     keys[0].view(column.dtype)[:] = column
     if weight is not None:
         weights[0] = weight
-    if weight is None and shuffles.are_present():
+    if weight is None and "+avx512vl" in FEATURES:
         side = 0
         keys[0].view(column.dtype).sort()
     else:

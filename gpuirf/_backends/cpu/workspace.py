@@ -101,6 +101,7 @@ FIT = _record(
     piece="i8",
     least_shared="i8",  # rows of a node whose passes are worth sharing
     least_offered="i8",  # rows of a subtree that is worth handing over
+    most_offered="i8",  # so that the threads' copies take no more memory than two trees do
 )
 
 # The node that is being searched.
@@ -172,7 +173,7 @@ JOB = _record(
     argument="i8",  # a slot, a number of lanes, or the left one of two leaves
     turn="i8",  # and the next: what `rows.test_of` returned
     limit="i8",
-    signals=("i8", 16),
+    signals=("i8", 24),
 )
 
 # All that has a fixed size, so that compiled functions pass one pointer, `s`, for it.
@@ -207,7 +208,7 @@ class Workspace(NamedTuple):
     place_in_slot: Array  # per column
     env_in_slot: Array  # per environment
     n_codes: Array  # per column: no code is as high, but for the missing one
-    used_cells: Array  # the first of each 8 cells of a slot that a row can reach
+    used_cells: Array  # the first of each 8 cells of a slot that can hold a row
     # For a tree.
     tasks: Array  # TASK: a stack
     sample: Array  # entries: the tree's, then a copy for each fork in progress
@@ -244,7 +245,7 @@ class Output(NamedTuple):
 
 
 class Team(NamedTuple):
-    """What the threads that grow some trees together can all reach."""
+    """What the threads that grow some trees together all use."""
 
     codes: Array
     sums: Array  # (outputs, rows, columns)
@@ -260,6 +261,32 @@ class Team(NamedTuple):
     histogram: Array
 
 
+def _plan_slots(
+    table: Table, plan: Plan, n_channels: int, n_used_cells: int, n_envs: int
+) -> dict[str, int]:
+    """The fields of `FIT` for subtraction. A slot may keep `n_envs` environments apart."""
+    rule, n_usable = plan.rule, len(plan.features)
+    n_bytes, cost = 8 * n_channels * ROW * n_usable, n_channels * n_used_cells
+    tried, scored = rule.max_features, (1 + _SCORING) * rule.max_features
+    # They stay apart if that still pays in a node that has an eighth of the rows.
+    saved = plan.draw_start[-1] // 8 * (scored + WEIGHING - n_usable // 3)
+    if n_channels > 2 or 4 * n_envs * n_bytes > _SLOT_BYTES or saved < n_envs * cost:
+        n_envs = 1
+    additions = scored if n_envs > 1 else tried
+    n_slots = min(rule.max_depth, _SLOT_BYTES // (n_envs * n_bytes))
+    if 3 * additions <= n_usable or n_slots < 2 or (table.n_classes and tried <= BLOCK):
+        n_slots = 0
+    few_codes = n_used_cells * BLOCK <= PAIRED_BLOCK * N_CODES * n_usable
+    return {
+        "plane": (BLOCK + n_slots * n_envs * n_usable) * ROW,
+        "n_slots": n_slots,
+        "slot_envs": n_envs,
+        "widest_in_slot": BLOCK if table.n_classes or few_codes else PAIRED_BLOCK,
+        "slot_cost": n_envs * cost,
+        "row_cost": additions + WEIGHING,
+    }
+
+
 def _fit_record(
     table: Table, plan: Plan, n_used_cells: int, slot_envs: int, n_threads: int
 ) -> dict[str, Any]:
@@ -269,24 +296,13 @@ def _fit_record(
     counted = table.weighted and max(rule.min_samples_leaf, rule.min_samples_env) > 1
     n_channels = n_summed + counted
     widest = BLOCK if table.n_classes or rule.max_features <= BLOCK else PAIRED_BLOCK
-    slot_bytes, row_cost = 8 * n_channels * ROW * n_usable, rule.max_features + WEIGHING
-    # Environments are kept apart if that serves the nodes of an eighth of the rows, at least.
-    cost_apart = row_cost + _SCORING * rule.max_features
-    saved = plan.draw_start[-1] // 8 * (cost_apart - n_usable // 4)
-    too_large = 4 * slot_envs * slot_bytes > _SLOT_BYTES
-    if counted or too_large or saved < slot_envs * n_used_cells * n_channels:
-        slot_envs = 1
-    row_cost = cost_apart if slot_envs > 1 else row_cost
-    n_slots = min(rule.max_depth, _SLOT_BYTES // (slot_envs * slot_bytes))
-    few_tried = 3 * (row_cost - WEIGHING) <= n_usable
-    few_codes = n_used_cells * BLOCK <= PAIRED_BLOCK * N_CODES * n_usable
-    if few_tried or n_slots < 2 or (table.n_classes and rule.max_features <= BLOCK):
-        n_slots = 0
     # A subtree cannot leave the thread that knows its root's weights.
     alone = n_threads == 1 or rule.min_decrease > 0
     return {
         **rule._asdict(),
         **look_up(rule.criterion)._asdict(),
+        **_plan_slots(table, plan, n_channels, n_used_cells, slot_envs),
+        "thread": 0,
         "one": table.units.one,
         "square_unit": table.units.square,
         "n_classes": table.n_classes,
@@ -295,19 +311,14 @@ def _fit_record(
         "pack": pack,
         "n_channels": n_channels,
         "count_channel": n_summed if counted else -1,
-        "plane": (BLOCK + n_slots * slot_envs * n_usable) * ROW,
         "n_usable": n_usable,
         "widest": widest,
         "pitch": min(widest, rule.max_features),
-        "n_slots": n_slots,
-        "slot_envs": slot_envs,
-        "widest_in_slot": BLOCK if table.n_classes or few_codes else PAIRED_BLOCK,
-        "slot_cost": slot_envs * n_used_cells * n_channels,
-        "row_cost": row_cost,
         "constrained": plan.monotonic is not None,
         "piece": PIECE,
         "least_shared": never if alone else 2 * PIECE,
         "least_offered": never if alone else PIECE // 8,
+        "most_offered": 2 * len(table.entries) // n_threads,
     }
 
 
@@ -334,7 +345,7 @@ def make_team(
     used_cells = 8 * np.flatnonzero(np.tile(used, (fit["slot_envs"], 1)))
     n_channels = fit["n_channels"]
     state = _aligned_zeros(n_threads, STATE)
-    state["fit"] = tuple((fit | {"thread": 0})[name] for name in FIT.names or ())
+    state["fit"] = tuple(fit[name] for name in FIT.names or ())
     state["fit"]["thread"], state["job"]["to_gather"] = np.arange(n_threads), NONE_GATHERED
     n_partial = n_envs * n_channels * ROW if n_threads > 1 and n_envs <= _MOST_SHARED_ENVS else 0
     team = Team(

@@ -14,7 +14,6 @@ import numpy as np
 from llvmlite import binding
 from numba.core import event
 
-from gpuirf._backends.threads import in_threads as in_threads
 from gpuirf._types import Array
 
 from . import numba_public
