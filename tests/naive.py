@@ -1,23 +1,30 @@
 """The forests' definitions, written from the formulas: slow, exact, and sharing no code with them.
 
-Rows are plain tuples, sums are fractions, and every candidate split is tried by filtering lists.
+Rows are plain records, sums are fractions, and every candidate split is tried by filtering lists.
 """
 
 import math
 from collections import Counter
+from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 HALF = Fraction(1, 2)
 
 
-class Row(NamedTuple):
+@dataclass(frozen=True)
+class Row:
     x: tuple
     y: Any
     env: int
     draws: int
     weight: Fraction  # with its draws
+
+    @cached_property
+    def moments(self):
+        return self.weight * self.y, self.weight * self.y**2
 
 
 class Split(NamedTuple):
@@ -134,8 +141,15 @@ def threshold(bins, below, above):
 # Scores
 
 
+def total(fractions):
+    """Their exact sum, over one denominator, which is far faster than adding them in turn."""
+    ratios = [own.as_integer_ratio() for own in fractions]
+    common = math.lcm(*(below for _, below in ratios))
+    return Fraction(sum(above * (common // below) for above, below in ratios), common)
+
+
 def weight(rows, k=None):
-    return sum((row.weight for row in rows if k is None or row.y == k), Fraction(0))
+    return total([row.weight for row in rows if k is None or row.y == k])
 
 
 def count(rows):
@@ -143,7 +157,7 @@ def count(rows):
 
 
 def mean(rows):
-    return sum(row.weight * row.y for row in rows) / weight(rows)
+    return total(row.moments[0] for row in rows) / weight(rows)
 
 
 def of_env(rows, env):
@@ -160,11 +174,11 @@ class Definition:
     def impurity(self, rows):
         if not rows:
             return Fraction(0)
-        total = weight(rows)
         if self.n_classes:
-            return 1 - sum((weight(rows, k) / total) ** 2 for k in range(self.n_classes))
-        centre = mean(rows)
-        return sum(row.weight * (row.y - centre) ** 2 for row in rows) / total
+            return (
+                1 - total(weight(rows, k) ** 2 for k in range(self.n_classes)) / weight(rows) ** 2
+            )
+        return total(row.moments[1] for row in rows) / weight(rows) - mean(rows) ** 2
 
     def children(self, left, right):
         both = weight(left) * self.impurity(left) + weight(right) * self.impurity(right)
@@ -230,10 +244,10 @@ class Definition:
         for effects in comparisons:
             effects = [(effect, precision) for effect, precision in effects if precision]
             if (m := len(effects)) > 1:
-                total = sum(p for _, p in effects)
-                centre = sum(e * p for e, p in effects) / total
+                precision = sum(p for _, p in effects)
+                centre = sum(e * p for e, p in effects) / precision
                 q = sum(p * (e - centre) ** 2 for e, p in effects)
-                common += total * centre**2
+                common += precision * centre**2
                 uncertainty += max(0, q - self.noise * (m - 1)) * Fraction(m, m - 1)
         kept = max(0, 1 - Fraction(math.sqrt(uncertainty / common))) ** 2 if common else 0
         left, right = ([row for side in sides for row in side[i]] for i in (0, 1))
@@ -259,6 +273,8 @@ class Definition:
                 "min_impurity_decrease"
             ]:
                 return None
+        if "env_criterion" not in p and not p["invariance_penalty"]:
+            return self.children(left, right)
         if "env_criterion" in p:
             inside = [self.children(*side) for side in sides]
             return max(inside) if p["env_criterion"] == "max" else sum(inside) / len(inside)
@@ -330,7 +346,7 @@ def candidates(rows, feature, bins):
 
 def predict(forest, x):
     """The mean leaf value for one row, by walking a fitted forest's arrays."""
-    total = 0.0
+    leaves = 0.0
     for root in forest.start[:-1]:
         node = root
         while forest.left[node] >= 0:
@@ -339,5 +355,5 @@ def predict(forest, x):
                 forest.missing_left[node] if math.isnan(value) else value <= forest.threshold[node]
             )
             node = root + forest.left[node] + (not left)
-        total = total + forest.value[node]
-    return total / forest.n_trees
+        leaves = leaves + forest.value[node]
+    return leaves / forest.n_trees

@@ -95,7 +95,7 @@ def assert_backends_agree(estimator, data, penalties, tuning):
         mock.patch("gpuirf._backends.cuda.backend.TUNING", tuning),
         mock.patch("gpuirf._estimators.model.MIN_DEVICE_ROWS", 0),
     ):
-        warnings.filterwarnings("ignore", ".*trees have no split")
+        warnings.filterwarnings("ignore", ".*(trees have no split|stunts the trees)")
         for cpu, cuda in zip(fit("cpu"), fit("cuda"), strict=True):
             assert (cpu.backend_, cuda.backend_) == ("cpu", "cuda")
             assert_same_forest(cpu, cuda)

@@ -17,6 +17,7 @@ CASES = pytest.mark.parametrize(
     ("rule", "n_classes"),
     [("ordinary", 0), ("ordinary", 2), ("ordinary", 3), ("stable", 2), ("directional", 0)],
 )
+POWERS = {"poisson": 1, "tweedie": 1.3, "gamma": 2}
 RULES = {
     "ordinary": {"invariance_penalty": 0},
     "stable": {"invariance_penalty": 3},
@@ -46,18 +47,18 @@ def naive_steps(y, scores, n_classes):
     return found
 
 
-def naive_tree(definition, rows, depth, key, bins):
+def naive_tree(definition, rows, depth, key, bins, bounds=(-math.inf, math.inf)):
     """A function from a row's features to its leaf's mean step."""
-    splits = definition.splits(rows, depth, key, bins, rows, (-math.inf, math.inf))
+    splits = definition.splits(rows, depth, key, bins, rows, bounds)
     least = definition.params["min_child_weight"] * definition.params["scale"]
     allowed = [s for s in splits if min(naive.weight(s.left), naive.weight(s.right)) >= least]
     if not allowed:
-        return lambda x: float(naive.mean(rows))
+        return lambda x: float(definition.clipped_value(rows, bounds)[0])
     best = allowed[0]
     heavier = naive.weight(best.right) > naive.weight(best.left)
     left, right = (
-        naive_tree(definition, child, depth + 1, naive.splitmix(key, side ^ heavier), bins)
-        for side, child in enumerate([best.left, best.right])
+        naive_tree(definition, child, depth + 1, naive.splitmix(key, side ^ heavier), bins, own)
+        for side, (child, own) in enumerate(zip([best.left, best.right], best.bounds, strict=True))
     )
 
     def leaf(x):
@@ -110,6 +111,80 @@ def test_scores_are_the_naive_ones(rule, n_classes):
     expected = naive_boosting(model.get_params(), X, y, env, weights, n_classes)
     np.testing.assert_allclose(scores_of(model, X), expected, atol=1e-7)
     assert model.n_nodes_.mean() > 4
+
+
+def naive_other_loss(params, X, y, env, weights):
+    """The scores of the training rows, under a quantile or a Tweedie loss."""
+    level, power = params["quantile"], POWERS.get(params["loss"])
+    mean = np.average(y, weights=weights)
+    if power:
+        scores, scale = np.full(len(y), math.log(mean)), mean ** (power - 2)
+    else:
+        order = np.argsort(y)
+        reached = np.cumsum(weights[order]) >= level * weights.sum()
+        scores, scale = np.full(len(y), y[order][reached.argmax()]), 2 * min(level, 1 - level)
+    unused = {"min_samples_split": 2, "min_samples_env": 0, "min_impurity_decrease": 0}
+    definition = naive.Definition(params | unused | {"scale": scale}, 0)
+    bins = [naive.bins(column, weights, params["max_bins"]) for column in X.T.tolist()]
+    xs, earlier = list(map(tuple, X.tolist())), scores
+    for tree in range(params["n_estimators"]):
+        if power:
+            expected = np.exp((2 - power) * scores)
+            gradient = scale * (expected - y * np.exp((1 - power) * scores))
+            hessian = np.maximum(scale * expected, np.abs(gradient) / 4)
+        else:
+            # A residual counts as at least a quarter of their typical size, as of a round before.
+            pinball = np.maximum(level * (y - earlier), (level - 1) * (y - earlier))
+            least = np.average(pinball, weights=weights) / (8 * level * (1 - level))
+            slope = np.where(y > scores, level, 1 - level) / max(level, 1 - level)
+            gradient = least * slope * np.sign(scores - y)
+            hessian = least * slope / np.maximum(np.abs(y - scores), least)
+        rows = [
+            naive.Row(x, short(-g / h), e, 1, short(w * h))
+            for x, e, w, g, h in zip(xs, env, weights, gradient, hessian, strict=True)
+        ]
+        leaf = naive_tree(definition, rows, 0, naive.tree_keys(0, tree)[1], bins)
+        earlier, scores = scores, scores + [params["learning_rate"] * leaf(x) for x in xs]
+    return scores
+
+
+def other_loss_case(loss, n_rows, constrained):
+    X, y, env = make_table(len(loss), n_rows, 3, 3, 0, missing=0.1)
+    rng = np.random.default_rng(0)
+    y = np.exp(y / 2) * (1 if loss == "gamma" else rng.random(n_rows) < 0.8)
+    own = {"quantile": {"quantile": 0.8}, "tweedie": {"tweedie_power": 1.3}}.get(loss, {})
+    model = booster(0, loss=loss, n_estimators=3, **own)
+    model.set_params(learning_rate=0.9, trees_per_round=1, max_features=2, min_child_weight=1.5)
+    model.set_params(monotonic_cst=[1, -1, 0] if constrained else None, env_intercepts=False)
+    return model, X, y, env, rng.uniform(1, 3, n_rows)
+
+
+@pytest.mark.parametrize("constrained", [False, True], ids=["free", "monotonic"])
+@pytest.mark.parametrize("loss", ["quantile", *POWERS])
+def test_scores_under_the_other_losses_are_the_naive_ones(loss, constrained):
+    model, X, y, env, weights = other_loss_case(loss, 54, constrained)
+    model.set_params(invariance_penalty=0, max_depth=3, max_bins=5, backend="cpu")
+    predicted = model.fit(X, y, weights, env=env).predict(X)
+    expected = naive_other_loss(model.get_params(), X, y, env, weights)
+    np.testing.assert_allclose(
+        np.log(predicted) if loss in POWERS else predicted, expected, atol=1e-6
+    )
+    assert model.n_nodes_.mean() > 4
+
+
+@pytest.mark.parametrize("loss", ["quantile", *POWERS])
+def test_backends_agree_under_the_other_losses(loss, cuda, monkeypatch):
+    monkeypatch.setattr("gpuirf._backends.cuda.backend.TUNING", SMALL_CUTOFFS)
+    model, X, y, env, weights = other_loss_case(loss, 333, constrained=loss != "gamma")
+    model.set_params(invariance_penalty=1, max_depth=3, bootstrap=loss in ("quantile", "gamma"))
+    model.set_params(env_intercepts=loss == "poisson")
+    cpu, gpu = (
+        clone(model).set_params(backend=name).fit(X, y, weights, env=env)
+        for name in ("cpu", "cuda")
+    )
+    assert gpu.backend_ == "cuda" and gpu.n_nodes_.mean() > 5
+    assert_same_forest(cpu, gpu)
+    np.testing.assert_array_equal(cpu.base_score_, gpu.base_score_)
 
 
 def test_the_directional_rule_takes_the_best_gain_among_the_most_agreed():

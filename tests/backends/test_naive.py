@@ -3,6 +3,7 @@
 from dataclasses import replace
 from fractions import Fraction
 
+import joblib
 import numpy as np
 import pytest
 
@@ -50,7 +51,23 @@ def random_case(kind, n_classes, seed):
     return forest, X, y, env, weights
 
 
-def check_tree(model, tree, X, y, env, weights, n_classes, ignored=()):
+def _but_features(rows):
+    return sorted((row.y, row.env, row.draws, row.weight) for row in rows)
+
+
+_CHECKED = {}
+
+
+def check_tree(model, tree, *rest):
+    """As `_walk_beside`. A tree that the other backend has grown too is not walked again."""
+    params = model.get_params() | {"backend": None}
+    key = joblib.hash((params, model._forest.trees(tree, tree + 1).arrays(), tree, rest))
+    if key not in _CHECKED:
+        _CHECKED[key] = _walk_beside(model, tree, *rest)
+    return _CHECKED[key]
+
+
+def _walk_beside(model, tree, X, y, env, weights, n_classes, ignored=()):
     """Walk a fitted tree beside the naive one. Return the numbers of splits and of close calls."""
     params, forest = model.get_params(), model._forest.trees(tree, tree + 1)
     sample_key, root_key, shares_key = naive.tree_keys(model.seed_, tree)
@@ -87,7 +104,7 @@ def check_tree(model, tree, X, y, env, weights, n_classes, ignored=()):
         if split is not splits[0]:
             # Only rounding may decide otherwise: between equal scores that come from other sums.
             assert float(split.score) == pytest.approx(float(splits[0].score), rel=1e-12, abs=1e-12)
-            assert sorted(r[1:] for r in split.left) != sorted(r[1:] for r in splits[0].left)
+            assert _but_features(split.left) != _but_features(splits[0].left)
             n_close += 1
         n_splits += 1
         right_is_heavier = naive.weight(split.right) > naive.weight(split.left)

@@ -1,6 +1,7 @@
 """CUDA and the CPU agree bit for bit, in scores as well as trees."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -11,14 +12,23 @@ from tests.helpers import assert_same_forest, make_table
 from tests.parity import FAMILIES, SMALL_CUTOFFS, assert_backends_agree, nodes_by_path, random_fit
 
 
+def nodes_of_random_fit(*case):
+    return assert_backends_agree(*random_fit(*case)).n_nodes_.max()
+
+
 @pytest.mark.parametrize("weighted", [False, True], ids=["counts", "weights"])
 @pytest.mark.parametrize("n_classes", [2, 5, 0], ids=["two classes", "five classes", "regression"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_random_fits_agree(family, n_classes, weighted, cuda):
-    fits = [
-        assert_backends_agree(*random_fit(seed, family, n_classes, weighted)) for seed in range(4)
-    ]
-    assert max(model.n_nodes_.max() for model in fits) >= 7
+    assert max(nodes_of_random_fit(seed, family, n_classes, weighted) for seed in (0, 1)) >= 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n_classes", [2, 5, 0], ids=["two classes", "five classes", "regression"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_more_random_fits_agree(family, n_classes, cuda):
+    cases = itertools.product([2, 3], [family], [n_classes], [False, True])
+    assert max(itertools.starmap(nodes_of_random_fit, cases)) >= 7
 
 
 def fit_of(n_trees=2, max_depth=3, **table):

@@ -7,10 +7,12 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import joblib
+import numba
 import numpy as np
 import pytest
 from sklearn.model_selection import GridSearchCV
@@ -19,6 +21,8 @@ from threadpoolctl import threadpool_limits
 import gpuirf
 from gpuirf._backends import threads
 from gpuirf._backends.choice import choose_backend
+from gpuirf._backends.cpu import boost, predict
+from gpuirf._backends.host import jit
 from tests.helpers import assert_same_forest, make_table
 
 X, y, env = make_table()
@@ -31,7 +35,11 @@ import gpuirf
 def fit():
     train, _ = gpuirf.datasets.make_classification_task(100, random_state=0)
     forest = gpuirf.StableForestClassifier(4, backend="cpu", n_jobs=2, random_state=0)
-    return forest.fit(train.X, train.y, env=train.env).predict_proba(train.X).tobytes().hex()
+    booster = gpuirf.StableBoostingClassifier(
+        2, trees_per_round=50, invariance_penalty=1, backend="cpu", n_jobs=2, random_state=0
+    )
+    models = [own.fit(train.X, train.y, env=train.env) for own in (forest, booster)]
+    return np.hstack([own.predict_proba(train.X) for own in models]).tobytes().hex()
 """
 
 
@@ -105,6 +113,7 @@ def case(tmp_path):
     (tmp_path / "case.pickle").write_bytes(pickle.dumps((model, X, model.predict_proba(X))))
 
 
+@pytest.mark.slow
 def test_it_works_with_nowhere_to_write_the_cache(case, tmp_path):
     # Not even root can make a folder where a file is.
     package = copy_package(tmp_path)
@@ -118,6 +127,7 @@ def test_it_works_with_nowhere_to_write_the_cache(case, tmp_path):
     assert not list(tmp_path.rglob("*.nbi"))
 
 
+@pytest.mark.slow
 def test_a_zip_is_imported_and_cached(case, tmp_path):
     package = copy_package(tmp_path / "source")
     archive = shutil.make_archive(tmp_path / "packages", "zip", package.parent)
@@ -128,6 +138,7 @@ def test_a_zip_is_imported_and_cached(case, tmp_path):
     assert list(tmp_path.rglob("*.nbc"))
 
 
+@pytest.mark.slow
 def test_bytecode_alone_fits(expected, tmp_path):
     package = copy_package(tmp_path)
     compileall.compile_dir(package, quiet=1, legacy=True)
@@ -137,6 +148,7 @@ def test_bytecode_alone_fits(expected, tmp_path):
     assert lines == [str(package / "__init__.pyc"), expected]
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_damaged_cache_is_mended_and_a_failed_write_is_no_error(case, tmp_path):
     script = """
@@ -166,6 +178,92 @@ def test_a_damaged_cache_is_mended_and_a_failed_write_is_no_error(case, tmp_path
     """
     lines = run(PREDICT, script, folder=tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
     assert lines == ["True False"] * 4 + ["True True"]
+
+
+NEW_NUMBAS = {
+    "untested": "import numba; numba.__version__ = '0.999.0'",
+    "changed": "import numba.core.codegen; del numba.core.codegen.JITCodeLibrary",
+}
+WHICH_COMPILER = (
+    "from gpuirf._backends.host import jit; print(jit._compiler.__name__.split('.')[-1])"
+)
+
+
+def test_the_tested_numba_has_the_private_names():
+    is_tested = tuple(map(int, numba.__version__.split(".")[:2])) <= jit.LAST_TESTED
+    assert jit._compiler.__name__.endswith("private" if is_tested else "public")
+
+
+@pytest.mark.parametrize("numba_is", [pytest.param("untested", marks=pytest.mark.slow), "changed"])
+def test_a_new_numba_predicts_through_its_documented_api(numba_is, case, tmp_path):
+    script = NEW_NUMBAS[numba_is], PREDICT, WHICH_COMPILER, "print(compiles_to_predict())"
+    lines = run(*script, folder=tmp_path, NUMBA_CACHE_DIR=str(tmp_path))
+    assert lines == ["numba_public", "True"]
+    assert list(tmp_path.rglob("*.nbc"))
+
+
+@pytest.mark.slow
+def test_a_new_numba_fits_the_same_models(expected, tmp_path):
+    script = NEW_NUMBAS["changed"], FIT, WHICH_COMPILER, "print(fit())"
+    lines = run(*script, folder=tmp_path, NUMBA_OPT="0", NUMBA_CACHE_DIR=str(tmp_path))
+    assert lines == ["numba_public", expected]
+
+
+def test_processors_share_no_cache_file(monkeypatch):
+    tags = {jit._cache_tag()}
+    assert predict._walk.py_func.__qualname__.endswith(jit._cache_tag())
+    monkeypatch.setattr(jit, "FEATURES", jit.FEATURES + ",+another")
+    tags.add(jit._cache_tag())
+    monkeypatch.setattr(jit.binding, "get_host_cpu_name", lambda: "another")
+    monkeypatch.setattr(numba.config, "CPU_NAME", None)
+    assert len(tags | {jit._cache_tag()}) == 3
+
+
+def test_the_features_are_those_that_numba_compiles_for():
+    from numba.core.registry import cpu_target
+
+    assert cpu_target.target_context.codegen().magic_tuple()[2] == jit.FEATURES
+
+
+def test_a_thread_that_outlives_the_main_one_fits(expected, tmp_path):
+    script = """
+        import threading
+
+        def later():
+            threading.main_thread().join()
+            print(fit())
+
+        threading.Thread(target=later).start()
+    """
+    assert run(FIT, script, folder=tmp_path) == [expected]
+
+
+def test_a_fit_needs_no_new_thread(expected, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(boost, "_LONG_ROUND", 0)
+    scope = {}
+    exec(FIT, scope)
+    assert scope["fit"]() == expected
+
+
+def test_a_task_s_error_reaches_the_caller_and_cancels_the_rest():
+    begun, release = [], threading.Event()
+
+    def task(item):
+        begun.append(item)
+        return 1 / item if item == 0 else release.wait(60)
+
+    with pytest.raises(ZeroDivisionError):
+        list(threads.in_threads(task, range(50), 2))
+    release.set()
+    for thread in threading.enumerate():
+        if thread.name == "gpuirf":
+            thread.join(60)
+            assert not thread.is_alive()
+    assert len(begun) <= 3
 
 
 @pytest.mark.parametrize(
@@ -226,6 +324,7 @@ def test_fit_fork_fit(expected, tmp_path):
     assert lines == [expected] * 3
 
 
+@pytest.mark.slow
 def test_a_grid_search_gives_the_same_scores_in_two_processes():
     forest = gpuirf.InvariantRandomForestClassifier(4, backend="cpu", random_state=0)
     scores = [
@@ -242,7 +341,7 @@ def test_ctrl_c_stops_a_fit_and_the_next_one_works(expected, tmp_path):
     *waits, after = run(
         FIT,
         """
-        import os, signal, threading, time
+        import itertools, os, signal, threading, time
 
         def workers():
             return [t for t in threading.enumerate() if t.name.startswith("gpuirf")]
@@ -255,13 +354,15 @@ def test_ctrl_c_stops_a_fit_and_the_next_one_works(expected, tmp_path):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         fit()
         train, _ = gpuirf.datasets.make_classification_task(20_000, random_state=0)
-        for n_jobs in (1, 2):
-            forest = gpuirf.InvariantRandomForestClassifier(
-                5000, max_depth=None, max_features=None, backend="cpu", n_jobs=n_jobs
-            )
-            threading.Timer(0.5, interrupt).start()
+        forest = gpuirf.InvariantRandomForestClassifier(5000)
+        booster = gpuirf.StableBoostingClassifier(
+            5000, trees_per_round=500, invariance_penalty=1, max_instability=None
+        )
+        for model, n_jobs in itertools.product([forest, booster], [1, 2]):
+            model.set_params(max_depth=None, max_features=None, backend="cpu", n_jobs=n_jobs)
+            threading.Timer(0.3, interrupt).start()
             try:
-                forest.fit(train.X, train.y, env=train.env)
+                model.fit(train.X, train.y, env=train.env)
             except KeyboardInterrupt:
                 for worker in workers():
                     worker.join()
@@ -270,6 +371,6 @@ def test_ctrl_c_stops_a_fit_and_the_next_one_works(expected, tmp_path):
         """,
         folder=tmp_path,
     )
-    assert len(waits) == 2
+    assert len(waits) == 4
     assert max(map(float, waits)) < 10
     assert after == expected

@@ -36,6 +36,7 @@ def random_fits():
             yield model.fit(X.astype(rng.choice(["f4", "f8"])), y, env=env, sample_weight=weight)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shuffles.are_present(), reason="this processor has none either")
 def test_a_processor_with_none_grows_the_same_trees(tmp_path):
     script = """

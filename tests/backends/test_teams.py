@@ -26,13 +26,15 @@ def random_booster(seed):
 
     n_classes, n_features = pick(0, 0, 2, 3), pick(3, 9, 17, 30)
     X, y, env = make_table(rng, 5000, n_features, pick(2, 5, 90), n_classes, pick(0, 0.1))
+    X = X.round(1) if pick(False, True) else X  # with few codes, slots keep the environments apart
     kind = gpuirf.StableBoostingClassifier if n_classes else gpuirf.StableBoostingRegressor
     model = kind(
         6,
         trees_per_round=pick(1, 1, 2),
         invariance_penalty=pick(0, 1),
-        env_intercepts=pick(False, True),
+        env_intercepts=pick(False, False, True),
         max_instability=None,
+        ordered=False,
         max_depth=pick(1, 3, 6, None),
         max_features=pick("sqrt", 0.5, None),
         min_samples_leaf=pick(1, 1, 7),
@@ -57,7 +59,7 @@ def test_threads_change_nothing(seed, small_pieces, monkeypatch):
     assert_same_forest(model, clone(model).set_params(n_jobs=5).fit(**data))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(16))
 def test_subtraction_and_overflow_change_nothing(seed, small_pieces, monkeypatch):
     model, data = random_booster(seed)
     model.set_params(max_features=None).fit(**data)
@@ -81,7 +83,7 @@ def test_the_running_scores_are_those_of_the_finished_trees(seed, monkeypatch):
         boost.CpuBooster, "trees", lambda own: seen.append(own.scores()) or trees(own)
     )
     model.fit(**data)
-    table, scores = seen
+    table, scores = seen[-2:]
     X = np.where(table.bins.codes == 255, np.nan, table.bins.codes)
     found = getattr(model, "decision_function", model.predict)(X).reshape(len(X), -1)
     np.testing.assert_allclose(model.base_score_ + scores.T, found, atol=1e-12)
