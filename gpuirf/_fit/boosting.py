@@ -35,7 +35,7 @@ _LEAF_ROWS = 20.0
 # A row's Hessian is rounded to no fewer steps than this, however heavy the weights are.
 _FINEST_UNIT = 2.0**24
 # A quantile's residuals count as no smaller than this share of their typical size.
-_SMOOTHING = 0.25
+_SMOOTHING = 0.5
 _BASE_STEPS = 8  # of Newton's method
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from .validation import env_of_rows, side_by_side
 # so much more, as they can lose real differences in level.
 _MARGIN, _INTERCEPTS_MARGIN = 0.01, 0.2
 _DIRECTIONAL_STEPS = 6
+_STANDARD_ERRORS = (
+    2.5  # of margin for the outermost quantiles: 2 at 10% and 90%, and 0 at the median
+)
 
 
 def tune(
@@ -61,7 +65,9 @@ def tune(
             error /= 1 - _INTERCEPTS_MARGIN
         if error < least * (1 - _MARGIN):
             least, chosen, scores = error, option, held_out.scores
-    return chosen, _widening(settings.loss, y - scores[:, 0], weight) if calibrate else 0.0
+    if not calibrate:
+        return chosen, 0.0
+    return chosen, _widening(settings.loss.parameter, y - scores[:, 0], weight, env)
 
 
 def _options(settings: BoostSettings, training: Training) -> list[BoostSettings]:
@@ -102,8 +108,15 @@ def _error(loss: Loss, y: Array, scores: Array, weight: Array, env: Array) -> fl
     return float(errors[0] * errors[1])
 
 
-def _widening(loss: Loss, residuals: Array, weight: Array) -> float:
-    """How far a quantile must move outward to cover its share of the held-out rows."""
-    level = loss.parameter
-    miss = float(np.quantile(residuals, level, weights=weight, method="inverted_cdf"))
-    return miss if miss * (level - 0.5) > 0 else 0.0
+def _widening(level: float, residuals: Array, weight: Array, env: Array) -> float:
+    """How far a quantile must move outward to cover its share of a new environment.
+
+    That is as far as the held-out rows ask, and a margin for how few environments they come from.
+    """
+    quantile = partial(np.quantile, q=level, method="inverted_cdf")
+    _, first = np.unique(env, return_index=True)
+    by_env = zip(np.split(residuals, first[1:]), np.split(weight, first[1:]), strict=True)
+    misses = [quantile(own, weights=own_weight) for own, own_weight in by_env]
+    standard_error = np.std(misses, ddof=1) / np.sqrt(len(misses)) if len(misses) > 1 else 0.0
+    miss, outward = quantile(residuals, weights=weight), 2 * level - 1
+    return float(miss * (miss * outward > 0) + _STANDARD_ERRORS * outward * standard_error)

@@ -18,10 +18,8 @@ from gpuirf._types import Array
 from .screen import REVERSED, Screen, screen_features
 from .stake import StakeTrial
 
-# With this share of the error at stake, features are dropped.
-_HIGH_STAKE = 0.04
-# Where the slope is under a half, a model does better without them than with them.
-_BREAK_EVEN = 0.5
+# The shares of the error at stake from which features are hedged, and from which they are dropped.
+_SOME_STAKE, _HIGH_STAKE = 0.008, 0.028
 
 _DROPPED = "and held-out environments show that much of the error rides on it"
 _HEDGED = "and held-out environments leave it in doubt, so only part of the model uses it"
@@ -83,24 +81,14 @@ def _try_in_turn(training: Training, screen: Screen, flagged: Array, sampled: bo
     # Features that show no effect stay out, so that noise columns cannot sway the result. But if
     # only such features would be left, they may yet work together, as an XOR pair does.
     tried = screen.informative | (not (screen.informative & ~sets[0]).any())
-    trial, hedged = StakeTrial(training, tried, sampled), None
-    for own in sets:
-        if (stake := trial.measure(own)) is None:
-            continue
-        finding[own] = _KEPT
-        harmful = stake.weak_slope < _BREAK_EVEN
-        high = stake.share * _trust_in_the_rest(screen, flagged) >= _HIGH_STAKE
-        if high and (harmful or own is flagged):  # a second try needs more evidence
-            finding[own] = _DROPPED
-            return finding
-        if hedged is None and harmful and _trust_in_the_rest(screen, own) == 1:
-            hedged = own
-    if hedged is not None:
-        finding[hedged] = _HEDGED
-    return finding
-
-
-def _trust_in_the_rest(screen: Screen, flagged: Array) -> float:
-    """Under 1 if most features are flagged. The rest are then seldom stable, but only weaker."""
+    # Where most features are flagged, the rest are seldom stable, but only weaker.
     left = ((screen.informative & ~flagged).sum() + 1) / (screen.informative.sum() + 1)
-    return float(min(2 * left, 1.0) ** 2)
+    trust_in_the_rest = min(2 * left, 1.0) ** 2
+    trial, highest = StakeTrial(training, tried, sampled), (0.0, flagged)
+    for own in sets:
+        if highest[0] < _HIGH_STAKE and (stake := trial.measure(own)) is not None:
+            finding[own] = _KEPT
+            highest = max(highest, (stake * trust_in_the_rest, own), key=lambda pair: pair[0])
+    if highest[0] >= _SOME_STAKE:
+        finding[highest[1]] = _DROPPED if highest[0] >= _HIGH_STAKE else _HEDGED
+    return finding
