@@ -80,9 +80,10 @@ def _try_in_turn(training: Training, screen: Screen, flagged: Array, sampled: bo
         return finding
     # Features that show no effect stay out, so that noise columns cannot sway the result. But if
     # only such features would be left, they may yet work together, as an XOR pair does.
-    tried = screen.informative | (not (screen.informative & ~sets[0]).any())
+    n_left = np.count_nonzero(screen.informative & ~flagged)
+    tried = screen.informative | (not n_left)
     # Where most features are flagged, the rest are seldom stable, but only weaker.
-    left = ((screen.informative & ~flagged).sum() + 1) / (screen.informative.sum() + 1)
+    left = (n_left + 1) / (screen.informative.sum() + 1)
     trust_in_the_rest = min(2 * left, 1.0) ** 2
     trial, highest = StakeTrial(training, tried, sampled), (0.0, flagged)
     for own in sets:
@@ -90,5 +91,6 @@ def _try_in_turn(training: Training, screen: Screen, flagged: Array, sampled: bo
             finding[own] = _KEPT
             highest = max(highest, (stake * trust_in_the_rest, own), key=lambda pair: pair[0])
     if highest[0] >= _SOME_STAKE:
-        finding[highest[1]] = _DROPPED if highest[0] >= _HIGH_STAKE else _HEDGED
+        something_left = (screen.informative & ~highest[1]).any()
+        finding[highest[1]] = _DROPPED if highest[0] >= _HIGH_STAKE and something_left else _HEDGED
     return finding

@@ -48,11 +48,11 @@ class StakeTrial:
         found = [own for fold in side_by_side(jobs, self._sample.settings.n_jobs) for own in fold]
         if len(found) < 2:
             return None
-        n, (slope, variance, size) = len(found), np.transpose(found)
+        slope, variance, size = np.transpose(found)
+        # The rows that were learned count as one more environment. There, the slope is 1.
+        slope, variance = np.append(slope, 1.0), np.append(variance, variance.min())
         mean_of = partial(np.average, weights=1 / (variance + _SLOPE_VARIANCE))
-        mean = mean_of(slope)
-        # The estimate of the spread from few slopes can exceed their distance from 1.
-        spread = min(mean_of((slope - mean) ** 2) * n / (n - 1), mean_of((slope - 1) ** 2))
+        spread = mean_of((slope - mean_of(slope)) ** 2) * len(slope) / len(found)
         return float(np.median(size) * max(spread - mean_of(variance), 0.0))
 
     def _slopes(self, distrusted: Array, fold: Fold, checkpoint: Checkpoint) -> list[Slope]:

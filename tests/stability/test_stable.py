@@ -83,7 +83,8 @@ def test_noise_columns_are_hardly_ever_called_unstable(n_envs, target):
 def test_a_stable_xor_pair_survives_beside_a_spurious_column(seed):
     train, holdout = datasets.make_xor_task(3000, random_state=seed)
     model = fit(train, n_trees=30)
-    assert np.flatnonzero(~model.features_kept_).tolist() == [2]
+    assert model.features_kept_.all()  # no other column shows an effect, so none is dropped
+    assert np.flatnonzero(model.features_hedged_).tolist() == [2]
     assert auc(model, holdout) > 0.85
 
 
@@ -205,14 +206,25 @@ def test_without_a_bootstrap_the_trial_takes_weights_as_copies(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("strengths", [(1.2, 0.8, 0.3), (0.5, 0.5, 0.1)])
-def test_one_unstable_column_goes_though_it_helps_a_little(seed, strengths):
-    train, _ = datasets.make_shortcut_task(4000, strengths=strengths, random_state=seed)
+def test_a_column_that_fades_but_helps_is_hedged_in_half_of_the_trees(seed, caplog):
+    train, holdout = datasets.make_shortcut_task(4000, random_state=seed)
     order = np.random.default_rng(seed).permutation(len(train.y))
-    model = fit(datasets.Rows(*(part[order] for part in train)), n_trees=1)
-    assert model.features_kept_.tolist() == [True] * 5 + [False]
-    assert list(model.drop_reasons_) == [5]
-    assert model.drop_reasons_[5].startswith("Its effect fades in environment 2, and ")
+    with caplog.at_level("INFO", "gpuirf"):
+        model = fit(datasets.Rows(*(part[order] for part in train)))
+    assert model.features_kept_.all() and model.features_hedged_.tolist() == [False] * 5 + [True]
+    assert "hedged column 5. Its effect fades in environment 2, and " in caplog.text
+    uses = [5 in tree.feature for tree in model._forest.parts(20)]
+    assert uses == [True, True, False, False] * 5
+    assert auc(model, holdout) > auc(fit(train, max_instability=None), holdout)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_real_cause_stays_where_the_rest_explain_nearly_all(seed):
+    rng = np.random.default_rng(seed)
+    env, X = np.arange(8000) % 8, rng.normal(size=(8000, 4))
+    y = 5 * np.sin(2 * X[:, 0]) * X[:, 1] + 4 * X[:, 2] + X[:, 3] * np.where(env, 1, 0.3)
+    model = fit(datasets.Rows(X, y + rng.normal(size=8000), env), StableForestRegressor, 1)
+    assert model.features_kept_.all()
 
 
 def test_a_reversing_column_goes_while_a_needed_one_that_fades_stays():
@@ -333,7 +345,9 @@ def test_a_warm_start_that_changes_the_samples_does_not_flatter_the_oob_score(ch
     assert model.oob_score_ < 0.6
 
 
-def test_reasons_name_dates_as_dates():
-    train, _ = datasets.make_shortcut_task(4000, random_state=0)
+def test_reasons_name_dates_as_dates_and_are_logged(caplog):
+    caplog.set_level("INFO", "gpuirf")
+    train, _ = datasets.make_classification_task(2000, 2, random_state=0)
     days = np.datetime64("2024-01-01", "us") + train.env * np.timedelta64(1, "D")
-    assert "2024-01-03, and" in fit(train._replace(env=days), n_trees=1).drop_reasons_[5]
+    assert "2024-01-02, and" in (reason := fit(train._replace(env=days)).drop_reasons_[3])
+    assert f"left out column 3. {reason}" in caplog.text
