@@ -15,7 +15,7 @@ from typing import Any
 
 import pandas as pd
 
-from . import adapt, categories, forecast, gpu, quality_tables, scaling, sharing, speed
+from . import adapt, categories, forecast, gpu, gpu_rounds, quality_tables, scaling, sharing, speed
 from .reporting import Table, markdown
 
 RESULTS = Path(__file__).parent / "results"
@@ -25,6 +25,7 @@ _FROM_CSV = {
     "adapt": adapt,
     "categories": categories,
     "forecast": forecast,
+    "gpu_rounds": gpu_rounds,
     "quality": quality_tables,
     "scaling": scaling,
     "sharing": sharing,
