@@ -19,7 +19,7 @@ from .screen import REVERSED, Screen, screen_features
 from .stake import StakeTrial
 
 # The shares of the error at stake from which features are hedged, and from which they are dropped.
-_SOME_STAKE, _HIGH_STAKE = 0.008, 0.028
+_SOME_STAKE, _HIGH_STAKE = 0.01, 0.025
 
 _DROPPED = "and held-out environments show that much of the error rides on it"
 _HEDGED = "and held-out environments leave it in doubt, so only part of the model uses it"

@@ -26,6 +26,7 @@ _LEAF_SHARE = 0.02  # of the weight. Large leaves keep noise out of what the fea
 _LEAST_ROWS = 20  # in an environment, for its slope to count
 # No slope counts as surer than this variance, or the largest environment would decide alone.
 _SLOPE_VARIANCE = 0.01
+_SLOPES = -0.25, 2.0  # slopes are clipped to these, or one wild environment would decide
 
 
 Slope = tuple[float, float, float]
@@ -50,10 +51,10 @@ class StakeTrial:
             return None
         slope, variance, size = np.transpose(found)
         # The rows that were learned count as one more environment. There, the slope is 1.
-        slope, variance = np.append(slope, 1.0), np.append(variance, variance.min())
+        slope, variance = np.append(slope.clip(*_SLOPES), 1.0), np.append(variance, variance.min())
         mean_of = partial(np.average, weights=1 / (variance + _SLOPE_VARIANCE))
         spread = mean_of((slope - mean_of(slope)) ** 2) * len(slope) / len(found)
-        return float(np.median(size) * max(spread - mean_of(variance), 0.0))
+        return float(size.clip(max=1.0).mean() * max(spread - mean_of(variance), 0.0))
 
     def _slopes(self, distrusted: Array, fold: Fold, checkpoint: Checkpoint) -> list[Slope]:
         """For the environments that a fold holds out."""

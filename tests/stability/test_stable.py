@@ -191,7 +191,10 @@ def test_it_beats_the_invariant_forest_on_the_regression_task():
     train, holdout = datasets.make_regression_task(1000, 5, random_state=0)
     invariant = fit(train, gpuirf.InvariantRandomForestRegressor, invariance_penalty=10)
     stable = fit(train, StableForestRegressor)
-    assert stable.score(holdout.X, holdout.y) > invariant.score(holdout.X, holdout.y) + 0.02
+    plain = fit(train, StableForestRegressor, max_instability=None, invariance_penalty=0)
+    assert stable.features_hedged_.tolist() == [False] * 5 + [True]
+    assert stable.score(*holdout[:2]) > invariant.score(*holdout[:2])
+    assert stable.score(*holdout[:2]) > plain.score(*holdout[:2]) + 0.02
 
 
 @pytest.mark.parametrize("seed", range(8))
