@@ -45,12 +45,14 @@ def test_more_classes_than_a_block_counts_at_once_agree(n_envs, tuning, weighted
 
 
 @pytest.mark.slow
-def test_the_bytes_read_for_a_node_hardly_grow_with_its_classes(harness):
+def test_the_bytes_read_for_a_row_do_not_grow_with_the_classes(harness):
     harness.find_races = harness.only_count = True
-    read = []
-    for n_classes in (3, 12):
-        table = data(n_rows=4000, n_features=1, n_envs=2, n_classes=n_classes)
+
+    def read(n_rows, n_classes):
         harness.work.clear()
-        forest(max_depth=1, invariance_penalty=0.01, backend="cuda").fit(**table)
-        read.append(harness.work["score_nodes"]["global_bytes"])
-    assert 0 < read[1] < 1.5 * read[0]
+        model = forest(max_depth=1, invariance_penalty=0.01, bootstrap=False, backend="cuda")
+        model.fit(**data(n_rows=n_rows, n_features=1, n_envs=2, n_classes=n_classes))
+        return harness.work["score_nodes"]["global_bytes"]
+
+    few, many = ((read(4000, n) - read(1000, n)) / 3000 for n in (3, 12))
+    assert 8 < many < 1.1 * few
