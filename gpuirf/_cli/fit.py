@@ -12,7 +12,6 @@ from pathlib import Path
 
 import gpuirf
 from gpuirf._reader.wording import count, some
-from gpuirf._warnings import warn
 
 from . import flags
 from .forests import make_forest
@@ -70,19 +69,16 @@ def fit(args: Namespace) -> None:
 
 @contextmanager
 def _logged() -> Iterator[list[logging.LogRecord]]:
-    """Collect what the library logs of its choices. Its warnings show as they otherwise would."""
-    logger, handler = logging.getLogger("gpuirf"), BufferingHandler(sys.maxsize)
-    level = logger.level
+    """Collect what the library logs. Its warnings still show at once."""
+    logger, collector = logging.getLogger("gpuirf"), BufferingHandler(sys.maxsize)
+    level, handlers = logger.level, logger.handlers
     logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
+    logger.handlers = [*(handlers or filter(None, [logging.lastResort])), collector]
     try:
-        yield handler.buffer
+        yield collector.buffer
     finally:
-        logger.removeHandler(handler)
+        logger.handlers = handlers
         logger.setLevel(level)
-        for record in handler.buffer:
-            if record.levelno > logging.INFO:
-                warn(record.getMessage().removeprefix("gpuirf: "))
 
 
 def _print_the_rest(records: list[logging.LogRecord], said: list[str]) -> None:

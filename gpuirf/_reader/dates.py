@@ -57,7 +57,8 @@ def _why_unread(text: str, form: str, given: str | None) -> str:
 
 def _read_any_form(distinct: pd.Series, file: TableFile) -> tuple[pd.Series, str]:
     """The dates under the form that reads the most of them, and that form."""
-    read = best_readings(distinct)
+    # Some versions of pandas would drop a zone's name, and read the time as UTC.
+    read = best_readings(distinct.mask(distinct.map(_ZONE_BY_NAME.search).notna(), ""))
     form, *rivals = read.columns
     if read[form].notna().all():
         if rivals and not read[form].equals(read[rivals[0]]):
