@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from gpuirf._evaluation.folds import Dataset
@@ -14,7 +15,7 @@ from gpuirf._types import Array, on_device
 
 BASELINE = "baseline"
 _READS_RANKS = ("roc_auc", "average_precision")
-NEEDS_PROBABILITIES = re.compile("auc|average_precision|log_loss|brier|top_k")
+_NEEDS_PROBABILITIES = re.compile("auc|average_precision|log_loss|brier|top_k")
 # Files round probabilities.
 _ROUNDING = 0.02
 
@@ -52,7 +53,7 @@ def read_baseline(
         if is_table:
             raise ValueError(f"baseline has {shape[1]} columns. For a quantity, pass one.")
         return Baseline(_as_numbers(as_vector(given, BASELINE, n_rows))[:, None], None)
-    every = np.array(sorted({*trained.tolist(), *scored.y[scored.counted].tolist()}))
+    every = np.array(sorted({*trained.tolist(), *pd.unique(scored.y[scored.counted]).tolist()}))
     if is_table:
         return _read_probabilities(given, trained if shape[1] == len(trained) else every)
     return _read_column(as_vector(given, BASELINE, n_rows), trained, every, scoring)
@@ -70,10 +71,33 @@ def check_complete(baseline: Baseline, scored: Dataset, rows: Array) -> None:
         )
 
 
+def handicaps(baseline: Baseline, scored: Dataset, scoring: str) -> list[str]:
+    """Reasons why the baseline may score lower than the model behind it would."""
+    if baseline.only_labels and _NEEDS_PROBABILITIES.search(scoring):
+        return [
+            f"The baseline holds only labels, which is a handicap in {scoring}. Give its "
+            "probabilities, or score by accuracy or balanced_accuracy."
+        ]
+    if baseline.classes is None or len(baseline.classes) != 2:
+        return []
+    first, second = baseline.classes.tolist()
+    rows = scored.counted[np.isfinite(baseline.values[scored.counted, 1])]
+    values, is_second = baseline.values[rows, 1], scored.y[rows] == second
+    if np.ptp(values) and 0 < is_second.mean() < 1:
+        test = stats.mannwhitneyu(values[is_second], values[~is_second], alternative="less")
+        if test.pvalue < 0.001:
+            return [
+                f"The baseline is read as the chance of {second!r}, and so does worse than "
+                f"guessing. If it is the chance of {first!r}, give 1 minus it."
+            ]
+    return []
+
+
 def _read_column(column: Array, trained: Array, every: Array, scoring: Any) -> Baseline:
     known = ~pd.isna(column)
     labels = plain_labels(pd.unique(column[known]))
-    strangers = [label for label in labels.tolist() if label not in set(every.tolist())]
+    classes = set(every.tolist())
+    strangers = [label for label in labels.tolist() if label not in classes]
     if not strangers:
         is_class = pd.Series(column).astype(object).where(known, None).to_numpy()[:, None] == every
         return Baseline(np.where(known[:, None], is_class, np.nan), every, only_labels=True)

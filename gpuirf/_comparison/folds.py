@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import GroupKFold, LeaveOneGroupOut
 
 from gpuirf._evaluation.folds import Dataset
@@ -51,7 +52,7 @@ def hold_out(data: Dataset, test: Dataset | None, cv: Any) -> tuple[HeldOut, boo
         envs, in_time = envs[found.order], True
 
     notes = []
-    if any(not set(data.env[a]).isdisjoint(scored.env[b]) for a, b in folds):
+    if any(set(pd.unique(data.env[a])) & set(pd.unique(scored.env[b])) for a, b in folds):
         notes.append(
             "Some environments were both trained on and scored. A new one may score lower, and "
             "outside the range to expect."

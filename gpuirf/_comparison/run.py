@@ -9,23 +9,17 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from gpuirf._evaluation.folds import Dataset
+from gpuirf._evaluation.folds import Dataset, warn_unless_forward
 from gpuirf._evaluation.leaks import find_leak
-from gpuirf._evaluation.scoring import (
-    ACCURACY,
-    EnvScorer,
-    check_labels,
-    choose_scoring,
-    drop_undefined,
-    name_of_scoring,
-)
+from gpuirf._evaluation.scorers import ACCURACY, choose_scoring, name_of_scoring
+from gpuirf._evaluation.scoring import EnvScorer, check_labels, drop_undefined
 from gpuirf._input.frames import as_table, split_env_column
 from gpuirf._input.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
 from gpuirf._input.vectors import as_vector, check_targets, encode_classes
 from gpuirf._plots.axes import names_of
 from gpuirf._warnings import warn
 
-from .baseline import BASELINE, NEEDS_PROBABILITIES, Baseline, check_complete, read_baseline
+from .baseline import BASELINE, Baseline, check_complete, handicaps, read_baseline
 from .columns import study_columns
 from .folds import HeldOut, hold_out
 from .models import check_models, default_models, fit_model, naming
@@ -106,6 +100,8 @@ def compare(
             raise ValueError(f"Both baseline and a model named {BASELINE!r} are given. Rename it.")
     held, ordered = hold_out(*_read_rows(X, y, env, sample_weight, holdout), cv)
     models = models or default_models(classifies, ordered)
+    if holdout is None:
+        warn_unless_forward([*models.values()], held.train, cv)
     classes = _check_targets(held, classifies)
 
     cautions, stored = [], None
@@ -116,11 +112,7 @@ def compare(
         held = held._replace(test=replace(held.test, baseline=stored.values))
         if stored.only_labels and scoring is None:
             scoring = ACCURACY
-        elif stored.only_labels and NEEDS_PROBABILITIES.search(name_of_scoring(scoring)):
-            cautions.append(
-                f"The baseline holds only labels, which is a handicap in {name_of_scoring(scoring)}"
-                ". Give its probabilities, or score by accuracy or balanced_accuracy."
-            )
+        cautions = handicaps(stored, held.test, name_of_scoring(scoring))
     scoring = choose_scoring(scoring, [*models.values()], held.train.y[held.train.counted])
 
     scores, notes = _where_all_are_defined(_score(models, stored, held, scoring), held.envs)
@@ -175,7 +167,7 @@ def _check_targets(held: HeldOut, classifies: bool) -> Any:
     """The classes of the training rows, if there are classes."""
     train, test = (data.y[data.counted] for data in (held.train, held.test))
     if not classifies:
-        check_targets(train), check_targets(test)
+        check_targets(np.concatenate([train, test]))
         return None
     classes = encode_classes(train)[0]
     encode_classes(test)

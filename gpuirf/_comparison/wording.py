@@ -60,7 +60,7 @@ def sentences(summary: pd.DataFrame, by_env: pd.DataFrame, scoring: str) -> list
     if len(summary) == 1:
         said = [f"{name} is the only model, so it has no lead to test."]
     else:
-        said = _lead_sentences(best, summary, number, score, n_envs)
+        said = _lead_sentences(best, number, score, n_envs)
     if n_envs == 1:
         said.append(
             f"{name} scores {number(best.mean)}. One environment gives no range for the next."
@@ -72,12 +72,15 @@ def sentences(summary: pd.DataFrame, by_env: pd.DataFrame, scoring: str) -> list
             f"In a new environment like these, expect {number(best.expect_low)} to "
             f"{number(best.expect_high)}, 9 times in 10.",
         ]
+    said += [
+        f"{_called(other.model)} beats the baseline beyond chance, by {number(other.lead)}."
+        for other in summary[1:].itertuples()
+        if other.beyond_chance
+    ]
     return [sentence[0].upper() + sentence[1:] for sentence in said]
 
 
-def _lead_sentences(
-    best: Any, summary: pd.DataFrame, number: Callable[..., str], score: str, n_envs: int
-) -> list[str]:
+def _lead_sentences(best: Any, number: Callable[..., str], score: str, n_envs: int) -> list[str]:
     name, rival = _called(best.model), _called(best.rival)
     gap = f"{number(best.lead)} in {score}"
     if best.lead == 0:
@@ -96,13 +99,7 @@ def _lead_sentences(
         ]
     else:
         said = [f"{headline}, but chance could explain that."]
-    said.append(f"It is ahead in {best.wins} of {n_envs} environments.")
-    for other in summary[summary["beyond_chance"]].itertuples():
-        if other.model != best.model:
-            said.append(
-                f"{_called(other.model)} beats the baseline by {number(other.lead)}, beyond chance."
-            )
-    return said
+    return [*said, f"It is ahead in {best.wins} of {n_envs} environments."]
 
 
 def _called(model: str) -> str:

@@ -38,9 +38,9 @@ def score_rows(scoring: Any, model_for: ModelFor, data: Dataset) -> float:
     """A scikit-learn scorer's score, or NaN where the classes of `data` leave it undefined."""
     model = model_for(data)
     own = np.asarray(getattr(model, "classes_", None))
-    if own.ndim != 1 or set(own) == set(data.y):
+    if own.ndim != 1 or set(own) == set(pd.unique(data.y)):
         return _call(scoring, model, data)
-    is_new = ~pd.Index(data.y).isin(own)
+    is_new = ~np.isin(data.y, own)
     if len(own) != 2 or not is_new.any():
         return _score_by_name(scoring, model_for, data, own)
     if scoring != "average_precision":  # which would become a mean over three classes
@@ -51,8 +51,9 @@ def score_rows(scoring: Any, model_for: ModelFor, data: Dataset) -> float:
 
 
 def _score_by_name(scoring: Any, model_for: ModelFor, data: Dataset, own: Array) -> float:
-    classes = np.array(sorted({*own.tolist(), *data.y.tolist()}))
-    absent = classes[~pd.Index(classes).isin(data.y)]
+    labels = pd.unique(data.y)
+    classes = np.array(sorted({*own.tolist(), *labels.tolist()}))
+    absent = classes[~np.isin(classes, labels)]
     model = _WithClasses(model_for(data), classes)
     if scoring in _MEANS_OVER_CLASSES and len(own) > 2:
         return _mean_over_classes(scoring, model, data)

@@ -1,7 +1,7 @@
 """Rows with their environments, to be cut into training and test sets."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -12,10 +12,11 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, indexable
 
 from gpuirf._backends.choice import choose_backend
+from gpuirf._estimators.model import BaseModel
 from gpuirf._fit.settings import DataSettings
 from gpuirf._fit.training import Training, prepare
 from gpuirf._input.frames import as_table, split_env_column
-from gpuirf._input.periods import as_environments
+from gpuirf._input.periods import as_environments, encode_periods
 from gpuirf._input.vectors import (
     as_vector,
     check_environment_count,
@@ -23,7 +24,9 @@ from gpuirf._input.vectors import (
     encode_environments,
 )
 from gpuirf._types import Array, on_device
+from gpuirf._warnings import warn
 
+from .separate import parts_of
 from .splitters import EnvKFold, WalkForward
 
 
@@ -117,6 +120,20 @@ class Dataset:
                 yield rows[train], rows[test]
 
         return Folds(size, _quietly(pairs()))
+
+
+def warn_unless_forward(estimators: Sequence[Any], data: Dataset, cv: Any) -> None:
+    """The default folds misjudge a model that predicts for the period after the last."""
+    ours = [part for own in estimators for part in parts_of(own) if isinstance(part, BaseModel)]
+    asked = {getattr(model, "ordered", False) for model in ours}
+    if _is_count(cv) and (
+        True in asked
+        or ("auto" in asked and encode_periods(data.declared_env[data.counted], "auto")[2])
+    ):
+        warn(
+            "The model is ordered, so it predicts for the period after those that it was trained "
+            "on, but these folds score it on earlier ones. Pass cv=WalkForward(), or ordered=False."
+        )
 
 
 def _in_order_of(X: Any, train: Any, env_column: Any) -> Any:

@@ -24,9 +24,10 @@ from gpuirf._types import Array
 from gpuirf._warnings import warn
 
 from .candidates import Candidate, fit_one, is_as_built, near_the_backend, score_candidates
-from .folds import Dataset, Folds
+from .folds import Dataset, Folds, warn_unless_forward
 from .leaks import find_leak
-from .scoring import EnvScorer, choose_scoring, drop_undefined, score_by_env
+from .scorers import choose_scoring
+from .scoring import EnvScorer, drop_undefined, score_by_env
 from .separate import env_column_of
 
 
@@ -117,6 +118,7 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
         data = Dataset.read(env_column, X, y, env, sample_weight, ours=ours)
         estimators = [candidate.estimator for candidate in candidates]
         scoring = choose_scoring(self.scoring, estimators, data.y[data.counted])
+        warn_unless_forward(estimators, data, self.cv)
         folds = data.folds(self.cv)
         data = near_the_backend(data, first, scoring) if ours else data
 

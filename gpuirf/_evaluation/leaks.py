@@ -15,7 +15,7 @@ from gpuirf._input.values import kind_of, to_numbers, without_backing
 from gpuirf._types import Array, on_host
 
 from .folds import Dataset
-from .scoring import ACCURACY, AUC, MSE
+from .scorers import ACCURACY, AUC, MSE
 
 # Shares of a constant's error that are left. Under the first a score is too good to be true, and
 # over the second no column need be searched for.

@@ -22,10 +22,11 @@ from gpuirf._warnings import warn
 
 from .candidates import Candidate, grows_together, is_as_built, near_the_backend, score_candidates
 from .chance import CONSTANT, PLAIN, BlockScorer, constant_like, in_blocks
-from .folds import Dataset
+from .folds import Dataset, warn_unless_forward
 from .leaks import find_leak
 from .result import SweepResult
-from .scoring import AUC, EnvScorer, check_labels, choose_scoring, drop_undefined, name_of_scoring
+from .scorers import AUC, choose_scoring, name_of_scoring
+from .scoring import EnvScorer, check_labels, drop_undefined
 from .separate import fit_separately, plain_like
 
 
@@ -205,6 +206,7 @@ def _folds(
         if is_classifier(estimator):
             check_labels(test, encode_classes(data.y[data.counted])[0])
         return 1, iter([(send(data), send(in_blocks(test)))])
+    warn_unless_forward([estimator], data, cv)
     if cv is None:
         data = data.without_zero_weights()
         cv, n_envs = LeaveOneGroupOut(), len(encode_environments(data.env)[0])

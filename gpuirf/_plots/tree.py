@@ -25,7 +25,7 @@ def draw_tree(table: pd.DataFrame, max_depth: int, ax: "Axes | None") -> "Axes":
     width = max(x.values()) + 0.25
     envs = [name.removeprefix("effect ") for name in table if name.startswith("effect ")]
     effects = splits[[f"effect {env}" for env in envs]]
-    reach = 1.15 * np.nan_to_num(effects.abs().to_numpy()).max(initial=0) or 1.0
+    limit = 1.15 * np.nan_to_num(effects.abs().to_numpy()).max(initial=0) or 1.0
     box_height = _BOX_HEIGHT if envs else _LEAF_HEIGHT
     level = box_height + 1 - _BOX_HEIGHT
     height = table["depth"].max() * level + _LEAF_HEIGHT
@@ -44,7 +44,7 @@ def draw_tree(table: pd.DataFrame, max_depth: int, ax: "Axes | None") -> "Axes":
         _rule(ax, centre, top, row)
         if envs:
             bounds = corner + 0.22, top + 0.31, _BOX_WIDTH - 0.26, box_height - 0.42
-            _bars(ax.inset_axes(bounds, transform=ax.transData), row, envs, reach)
+            _bars(ax.inset_axes(bounds, transform=ax.transData), row, envs, limit)
         for side, answer in ("left", "yes"), ("right", "no"):
             ends = [centre, x[row[side]]], [top + box_height, top + level]
             ax.plot(*ends, color="0.6", linewidth=0.8)
@@ -108,7 +108,7 @@ def _leaf(ax: "Axes", centre: float, top: float, row: pd.Series, total: float) -
     ax.text(centre, top + 0.02, text, ha="center", va="top", size=8, bbox=box)
 
 
-def _bars(ax: "Axes", row: pd.Series, envs: list[str], reach: float) -> None:
+def _bars(ax: "Axes", row: pd.Series, envs: list[str], limit: float) -> None:
     effect, error = (
         row[[f"{kind} {env}" for env in envs]].to_numpy(float) for kind in ("effect", "error")
     )
@@ -124,7 +124,7 @@ def _bars(ax: "Axes", row: pd.Series, envs: list[str], reach: float) -> None:
             label.set_horizontalalignment(side)  # type: ignore[arg-type]
     if "class" in row:
         ax.set_ylabel(_class_of(row), size=7, labelpad=1)
-    ax.set(xlim=(-0.6, len(envs) - 0.4), ylim=(-reach, reach))
+    ax.set(xlim=(-0.6, len(envs) - 0.4), ylim=(-limit, limit))
     ax.locator_params(axis="y", nbins=4, symmetric=True)
     ax.yaxis.set_major_formatter(_number)
     ax.tick_params(labelsize=7, length=2, pad=1)

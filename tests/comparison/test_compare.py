@@ -250,6 +250,11 @@ def test_a_baseline_of_labels_is_scored_by_accuracy(labels):
         compare(X, labels[y], scoring="roc_auc", **given)
 
 
+def test_the_probability_of_the_wrong_class_is_told():
+    with pytest.warns(GpuirfWarning, match=r"read as the chance of 'yes'.*give 1 minus it"):
+        compare(X, words[y], env=env, models=LINEAR, baseline=1 - chance)
+
+
 def test_a_baseline_of_three_classes_in_a_year_that_lacks_one():
     X, y, env = make_table(n_rows=240, n_envs=4, n_classes=3)
     y, chances = np.where(env == 3, y % 2, y), np.random.default_rng(0).dirichlet([1] * 3, 240)
@@ -295,3 +300,40 @@ def test_a_baseline_may_be_missing_only_where_nothing_is_scored(values):
 def test_a_bad_baseline_is_refused(given, message):
     with pytest.raises((ValueError, TypeError), match=message):
         compare(**{"X": X, "y": y, "env": env, "models": LINEAR} | given)
+
+
+# The default models.
+
+
+@pytest.mark.parametrize(
+    ("cv", "labels", "ordered"),
+    [
+        (WalkForward(n_splits=1), np.arange(4), True),
+        (2, pd.period_range("2020", periods=4, freq="Y"), False),
+    ],
+)
+def test_ours_stands_beside_two_ordinary_models_and_is_ordered_going_forward(cv, labels, ordered):
+    amount = X[:, 0] + noise + env
+    result = compare(X, amount, env=labels[env], cv=cv)
+    models = {
+        "stable ensemble": gpuirf.StableEnsembleRegressor(ordered=ordered, random_state=0),
+        "plain forest": gpuirf.InvariantRandomForestRegressor(
+            invariance_penalty=0, min_samples_env=0, random_state=0
+        ),
+        "ordinary booster": gpuirf.StableBoostingRegressor(
+            invariance_penalty=0,
+            max_instability=None,
+            env_intercepts=False,
+            ordered=False,
+            random_state=0,
+        ),
+    }
+    expected = compare(X, amount, env=labels[env], cv=cv, models=models)
+    pd.testing.assert_frame_equal(result.scores, expected.scores)
+
+
+@pytest.mark.parametrize(("n_values", "scoring"), [(3, "accuracy"), (30, "neg_mean_squared_error")])
+def test_whole_numbers_are_guessed_with_a_warning(n_values, scoring):
+    X, y, env = make_table(n_rows=120, n_classes=n_values)
+    with pytest.warns(GpuirfWarning, match=f"{n_values} different whole numbers.*task="):
+        assert compare(X, y, env=env, cv=WalkForward()).scoring == scoring
