@@ -132,6 +132,7 @@ def test_nothing_stays_on_the_cluster(client):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_a_large_table_goes_without_a_warning(client, recwarn):
     X, y, env = make_table(n_rows=600_000, n_features=8)
     forest = gpuirf.InvariantRandomForestClassifier(2, max_depth=1, random_state=0)
@@ -172,6 +173,7 @@ def doom(client, n_workers, nth, folder):
     return {str(pid) for pid in pids}
 
 
+@pytest.mark.slow
 def test_the_sweep_survives_a_killed_worker(client, tmp_path):
     doomed = doom(client, n_workers=1, nth=3, folder=tmp_path)
     scores = sweep(client=client)
@@ -179,6 +181,7 @@ def test_the_sweep_survives_a_killed_worker(client, tmp_path):
     pd.testing.assert_frame_equal(scores, sweep(), check_exact=True)
 
 
+@pytest.mark.slow
 def test_the_fit_survives_losing_every_copy_of_the_table(client, tmp_path):
     doomed = doom(client, n_workers=2, nth=1, folder=tmp_path)
     X, y, env = make_table()

@@ -37,8 +37,8 @@ class InstabilityReport:
           one that is constant within each does, and is "unjudged" otherwise.
         - `drift` is how far its own distribution moves between environments, whatever y does:
           0 is not at all, and at 1 the environment gives its value away.
-        - `dropped` is whether a stable forest drops it, and `reason` says why, or why an unstable
-          one stays.
+        - `dropped` is whether a stable forest drops it, and `hedged` whether only part of the
+          forest may use it. `reason` says why, or why an unstable one stays.
     effects : pandas.DataFrame
         One row per `feature` and `env`: the `effect` on y of a high value against a low one,
         averaged over a few cuts, and a cautious standard `error`. Both are NaN where the feature
@@ -118,6 +118,7 @@ def instability_report(
             "drift": screen.drift,
             "dropped": verdict.dropped,
             "reason": verdict.reasons,
+            "hedged": verdict.hedged,
         },
         index=names,
     )

@@ -16,6 +16,7 @@ from gpuirf import (
     TimeRobustForestClassifier,
 )
 from gpuirf.model_selection import EnvGridSearchCV, EnvKFold, score_by_env
+from tests.evaluation import slow_on_cuda
 from tests.helpers import assert_same_forest, make_table
 
 X, y, env = make_table(n_rows=150)
@@ -127,6 +128,7 @@ SEARCHES = {
 
 
 @pytest.mark.parametrize("name", SEARCHES)
+@slow_on_cuda
 def test_a_search_equals_a_naive_loop(name, backend):
     forest_class, grid, cv, scoring = SEARCHES[name]
     X, y, env = make_table(n_rows=150, n_classes=0 if name == "regression" else 2)

@@ -22,6 +22,7 @@ from gpuirf import (
 )
 from gpuirf._fit import together
 from gpuirf.model_selection import EnvKFold
+from tests.evaluation import slow_on_cuda
 from tests.helpers import assert_same_forest, make_table
 
 X, y, env = make_table(n_rows=150)
@@ -50,6 +51,7 @@ def assert_path_equals_fits(forest, penalties, X, y, **given):
 
 @pytest.mark.parametrize("group_bytes", [1 << 30, 4000])
 @pytest.mark.parametrize(("forest_class", "n_classes"), TASKS)
+@slow_on_cuda
 def test_a_path_equals_separate_fits(forest_class, n_classes, group_bytes, backend, monkeypatch):
     monkeypatch.setattr(together, "GROUP_BYTES", group_bytes)
     X, y, env = make_table(n_rows=150, n_classes=n_classes, missing=0.05)
@@ -140,6 +142,7 @@ def naive_sweep(forest, penalties, X, y, env, weight, folds, scoring, n_repeats)
         (StableForestClassifier, 2, "roc_auc", "holdout", 2),
     ],
 )
+@slow_on_cuda
 def test_a_sweep_equals_a_naive_loop(forest_class, n_classes, scoring, cv, n_repeats, backend):
     X, y, env = make_table(n_rows=150, n_classes=n_classes)
     X = pd.DataFrame(X).assign(word=[f"w{i % 11}" for i in range(150)])
@@ -203,7 +206,8 @@ def test_a_fold_of_weight_zero_has_no_scores():
 
 def test_a_left_out_environment_of_a_new_class_scores_zero():
     labels = np.where(env == 2, 2, y)
-    summary = penalty_sweep(small(), X, labels, env=env, penalties=[1]).summary()
+    with pytest.warns(UserWarning, match="never saw: 2"):
+        summary = penalty_sweep(small(), X, labels, env=env, penalties=[1]).summary()
     assert summary["env 2"].tolist() == [0, 0]
 
 
