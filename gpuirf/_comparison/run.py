@@ -27,6 +27,7 @@ from .result import Comparison
 
 # Up to so many whole numbers are taken as classes, and more as a quantity, with a warning.
 _LIKELY_CLASSES = 10
+_FEW_ROWS = 10
 
 
 def compare(
@@ -200,12 +201,21 @@ def _score(
 
 
 def _where_all_are_defined(scores: pd.DataFrame, envs: Any) -> tuple[pd.DataFrame, list[str]]:
-    """The scores that every model has, in the order of `envs`, and a note of any that are lost."""
+    """The scores that every model has, in the order of `envs`, and notes on those environments."""
     place = pd.Index(envs, tupleize_cols=False).get_indexer(scores["env"])
     defined = scores["score"].notna().groupby([scores["fold"], place]).transform("all")
     scores = scores.assign(score=scores["score"].where(defined))
     kept = drop_undefined(scores.iloc[place.argsort(kind="stable")])
-    if not len(lost := np.setdiff1d(place, place[defined])):
-        return kept, []
-    names = ", ".join(names_of(envs[lost[:10]])) + (" and more" if len(lost) > 10 else "")
-    return kept, [f"These environments have no score, as when all rows are of one class: {names}."]
+    sizes = scores["n_rows"].groupby([place, scores["model"]]).transform("sum")
+    noted = {
+        "have no score, as when all rows are of one class": np.setdiff1d(place, place[defined]),
+        f"have under {_FEW_ROWS} rows, so their scores are noisy, and yet count the same": (
+            np.unique(place[defined & (sizes < _FEW_ROWS)])
+        ),
+    }
+    return kept, [
+        f"These environments {what}: {', '.join(names_of(envs[own[:10]]))}"
+        f"{' and more' if len(own) > 10 else ''}."
+        for what, own in noted.items()
+        if len(own)
+    ]

@@ -63,6 +63,7 @@ def _score_by_name(scoring: Any, model_for: ModelFor, data: Dataset, own: Array)
     except ValueError as error:
         if not len(absent):
             raise
+        model.predict(data.X)  # a fault of the model's own is no undefined score
         score, refusal = np.nan, error
     # A function of the user's that gave a score has seen to the classes itself.
     guessed = refusal is not None or hasattr(scorer, "set_score_request")

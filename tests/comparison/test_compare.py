@@ -112,6 +112,12 @@ def test_an_environment_with_no_score_is_left_out_for_all_and_noted():
     assert result.notes[0].endswith("one class: 3.")
 
 
+def test_a_tiny_environment_is_noted():
+    tiny = np.where(np.arange(240) < 3, 9, env)
+    [note] = compare(X, y, env=tiny, models=LINEAR, scoring="accuracy").notes
+    assert note.endswith("count the same: 9.")
+
+
 def test_a_column_that_gives_the_target_away_is_told_and_noted():
     with pytest.warns(GpuirfWarning, match="target away: 4"):
         assert "target away: 4" in compare(np.c_[X, y], y, env=env, models=LINEAR).verdict()

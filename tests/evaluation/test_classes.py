@@ -126,6 +126,13 @@ def test_auc_of_three_classes_is_refused(kind):
         score_by_env(model, X, y, env=env, scoring="roc_auc")
 
 
+def test_a_fault_of_the_model_is_not_taken_for_a_lacking_class():
+    model, X, y, env = fitted("other", 2)
+    X, y = np.where(env[:, None] == 1, np.nan, X), np.where(env == 1, "cat", y)
+    with pytest.raises(ValueError, match="contains NaN"):
+        score_by_env(model, X, y, env=env, scoring="neg_log_loss")
+
+
 def test_a_search_does_not_miss_its_worst_year():
     X, y, env = make_table(n_rows=400, n_envs=4, n_classes=3)
     y = np.where(env == 3, 2 * (y == 0), y)  # it lacks class 1, and the others are swapped

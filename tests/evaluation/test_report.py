@@ -69,7 +69,7 @@ def test_the_report_drops_what_the_forest_drops():
     features = instability_report(frame, train.y, env_column="site", backend="cpu").features
     model = StableForestClassifier(1, env_column="site", backend="cpu").fit(frame, train.y)
     assert features.loc[features["dropped"], "reason"].to_dict() == model.drop_reasons_
-    assert features["hedged"][X.columns].tolist() == model.features_hedged_.tolist()
+    assert features["hedged"].sort_index().tolist() == model.features_hedged_.tolist()
     assert list(model.drop_reasons_) == ["x5"]
     assert "site" not in features.index
 
