@@ -57,8 +57,9 @@ class Comparison:
         - `rival` is the baseline or, for the baseline itself or without one, the best other model.
           `lead` is the mean score less the rival's, `lead_error` its standard error, and `wins`
           counts the environments in which the model is ahead.
-        - `p_value` is from a paired t-test over the environments, which takes three of them. It
-          allows for how many models were tried. `beyond_chance` is whether it is 0.05 or less.
+        - `p_value` is from a paired t-test over the environments, which takes three of them. Errors
+          are compared by their ratio. It allows for how many models were tried, and a model with no
+          baseline must lead all the others. `beyond_chance` is whether it is 0.05 or less.
 
         The range and the test take the environments as independent, and the new one as like them.
         Neither holds for periods with a steady trend.
@@ -70,11 +71,12 @@ class Comparison:
     def _row(self, table: pd.DataFrame, name: str) -> dict[str, Any]:
         own, others = table[name], table.columns.drop(name)
         rivals = [BASELINE] if BASELINE in others else list(others)
-        leads = [(own - table[rival]).to_numpy() for rival in rivals] or [np.array([np.nan])]
+        leads = (own - (table[rivals[0]] if rivals else np.nan)).to_numpy()
+        chances = [chance_of_lead(*table[[name, r]].to_numpy().T, self.scoring) for r in rivals]
         # With a baseline, each row makes a claim of its own. Without, only the best can lead, and
         # it must lead all the others. Doubling then allows for not having named it beforehand.
         n_claims = table.shape[1] if BASELINE in table else 2
-        p_value = np.minimum(n_claims * np.max([chance_of_lead(lead) for lead in leads]), 1.0)
+        p_value = np.minimum(n_claims * np.max(chances or np.nan), 1.0)
         low, high = range_to_expect(own.to_numpy(), self.scoring)
         return {
             "model": name,
@@ -84,9 +86,9 @@ class Comparison:
             "expect_low": low,
             "expect_high": high,
             "rival": rivals[0] if rivals else None,
-            "lead": leads[0].mean(),
-            "lead_error": standard_error(leads[0]),
-            "wins": int((leads[0] > 0).sum()),
+            "lead": leads.mean(),
+            "lead_error": standard_error(leads),
+            "wins": int((leads > 0).sum()),
             "p_value": p_value,
             "beyond_chance": bool(p_value <= LEVEL),
         }

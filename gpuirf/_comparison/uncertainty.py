@@ -22,9 +22,7 @@ def range_to_expect(scores: Array, scoring: str) -> tuple[float, float]:
     n = len(scores)
     if n < 2:
         return np.nan, np.nan
-    # Errors differ between environments by factors, and so have a long tail.
-    is_error = scoring.startswith("neg_")
-    in_logs = is_error and (scores < 0).all()
+    is_error, in_logs = scoring.startswith("neg_"), _go_by_factors(scores, scoring)
     values = np.log(-scores) if in_logs else scores
     half = stats.t.ppf((1 + COVERAGE) / 2, n - 1) * values.std(ddof=1) * np.sqrt(1 + 1 / n)
     low, high = values.mean() - half, values.mean() + half
@@ -40,10 +38,18 @@ def standard_error(leads: Array) -> float:
     return leads.std(ddof=1) / np.sqrt(len(leads)) if len(leads) > 1 else np.nan
 
 
-def chance_of_lead(leads: Array) -> float:
-    """How often two equally good models would show this mean lead or more: a paired t-test."""
-    if len(leads) < LEAST_TO_TEST:
+def chance_of_lead(own: Array, rival: Array, scoring: str) -> float:
+    """How often two equally good models would show so steady a lead: a paired t-test."""
+    if len(own) < LEAST_TO_TEST:
         return np.nan
+    leads = own - rival
+    if leads.mean() > 0 and _go_by_factors(np.append(own, rival), scoring):
+        leads = np.log(rival / own)
     if np.ptp(leads) <= 1e-9 * np.abs(leads).max():  # with no spread, only the signs are evidence
         return 0.5 ** len(leads) if leads[0] > 0 else 1.0
     return stats.t.sf(leads.mean() / standard_error(leads), len(leads) - 1)
+
+
+def _go_by_factors(scores: Array, scoring: str) -> bool:
+    """Errors differ between environments by factors, so they are judged on a logarithmic scale."""
+    return scoring.startswith("neg_") and bool((scores < 0).all())

@@ -54,13 +54,13 @@ def summary_in_words(summary: pd.DataFrame, by_env: pd.DataFrame) -> pd.DataFram
 
 def sentences(summary: pd.DataFrame, by_env: pd.DataFrame, scoring: str) -> list[str]:
     """The first is the headline."""
-    number, score, n_envs = number_format(by_env), score_in_words(scoring), len(by_env)
+    number, n_envs = number_format(by_env), len(by_env)
     best = next(summary.itertuples())
     name, [worst_env] = _called(best.model), names_of(pd.Series([best.worst_env]))
     if len(summary) == 1:
         said = [f"{name} is the only model, so it has no lead to test."]
     else:
-        said = _lead_sentences(best, number, score, n_envs)
+        said = _lead_sentences(best, number, scoring, n_envs)
     if n_envs == 1:
         said.append(
             f"{name} scores {number(best.mean)}. One environment gives no range for the next."
@@ -80,9 +80,11 @@ def sentences(summary: pd.DataFrame, by_env: pd.DataFrame, scoring: str) -> list
     return [sentence[0].upper() + sentence[1:] for sentence in said]
 
 
-def _lead_sentences(best: Any, number: Callable[..., str], score: str, n_envs: int) -> list[str]:
+def _lead_sentences(best: Any, number: Callable[..., str], scoring: str, n_envs: int) -> list[str]:
     name, rival = _called(best.model), _called(best.rival)
-    gap = f"{number(best.lead)} in {score}"
+    gap = f"{number(best.lead)} in {score_in_words(scoring.removeprefix('neg_'))}"
+    if scoring.startswith("neg_") and best.mean <= 0 < best.lead:
+        gap += f" ({100 * best.lead / (best.lead - best.mean):.3g}% less)"
     if best.lead == 0:
         return [f"{name} and {rival} tie."]
     if best.model == BASELINE:
@@ -97,8 +99,10 @@ def _lead_sentences(best: Any, number: Callable[..., str], score: str, n_envs: i
             f"It takes {LEAST_TO_TEST} scored environments to tell a lead from chance, and there "
             f"{'is one' if n_envs == 1 else 'are two'}.",
         ]
-    else:
+    elif best.rival == BASELINE:
         said = [f"{headline}, but chance could explain that."]
+    else:
+        said = [f"{headline}, but it may have come first by chance."]
     return [*said, f"It is ahead in {best.wins} of {n_envs} environments."]
 
 

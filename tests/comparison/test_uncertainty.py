@@ -46,8 +46,17 @@ def test_the_range_stays_within_what_the_score_can_be():
 def test_equal_models_seldom_show_a_lead_though_environments_differ_in_size(n_envs):
     rng = np.random.default_rng(0)
     sizes = rng.integers(20, 500, (1000, n_envs))
-    leads = (rng.binomial(sizes, 0.8) - rng.binomial(sizes, 0.8)) / sizes
-    assert 0.025 < np.mean([chance_of_lead(own) <= 0.05 for own in leads]) < 0.065
+    accuracies = rng.binomial(sizes, 0.8, (2, *sizes.shape)) / sizes
+    errors = -rng.lognormal(size=sizes.shape) * rng.chisquare(sizes, (2, *sizes.shape)) / sizes
+    for scoring, scores in ("accuracy", accuracies), ("neg_mean_squared_error", errors):
+        found = [chance_of_lead(*pair, scoring) <= 0.05 for pair in zip(*scores, strict=True)]
+        assert 0.025 < np.mean(found) < 0.065
+
+
+def test_errors_of_unlike_sizes_are_compared_by_their_ratio():
+    errors = np.array([[1, 2.1], [10, 19], [100, 205], [1000, 1975]])
+    verdict = made_up(-errors, scoring="neg_mean_squared_error").verdict()
+    assert "in mean squared error (49.5% less), and that is beyond chance" in verdict
 
 
 @pytest.mark.parametrize("names", [["a", "b"], ["baseline", "a", "b", "c"]])
@@ -79,7 +88,11 @@ def test_a_winner_must_lead_every_other_model():
     [
         ([[0.9, 0.5]], "ab", "cannot be tested.\nIt takes 3 .* there is one"),
         ([[0.9, 0.5], [0.91, 0.5]], "ab", "cannot be tested.\nIt takes 3 .* there are two"),
-        ([[0.9, 0.85]] * 3, "ab", 'leads "b" by 0.050 in AUC, but chance could'),
+        (
+            [[0.9, 0.85]] * 3,
+            "ab",
+            'leads "b" by 0.050 in AUC, but it may have come first by chance',
+        ),
         ([[0.9, 0.85]] * 9, "ab", '"a" beats "b" by 0.050 in AUC, and that is beyond chance'),
         ([[0.9, 0.85]] * 9, ["baseline", "b"], "No model beats the baseline"),
         ([[0.9, 0.9]] * 4, "ab", "tie"),

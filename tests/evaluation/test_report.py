@@ -70,7 +70,7 @@ def test_the_report_drops_what_the_forest_drops():
     model = StableForestClassifier(1, env_column="site", backend="cpu").fit(frame, train.y)
     assert features.loc[features["dropped"], "reason"].to_dict() == model.drop_reasons_
     assert features["hedged"].sort_index().tolist() == model.features_hedged_.tolist()
-    assert list(model.drop_reasons_) == ["x5"]
+    assert features.index[features["dropped"] | features["hedged"]].tolist() == ["x5"]
     assert "site" not in features.index
 
 

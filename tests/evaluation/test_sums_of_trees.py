@@ -65,7 +65,8 @@ def test_models_of_several_losses_get_a_score_that_all_can_have():
     def scoring(*models):
         return gpuirf.compare(X, y, env=env, models=dict(enumerate(models)), cv=LAST).scoring
 
-    assert scoring(LinearRegression(), booster(loss="quantile")) == "neg_mean_pinball_loss"
+    median = booster(loss="quantile", quantile=0.5)
+    assert scoring(LinearRegression(), median) == "neg_mean_pinball_loss"
     assert scoring(LinearRegression(), booster(loss="poisson")) == "neg_mean_squared_error"
     search = EnvGridSearchCV(booster(), {"loss": ["poisson", "gamma"]}, cv=LAST, refit=False)
     assert search.fit(X, y, env=env).scoring_ == "neg_mean_squared_error"
