@@ -14,7 +14,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import average_precision_score, get_scorer, roc_auc_score
+from sklearn.metrics import (
+    average_precision_score,
+    brier_score_loss,
+    get_scorer,
+    make_scorer,
+    roc_auc_score,
+)
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
@@ -38,6 +44,9 @@ def score_rows(scoring: Any, model_for: ModelFor, data: Dataset) -> float:
     """A scikit-learn scorer's score, or NaN where the classes of `data` leave it undefined."""
     model = model_for(data)
     own = np.asarray(getattr(model, "classes_", None))
+    if scoring == "neg_brier_score" and own.shape == (2,):  # which cannot guess among text labels
+        options = {"response_method": "predict_proba", "greater_is_better": False}
+        scoring = make_scorer(brier_score_loss, pos_label=own[1], **options)
     if own.ndim != 1 or set(own) == set(pd.unique(data.y)):
         return _call(scoring, model, data)
     is_new = ~np.isin(data.y, own)

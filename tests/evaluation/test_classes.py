@@ -56,12 +56,15 @@ def test_a_year_that_lacks_a_class_has_its_log_loss(n_classes, kind, scoring):
         assert scores[1] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("label", [1, 2])
-def test_a_brier_score_of_one_class_knows_which_class_that_is(label):
-    model, X, y, _ = fitted("ours", 2, np.array([1, 2]))
-    X, y = X[y == label], y[y == label]
-    [score] = score_by_env(model, X, y, env=0 * y, scoring="neg_brier_score")
-    assert score == pytest.approx(-np.mean((model.predict_proba(X)[:, 1] - (label == 2)) ** 2))
+@pytest.mark.parametrize(
+    ("names", "scoring"),
+    [(NAMES, "neg_brier_score"), ([1, 2], metrics.get_scorer("neg_brier_score"))],
+)
+def test_a_brier_score_of_one_class_knows_which_class_that_is(names, scoring):
+    model, X, y, _ = fitted("ours", 2, np.array(names))
+    errors = (model.predict_proba(X)[:, 1] - (y == names[1])) ** 2
+    scores = score_by_env(model, X, y, env=y, scoring=scoring)
+    np.testing.assert_allclose(scores, [-errors[y == name].mean() for name in names[:2]])
 
 
 @pytest.mark.parametrize("kind", ["ours", "other"])
