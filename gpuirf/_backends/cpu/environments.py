@@ -19,7 +19,7 @@ from .disagreement import (
     run_end,
     store,
 )
-from .intrinsics import add_pair, run_up, run_up_pairs
+from .intrinsics import add_pair, pair_summer, run_up
 from .lanes import VECTOR, class_impurities, padded, smaller_children, target_impurities
 from .slots import sum_environment
 from .workspace import COPIES, FROM_PARTIAL, FROM_ROWS, FROM_SLOT, ROW, Workspace
@@ -28,6 +28,10 @@ _POOLED, _WORST, _MEAN = int(Base.POOLED), int(Base.WORST), int(Base.MEAN)
 
 # So few lanes are scored in one vector anyway, and dropping some of them saves nothing.
 _FEW_LANES = 8
+
+_PAIRS_APART = 2 * ROW  # from one copy to the next
+_run_up_pairs = pair_summer(1, _PAIRS_APART, TARGET * ROW)
+_run_up_copies = pair_summer(COPIES, _PAIRS_APART, TARGET * ROW)
 
 
 @inline
@@ -45,44 +49,58 @@ def _spread_rows(
     The rows' classes lie in the channels `low:high`.
     """
     fit, lane_of = s.fit, s.lanes.of_code
-    pack, pitch, per_copy = fit.pack, fit.pitch, fit.n_channels * ROW
-    paired, at = fit.n_classes == 0, 0
+    pack, pitch, per_copy, at = fit.pack, fit.pitch, fit.n_channels * ROW, 0
     for first in range(0, len(rows), COPIES):
         for copy in range(COPIES):
             i, lane = first + copy, lane_of[codes[u64(at)]]
-            if paired:
-                add_pair(
-                    cells, copy * per_copy + 2 * lane, amount[u64(2 * i)], amount[u64(2 * i + 1)]
-                )
-            elif fit.n_channels == 1:
+            if fit.n_channels == 1:
                 cells[u64(copy * per_copy + lane)] += amount[u64(i)]
             else:
                 channel = class_of(rows[u64(i)]) >> pack
                 cells[u64(copy * per_copy + channel * ROW + lane)] += amount[u64(i)]
             at += pitch
-    for channel in range(low, 1 if paired else high):
-        for cell in range(channel * ROW, channel * ROW + (n + 1) * (1 + paired)):
+    for channel in range(low, high):
+        for cell in range(channel * ROW, channel * ROW + n + 1):
             for copy in range(1, COPIES):
                 cells[u64(cell)] += cells[u64(copy * per_copy + cell)]
                 cells[u64(copy * per_copy + cell)] = 0
 
 
 @inline
-def _run_up(cells: Array, first: int, step: int, n: int, left: Array, channel: int) -> None:
+def _sum_targets(
+    codes: Array, amount: Array, begin: int, end: int, n: int, w: Workspace, s: Record
+) -> None:
+    """Fill WEIGHT and TARGET of `w.left`. Their cells are pairs."""
+    lane_of, pitch, cells = s.lanes.of_code, s.fit.pitch, w.cells
+    takes_turns = end - begin > COPIES + (n >> 1)
+    rest = end - (end - begin) % COPIES if takes_turns else begin
+    for first in range(begin, rest, COPIES):
+        for copy in range(COPIES):
+            i = first + copy
+            cell = copy * _PAIRS_APART + 2 * lane_of[codes[u64(i * pitch)]]
+            add_pair(cells, cell, amount[u64(2 * i)], amount[u64(2 * i + 1)])
+    for i in range(rest, end):
+        cell = 2 * lane_of[codes[u64(i * pitch)]]
+        add_pair(cells, cell, amount[u64(2 * i)], amount[u64(2 * i + 1)])
+    totals = 0, 0
+    for lane in range(0, n + 1, VECTOR):
+        if takes_turns:
+            totals = _run_up_copies(cells, lane, w.left, totals)
+        else:
+            totals = _run_up_pairs(cells, lane, w.left, totals)
+
+
+@inline
+def _run_up(cells: Array, n: int, left: Array, channel: int) -> None:
     """Turn one channel's cells into its running sums, and clear them."""
-    running = 0
+    running, first = 0, channel * ROW
     if n > 2:
-        to = channel * ROW
-        for lane in range(0, n + 1, VECTOR):
-            if step == 1:
-                running = run_up(cells, first + lane, left, to + lane, running)
-            else:
-                running = run_up_pairs(cells, first + 2 * lane, left, to + lane, running)
+        for lane in range(first, first + n + 1, VECTOR):
+            running = run_up(cells, lane, left, lane, running)
         return
-    for lane in range(n + 1):
-        running += cells[u64(first + step * lane)]
-        cells[u64(first + step * lane)] = 0
-        left[u64(channel * ROW + lane)] = running
+    for lane in range(first, first + n + 1):
+        running += cells[u64(lane)]
+        cells[u64(lane)], left[u64(lane)] = 0, running
 
 
 @inline
@@ -101,10 +119,10 @@ def sum_left(
     fit, lane_of, cells = s.fit, s.lanes.of_code, w.cells
     pack, pitch, rest = fit.pack, fit.pitch, begin
     low, high = (only, only + 1) if only >= 0 else (0, fit.n_channels)
-    if end - begin > 8 * n + 48:
+    if fit.n_classes and end - begin > 8 * n + 48:
         rest = end - (end - begin) % COPIES
-        own = amount[begin if fit.n_classes else 2 * begin :]
-        _spread_rows(rows[begin:rest], codes[begin * pitch :], own, cells, low, high, n, s)
+        own = codes[begin * pitch :]
+        _spread_rows(rows[begin:rest], own, amount[begin:], cells, low, high, n, s)
     if fit.n_channels == 1:
         for i in range(rest, end):
             cells[lane_of[codes[u64(i * pitch)]]] += amount[u64(i)]
@@ -113,23 +131,19 @@ def sum_left(
             lane = lane_of[codes[u64(i * pitch)]]
             cells[u64((class_of(rows[u64(i)]) >> pack) * ROW + lane)] += amount[u64(i)]
     else:
-        for i in range(rest, end):
-            lane = lane_of[codes[u64(i * pitch)]]
-            add_pair(cells, 2 * lane, amount[u64(2 * i)], amount[u64(2 * i + 1)])
-        _run_up(cells, WEIGHT, 2, n, w.left, WEIGHT)
-        _run_up(cells, TARGET, 2, n, w.left, TARGET)
+        _sum_targets(codes, amount, begin, end, n, w, s)
     if low <= fit.count_channel < high:
         counts = fit.count_channel * ROW
         for i in range(begin, end):
             cells[u64(counts + lane_of[codes[u64(i * pitch)]])] += draws_of(rows[u64(i)])
     for channel in range(low if fit.n_classes else 2, high):
-        _run_up(cells, channel * ROW, 1, n, w.left, channel)
+        _run_up(cells, n, w.left, channel)
 
 
 @compiled
 def _add_impurities(rows: Array, sums: Array, left: Array, n: int, root: float, s: Record) -> None:
     """Take one environment's own G into the base, if it is not pooled, and into the decrease."""
-    fit, lanes, own = s.fit, s.lanes, s.scratch.own_impurity
+    fit, lanes, own = s.fit, s.lanes, s.scratch.own_impurity[:]
     if fit.n_classes:
         weight, impurity = class_impurities(left, n, own, s)
     else:
@@ -138,7 +152,7 @@ def _add_impurities(rows: Array, sums: Array, left: Array, n: int, root: float, 
             squares += draws_of(rows[i]) * sums[row_of(rows[i]), SQUARE]
         weight, total = float(left[u64(WEIGHT * ROW + n)]), float(left[u64(TARGET * ROW + n)])
         impurity = variance(weight, total, float(squares), fit.square_unit)
-        target_impurities(left, n, impurity, own)
+        target_impurities(left, n, impurity, 0.0, own)
     share = weight / root
     if fit.base == _WORST:
         for lane in range(n):

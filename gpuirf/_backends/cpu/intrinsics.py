@@ -1,5 +1,6 @@
 """Machine operations that Numba has no spelling for. LLVM lowers each of them on any processor."""
 
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -92,35 +93,66 @@ def _nonzero_finder(step: int) -> Any:
     return nonzero_bits
 
 
-def _running_summer(step: int) -> Any:
-    @intrinsic
-    def run_up(typing_context: Any, cells: Any, first: Any, sums: Any, to: Any, total: Any) -> Any:
-        """Write 8 running sums, from `total` on, to `sums.flat[to:]`, and return the last.
+def _pick(builder: Any, a: Any, b: Any, items: range) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(items))(list(items)))
 
-        What they add are the int64 `cells.flat[first::step]`, which are cleared.
-        """
+
+def _take(builder: Any, first: Any, length: int) -> Any:
+    """So many int64 from the address `first` on, which are then cleared."""
+    vector = ir.VectorType(_I64, length)
+    at = builder.bitcast(first, vector.as_pointer())
+    taken = builder.load(at, align=8)
+    builder.store(vector(None), at, align=8)
+    return taken
+
+
+def _store_running(builder: Any, items: Any, total: Any, to: Any) -> Any:
+    """Write the running sums of 8 items, from `total` on, to the address `to`. Return the last."""
+    for back in (1, 2, 4):
+        items = builder.add(
+            items, _pick(builder, items.type(None), items, range(8 - back, 16 - back))
+        )
+    to = builder.bitcast(to, items.type.as_pointer())
+    builder.store(builder.add(items, repeated(builder, total, 8)), to, align=8)
+    return builder.add(total, builder.extract_element(items, _I32(7)))
+
+
+@intrinsic
+def _run_up(typing_context: Any, cells: Any, first: Any, sums: Any, to: Any, total: Any) -> Any:
+    """Write 8 running sums, from `total` on, to `sums.flat[to:]`, and return the last.
+
+    What they add are the int64 `cells.flat[first:]`, which are cleared.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        items = _take(builder, _address(context, builder, signature, args), 8)
+        out = address(context, builder, signature.args[2], args[2], args[3])
+        return _store_running(builder, items, args[4], out)
+
+    return types.int64(cells, types.int64, sums, types.int64, types.int64), generate
+
+
+def pair_summer(n_copies: int, between_copies: int, between_sums: int) -> Any:
+    @intrinsic
+    def run_up_pairs(typing_context: Any, cells: Any, lane: Any, sums: Any, totals: Any) -> Any:
+        """As `run_up`, for both halves of the 8 pairs from `lane` on, added over their copies."""
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            def pick(a: Any, b: Any, items: Any) -> Any:
-                return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(items))(list(items)))
+            first = builder.gep(_address(context, builder, signature, args), [args[1]])
+            copies = (builder.gep(first, [_I64(i * between_copies)]) for i in range(n_copies))
+            pairs = reduce(builder.add, [_take(builder, at, 16) for at in copies])
+            out, last = address(context, builder, signature.args[2], args[2], args[1]), args[3]
+            for half in 0, 1:
+                items = _pick(builder, pairs, pairs, range(half, 16, 2))
+                to = builder.gep(out, [_I64(half * between_sums)])
+                total = _store_running(builder, items, builder.extract_value(last, half), to)
+                last = builder.insert_value(last, total, half)
+            return last
 
-            wide = ir.VectorType(_I64, 8 * step)
-            at = builder.bitcast(_address(context, builder, signature, args), wide.as_pointer())
-            read = builder.load(at, align=8)
-            others = [i + 8 * step * (i % step == 0) for i in range(8 * step)]
-            builder.store(pick(read, wide(None), others), at, align=8)
-            running = pick(read, read, range(0, 8 * step, step))
-            for back in (1, 2, 4):
-                earlier = pick(running.type(None), running, range(8 - back, 16 - back))
-                running = builder.add(running, earlier)
-            out = address(context, builder, signature.args[2], args[2], args[3])
-            out = builder.bitcast(out, running.type.as_pointer())
-            builder.store(builder.add(running, repeated(builder, args[4], 8)), out, align=8)
-            return builder.add(args[4], builder.extract_element(running, _I32(7)))
+        both = types.UniTuple(types.int64, 2)
+        return both(cells, types.int64, sums, both), generate
 
-        return types.int64(cells, types.int64, sums, types.int64, types.int64), generate
-
-    return run_up
+    return run_up_pairs
 
 
 @intrinsic
@@ -246,7 +278,7 @@ prefetch: Any = _prefetch
 peek: Any = _peek
 private_copy: Any = _private_copy
 nonzero_bits, nonzero_pair_bits = _nonzero_finder(step=1), _nonzero_finder(step=2)
-run_up, run_up_pairs = _running_summer(step=1), _running_summer(step=2)
+run_up: Any = _run_up
 add_pair: Any = _add_pair
 add_eight: Any = _add_eight
 clear_eight: Any = _clear_eight

@@ -3,6 +3,8 @@
 `left` holds `ROW` sums for each channel: one for each of `n` lanes, then the total.
 """
 
+import math
+
 from gpuirf._backends.host.jit import compiled, inline
 from gpuirf._backends.host.sampling import u64
 from gpuirf._backends.protocol import TARGET, WEIGHT
@@ -90,8 +92,9 @@ def class_impurities(left: Array, n: int, out: Array, s: Record) -> tuple[float,
 
 
 @compiled
-def target_impurities(left: Array, n: int, impurity: float, out: Array) -> None:
-    """Write each lane's G to `out`, given the impurity of all the rows."""
+def target_impurities(left: Array, n: int, impurity: float, least: float, out: Array) -> None:
+    """Write each lane's G, given the impurity of all the rows; +inf if a child is too light."""
     for lane in range(padded(n)):
         sl, wl, sr, wr = target_sums(left, lane, n)
-        out[lane] = impurity - variance_gain(sl, wl, sr, wr)
+        own = impurity - variance_gain(sl, wl, sr, wr)
+        out[lane] = own if smaller(wl, wr) >= least else math.inf

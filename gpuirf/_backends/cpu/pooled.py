@@ -195,10 +195,10 @@ def score_pooled(
         if fit.n_classes:
             class_impurities(left, n, pooled, s)
         else:
-            target_impurities(left, n, s.node.impurity, pooled)
+            target_impurities(left, n, s.node.impurity, fit.min_weight_leaf, pooled)
         if fit.min_samples_leaf > 1:
             _strike_small(left, n, fit.count_channel, float(fit.min_samples_leaf), pooled, s)
-        if fit.min_weight_leaf > 0.0:
+        if fit.n_classes and fit.min_weight_leaf > 0.0:
             _strike_small(left, n, -1, fit.min_weight_leaf, pooled, s)
         if block.direction[u64(j)]:
             _strike_unordered(left, n, j, side, s)
