@@ -53,7 +53,7 @@ def _measure_apart(
             subprocess.run(command, env=variables, timeout=limit)
     else:  # forked from a process that has imported the libraries, and run nothing
         processes = multiprocessing.get_context("forkserver")
-        processes.set_forkserver_preload(["benchmarks.speed"])
+        processes.set_forkserver_preload(["benchmarks.measure", "benchmarks.workloads"])
         process = processes.Process(target=measure.do, args=[job])
         process.start()
         process.join(limit)
@@ -164,7 +164,7 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
                     row.workload,
                     row.contender.removesuffix(" defaults"),
                     _time_label(row),
-                    f"{1 / row.speed_up:.1f}",
+                    f"{1 / row.speed_up:.2f}",
                     f"{row.holdout:.2f}",
                 ]
                 for row in of_group("defaults")
