@@ -72,7 +72,10 @@ class Comparison:
         own, others = table[name], table.columns.drop(name)
         rivals = [BASELINE] if BASELINE in others else list(others)
         leads = (own - (table[rivals[0]] if rivals else np.nan)).to_numpy()
-        chances = [chance_of_lead(*table[[name, r]].to_numpy().T, self.scoring) for r in rivals]
+        chances = [
+            chance_of_lead(own.to_numpy(), table[rival].to_numpy(), self.scoring)
+            for rival in rivals
+        ]
         # With a baseline, each row makes a claim of its own. Without, only the best can lead, and
         # it must lead all the others. Doubling then allows for not having named it beforehand.
         n_claims = table.shape[1] if BASELINE in table else 2

@@ -64,7 +64,7 @@ def _error_left(y: Array, scoring: Any, score: float) -> float:
 def _spread_between_neighbours(data: Dataset, classifies: bool) -> pd.Series:
     """By column: near 1 if it says nothing of the target, and near 0 if it says all."""
     nothing = pd.Series(dtype=float)
-    shape = getattr(data.X, "shape", ())
+    shape: Any = getattr(data.X, "shape", ())
     most = min(_MOST_ROWS, _MOST_CELLS // shape[1]) if len(shape) == 2 else _MOST_ROWS
     rng = np.random.default_rng(0)
     rows = rng.permutation(data.counted)

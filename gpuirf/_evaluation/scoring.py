@@ -61,7 +61,8 @@ class EnvScorer:
         if self.is_built_in(model):
             scores = self._score_one_prediction(model)
         else:
-            if np.ndim(classes := getattr(model, "classes_", None)) == 1:
+            classes = np.asarray(getattr(model, "classes_", None))
+            if classes.ndim == 1:
                 if self._scoring == AUC:
                     _check_two_classes(classes)
                 self._tell_of_new_classes(classes)
