@@ -40,3 +40,10 @@ def assert_same_forest(a, b):
         other = getattr(b._forest, name)
         np.testing.assert_array_equal(array, other, err_msg=name, strict=True)
         assert array.tobytes() == other.tobytes(), name
+
+
+def smooth(n_rows, seed=0, noise=0.5):
+    """X and y, where two of six normal columns matter."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, 6))
+    return X, 2 * X[:, 0] + np.sin(2 * X[:, 1]) + noise * rng.normal(size=n_rows)

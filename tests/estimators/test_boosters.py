@@ -1,5 +1,10 @@
 """The boosters as estimators: what they choose, what they find, and what takes them."""
 
+import itertools
+import signal
+import threading
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,8 +14,9 @@ from sklearn.utils import estimator_checks
 import gpuirf
 from gpuirf import StableBoostingClassifier, StableBoostingRegressor, datasets
 from gpuirf._cli import main
+from gpuirf._fit.boosting import BoostingRun
 from gpuirf.model_selection import EnvGridSearchCV
-from tests.helpers import assert_same_forest, make_table
+from tests.helpers import assert_same_forest, make_table, smooth
 
 BOTH = pytest.mark.parametrize("kind", [StableBoostingClassifier, StableBoostingRegressor])
 ORDINARY = {"invariance_penalty": 0, "max_instability": None}
@@ -133,10 +139,9 @@ def test_it_survives_a_reversal():
 
 def test_the_directional_rule_finds_the_spiral():
     train, holdout = datasets.make_spiral_task(200, random_state=0)
-    model = StableBoostingClassifier(10, max_instability=None, **QUICK)
-    model.set_params(max_depth=8, max_features=None, env_intercepts=False)
+    model = StableBoostingClassifier(random_state=0)
     directional = clone(model).set_params(split_rule="directional").fit(*train[:2], env=train.env)
-    ordinary = model.set_params(invariance_penalty=0).fit(*train[:2], env=train.env)
+    ordinary = model.set_params(n_estimators=20, **ORDINARY).fit(*train[:2], env=train.env)
     assert directional.score(*holdout[:2]) > 0.9
     assert ordinary.score(*train[:2]) > 0.99 and ordinary.score(*holdout[:2]) < 0.6
 
@@ -197,6 +202,7 @@ def test_it_warns_of_one_environment_and_of_no_split():
         {"min_child_weight": -1},
         {"class_weight": "balanced_subsample"},
         {"max_samples": 0.5},
+        {"ordered": "yes"},
     ],
     ids=lambda bad: next(iter(bad)),
 )
@@ -267,3 +273,81 @@ def test_intercepts_keep_a_class_that_some_environments_lack(n_classes):
     model = StableBoostingClassifier(40, env_intercepts=True, invariance_penalty=1, random_state=0)
     shares = model.fit(X, y, env=env).predict_proba(X).mean(axis=0)
     assert shares == pytest.approx(np.bincount(y) / len(y), abs=0.02)
+
+
+@pytest.mark.parametrize("weight", [1e-9, 1e6, 1e15])
+def test_the_scale_of_the_weights_does_no_harm(weight):
+    (X, y), env = smooth(2000), np.arange(2000) % 4
+    model = StableBoostingRegressor(random_state=0).fit(X, y, np.full(2000, weight), env=env)
+    assert model.score(*smooth(2000, seed=1, noise=0)) > 0.975
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_intercepts_are_used_where_levels_are_noise(seed):
+    (X, y), env = smooth(3000, seed), np.arange(3000) % 6
+    levels = 10 * np.random.default_rng(seed).normal(size=6)
+    model = StableBoostingRegressor(random_state=seed).fit(
+        X, y + (levels - levels.mean())[env], env=env
+    )
+    assert model.env_intercepts_ and model.score(*smooth(2000, seed=9, noise=0)) > 0.98
+
+
+def test_intercepts_keep_the_levels_that_a_feature_explains():
+    (X, y), env = smooth(2400), np.arange(2400) % 12
+    X[:, 2] = env % 2
+    model = StableBoostingRegressor(env_intercepts=True, random_state=0)
+    assert model.fit(X, y + 8 * X[:, 2], env=env).score(X, y + 8 * X[:, 2]) > 0.97
+
+
+@pytest.mark.parametrize("n_apart", [1, 20])
+def test_a_few_rows_in_an_environment_of_their_own_do_no_harm(n_apart):
+    X, y = smooth(5000)
+    model = StableBoostingRegressor(random_state=0).fit(X, y, env=np.arange(5000) < n_apart)
+    assert model.score(*smooth(2000, seed=1, noise=0)) > 0.985
+
+
+@BOTH
+@pytest.mark.parametrize("n_envs", [1, 4])
+@pytest.mark.filterwarnings("ignore:.*single environment")
+def test_the_order_of_the_rows_changes_nothing(kind, n_envs, monkeypatch):
+    monkeypatch.setattr("gpuirf._fit.early_stopping.TRIAL_ROWS", 500)
+    X, y, env = table_for(kind, n_rows=900, n_envs=n_envs)
+    first, second = (
+        kind(random_state=0).fit(X[rows], y[rows], env=env[rows])
+        for rows in (slice(None), np.random.default_rng(0).permutation(900))
+    )
+    assert first.n_estimators_ == second.n_estimators_
+    np.testing.assert_allclose(first._scores(X), second._scores(X), atol=1e-9)
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_an_interrupt_stops_every_trial_at_its_next_round(monkeypatch):
+    rounds, grow = itertools.count(), BoostingRun.grow_round
+
+    def grow_or_interrupt(self, intercepts=False):
+        if next(rounds) == 5:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.01)
+        grow(self, intercepts)
+
+    monkeypatch.setattr(BoostingRun, "grow_round", grow_or_interrupt)
+    monkeypatch.setattr("gpuirf._fit.early_stopping.FEW_STEPS", 60)  # 200 rounds in each trial
+    X, y = smooth(600)
+    with pytest.raises(KeyboardInterrupt):
+        StableBoostingRegressor(n_jobs=2).fit(X, y, env=np.arange(600) % 6)
+    for thread in threading.enumerate():
+        if thread.name.startswith("gpuirf"):
+            thread.join(20)
+    assert next(rounds) < 100
+
+
+def test_a_hedged_booster_is_the_mean_of_two():
+    train, _ = datasets.make_shortcut_task(4000, random_state=0)
+    model = StableBoostingClassifier(4, invariance_penalty=1, max_features=None, **QUICK)
+    model.fit(*train[:2], env=train.env)
+    assert model.features_hedged_.tolist() == [False] * 5 + [True]
+    alone = clone(model).set_params(max_instability=None)
+    both = [
+        clone(alone).fit(X, train.y, env=train.env)._scores(X) for X in (train.X, train.X[:, :5])
+    ]
+    np.testing.assert_allclose(model._scores(train.X), np.mean(both, axis=0), atol=1e-9)

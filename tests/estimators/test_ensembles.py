@@ -1,0 +1,150 @@
+"""The ensembles: what they weigh, what they survive, and that they are one sum of trees."""
+
+import io
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
+from sklearn.utils import estimator_checks
+
+from gpuirf import GpuirfWarning, StableEnsembleClassifier, StableEnsembleRegressor, datasets
+from tests.helpers import assert_same_forest, make_table, smooth
+
+
+def ensemble(n_classes=0, **params):
+    kind = StableEnsembleClassifier if n_classes else StableEnsembleRegressor
+    return kind(**{"backend": "cpu", "n_jobs": 1, "random_state": 0} | params)
+
+
+@pytest.mark.parametrize("n_classes", [0, 2])
+@pytest.mark.filterwarnings("ignore")
+def test_check_estimator(n_classes):
+    results = estimator_checks.check_estimator(ensemble(n_classes), on_fail=None)
+    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+    assert sum(r["status"] == "passed" for r in results) > 40
+
+
+@pytest.mark.parametrize(("ordered", "last"), [(False, "within"), (True, "latest")])
+def test_the_weights_go_to_the_members_that_predict(ordered, last):
+    rng, env = np.random.default_rng(0), np.arange(1500) % 6
+    X, noise = rng.normal(size=(1500, 5)), 0.3 * rng.normal(size=1500)
+    straight, bent = (
+        ensemble(ordered=ordered).fit(X, y + noise, env=env).weights_
+        for y in (X.sum(axis=1), 2 * X[:, 0] * np.sign(X[:, 1]))
+    )
+    assert list(straight) == ["ordinary", "stable", last, "linear"]
+    assert sum(straight.values()) == pytest.approx(1) and min(bent.values()) >= 0
+    assert straight["linear"] > 0.7 and bent["linear"] < 0.1
+
+
+def test_it_survives_a_reversal():
+    train, holdout = datasets.make_classification_task(5000, 5, random_state=0)
+    model = ensemble(2).fit(train.X, train.y, env=train.env)
+    assert not model.feature_importances_[5:].any()
+    assert roc_auc_score(holdout.y, model.decision_function(holdout.X)) > 0.7
+
+
+def test_levels_that_are_noise_do_not_blur_it():
+    (X, y), env = smooth(3000), np.arange(3000) % 6
+    levels = np.array([12.0, -9, 3, -15, 8, 1])
+    model = ensemble().fit(X, y + levels[env], env=env)
+    assert model.weights_["within"] > 0.7
+    assert model.score(*smooth(2000, seed=1, noise=0)) > 0.97
+
+
+def test_it_follows_a_trend_to_the_last_period():
+    (X, y), month = smooth(2400), np.arange(2400) % 12
+    model = ensemble().fit(X, y + month, env=[f"2024-{m + 1:02d}" for m in month])
+    assert model.ordered_ and model.weights_["latest"] > 0.9
+    assert np.mean(model.predict(X) - y) == pytest.approx(11, abs=0.7)
+
+
+@pytest.mark.filterwarnings("ignore:.*single environment")
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+@pytest.mark.parametrize(("n_rows", "n_envs"), [(40, 1), (40, 4), (300, 1), (300, 2)])
+def test_few_rows_or_environments_give_a_sensible_model(n_classes, n_rows, n_envs):
+    def table(n, seed):
+        X, y = smooth(n, seed)
+        return X, np.digitize(y, [[0], [-1, 1]][n_classes - 2]) if n_classes else y
+
+    model = ensemble(n_classes).fit(*table(n_rows, 0), env=np.arange(n_rows) % n_envs)
+    assert model.score(*table(500, 1)) > (0.8 if n_rows > 40 else 0.65)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("n_classes", "params"), [(2, {}), (0, {}), (0, {"loss": "poisson"})])
+def test_monotonic_constraints_hold_even_against_the_data(seed, n_classes, params):
+    X, y, env = make_table(seed, 400, n_envs=4, n_classes=n_classes, missing=0.1)
+    y = np.exp(y / 2) if params else y
+    model = ensemble(n_classes, monotonic_cst=[1, 0, 1, -1], ordered=seed % 2 == 0, **params)
+    model.fit(X, y, env=env)
+    for column, direction in [(0, 1), (2, 1), (3, -1)]:
+        grid = np.repeat(X[:30, None], 40, axis=1)
+        grid[:, :, column] = np.linspace(-4, 4, 40)
+        steps = direction * np.diff(model._scores(grid.reshape(-1, 4)).reshape(30, 40))
+        assert steps.min() >= -1e-12 and (column or steps.max() > 0)
+
+
+def test_class_weights_move_the_odds():
+    X, y, env = make_table(n_rows=600)
+    plain, tilted = (ensemble(2, class_weight=w).fit(X, y, env=env) for w in (None, {0: 1, 1: 9}))
+    assert tilted.predict(X).mean() > plain.predict(X).mean() + 0.1
+
+
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_threads_change_no_bit(n_classes):
+    X, y, env = make_table(n_rows=900, n_envs=5, n_classes=n_classes, missing=0.1)
+    one, many = (ensemble(n_classes, n_jobs=n).fit(X, y, env=env) for n in (1, 7))
+    assert_same_forest(one, many)
+
+
+def test_it_takes_awkward_columns_and_a_class_that_a_fold_lacks():
+    X, y, env = make_table(n_rows=600, n_classes=2, missing=0.1)
+    y[(env == 2) & (X[:, 1] > 1)] = 2
+    X[:5, 0] = [np.inf, -np.inf, 1e300, -1e300, 0]
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(
+        empty=np.nan, flat=1, text=np.array(list("uvw"))[y], site=env
+    )
+    model = ensemble(3, env_column="site").fit(frame, y)
+    assert model.score(frame, y) > 0.95
+    with pytest.warns(GpuirfWarning, match="text"):
+        assert np.isfinite(model.predict_log_proba(frame.assign(text="new"))).all()
+
+
+@pytest.mark.parametrize("n_classes", [0, 2])
+def test_a_constant_target_or_constant_columns_give_a_constant(n_classes):
+    X, y, env = make_table(n_classes=n_classes)
+    assert (ensemble(n_classes).fit(X, 0 * y + 7, env=env).predict(X) == 7).all()
+    assert np.ptp(ensemble(n_classes).fit(0 * X, y, env=env)._scores(X)) == 0
+
+
+def test_the_units_of_y_and_of_the_columns_do_not_matter():
+    X, y, env = make_table(n_classes=0)
+    expected = ensemble().fit(X, y, env=env).predict(X)
+    for scale in 2.0**-200, 2.0**200:
+        found = ensemble().fit(X * scale, y * scale, env=env).predict(X * scale)
+        np.testing.assert_allclose(found / scale, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("loss", ["quantile", "absolute_error"])
+def test_a_quantile_is_sent_to_the_booster(loss):
+    X, y, env = make_table(n_classes=0)
+    with pytest.raises(ValueError, match="Use StableBoostingRegressor"):
+        ensemble(loss=loss).fit(X, y, env=env)
+
+
+@pytest.mark.parametrize(
+    ("verbose", "terminal", "seconds", "shown"),
+    [("auto", True, 0, True), ("auto", True, 99, False), ("auto", False, 0, False)]
+    + [(0, True, 0, False), (1, False, 99, True)],
+)
+def test_a_long_fit_shows_progress_in_a_terminal(verbose, terminal, seconds, shown, monkeypatch):
+    screen = type("Screen", (io.StringIO,), {"isatty": lambda self: terminal})()
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setattr("gpuirf._estimators.ensembles._LONG_FIT", seconds)
+    X, y, env = make_table()
+    clone(ensemble(2, verbose=verbose)).fit(X, y, env=env)
+    assert ("Fitting the ensemble" in screen.getvalue()) == shown
