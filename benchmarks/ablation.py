@@ -70,8 +70,13 @@ VARIANTS = {
     "weights not shrunk": _recipe(shrinkage=1e-6),
     "equal priors": _members(prior=1.0),
     "depth 6 in every member": _members(max_depth=6),
-    "no early stopping": _recipe(least_steps=9.0, most_steps=9.0),
-    "no least number of rounds": _recipe(least_steps=0.0),
+    "no early stopping: 80 rounds": Variant(
+        {
+            "_fit.settings.BoostSettings.rounds_for": lambda own, steps: round(
+                9.6 / own.learning_rate
+            )
+        }
+    ),
 }
 
 

@@ -21,6 +21,7 @@ from gpuirf._backends.boosting import (
 from gpuirf._backends.protocol import CLASS_SHIFT, WEIGHT, Criterion, Units
 from gpuirf._model.forest import Forest
 from gpuirf._model.limits import MAX_CLASSES
+from gpuirf._model.links import inverse_link
 from gpuirf._types import Array
 
 from .fixed_point import weight_unit
@@ -112,7 +113,7 @@ class BoostingRun:
             self._smooth(np.average(typical, weights=weight[rows]))
 
         one = weight_unit(weight) / scaling.max_hessian
-        least = _least_hessians(settings, y[rows], weight[rows], self.base, scaling.hessian_unit)
+        least = _least_hessians(settings, weight[rows].sum(), self.base, scaling.hessian_unit)
         asked = (settings.penalty or 0.0) if learned.sum() > 1 else 0.0
         rounds = RoundPlan(
             penalty=stable_multiplier(asked) if trees.criterion == Criterion.STABLE else asked,
@@ -227,15 +228,14 @@ def row_weights(training: Training) -> Array:
     return table.sums[:, WEIGHT] / table.units.one if table.weighted else np.ones(len(training.y))
 
 
-def _least_hessians(
-    settings: BoostSettings, y: Array, weight: Array, base: Array, hessian_unit: float
-) -> Array:
+def _least_hessians(settings: BoostSettings, weight: float, base: Array, unit: float) -> Array:
     """The sum of Hessians that a leaf needs, for each output, as the backends count them."""
     if settings.min_child_weight is not None:
-        return np.full(len(base), settings.min_child_weight / hessian_unit)
-    if settings.loss.kind == LossKind.QUANTILE:
-        return np.full(1, min(_LEAF_ROWS, weight.sum() / _LEAF_ROWS) / hessian_unit)
-    at_first = np.ones(len(base))
+        return np.full(len(base), settings.min_child_weight / unit)
     if settings.loss.classifies:
-        at_first = settings.loss.derivatives(y[:1], base[None])[1][0] / hessian_unit
-    return np.minimum(_LEAF_ROWS, at_first * weight.sum() / _LEAF_ROWS)
+        p = inverse_link(settings.loss.link, base[None])[0, -len(base) :]
+        hessian = p * (1 - p) / unit
+        at_first = p * np.maximum(hessian, 1 - p) + (1 - p) * np.maximum(hessian, p)
+        return np.minimum(_LEAF_ROWS, at_first * weight / _LEAF_ROWS)
+    row = 1 / unit if settings.loss.kind == LossKind.QUANTILE else 1.0
+    return np.array([row * min(_LEAF_ROWS, weight / _LEAF_ROWS)])

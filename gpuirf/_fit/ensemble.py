@@ -3,13 +3,13 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from gpuirf._backends.choice import choose_backend, thread_count
 from gpuirf._backends.protocol import Criterion
@@ -30,6 +30,7 @@ LINEAR = "linear"
 _SIDE_BY_SIDE_ROWS = 100_000
 _EXACT = 1e-12  # an error so small beside the others' is rounding, and gives no scale
 _TRIALS_SHARE = 0.4  # of a fit's time, roughly, for its progress
+_thread_pools = cache(ThreadpoolController)  # finding them takes longer than a small fit
 
 
 class Member(NamedTuple):
@@ -58,9 +59,7 @@ class Recipe:
     )
     linear: bool = True
     learning_rate: float = 0.12
-    # Members stop early within these bounds. Their mean gains from more rounds than one alone.
-    least_steps: float = 6.0
-    most_steps: float = 12.0
+    most_steps: float = 12.0  # in a trial
     shrinkage: float = (
         0.07  # of the weights toward their priors, in units of the best member's error
     )
@@ -110,7 +109,7 @@ def fit_ensemble(
 
     # BLAS would give other bits on more threads. A rough linear fit is all that is needed.
     with (
-        threadpool_limits(1, "blas"),
+        _thread_pools().limit(limits=1, user_api="blas"),
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
         trial = Trial.of(training)
@@ -139,7 +138,7 @@ def fit_ensemble(
         shared, n_at_once = _share_threads(training, len(used) - (LINEAR in used))
         finals: dict[str, Job[TreeSum]] = {}
         for i, (name, (settings, features)) in enumerate(boosters.items()):
-            n_rounds = settings.rounds_for(max(steps[name], recipe.least_steps))
+            n_rounds = settings.rounds_for(steps[name])
             tick = partial(advance, (1 - _TRIALS_SHARE) / n_rounds / len(used))
             settings = replace(settings, n_rounds=n_rounds)
             finals[name] = partial(_grow, shared, settings, seed + i, features, tick)

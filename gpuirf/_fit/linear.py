@@ -110,13 +110,14 @@ def fit_linear(sample: Training, rows: Array, terms: Terms, loss: Loss) -> Linea
 
 def _solve(design: Array, y: Array, weight: Array, loss: Loss, base: Array) -> tuple[Array, Array]:
     """The intercepts, and the coefficients (terms, outputs). `base` is the best constant."""
-    weight = weight / weight.mean()
     model: Any
     if loss.kind == LossKind.SQUARED_ERROR:
         model = Ridge(_RIDGE, copy_X=False).fit(design, y - base, weight)
         return base + model.intercept_, model.coef_[:, None]
     if loss.kind == LossKind.TWEEDIE:
-        model = TweedieRegressor(power=loss.parameter, link="log", alpha=_RIDGE / len(y), tol=1e-3)
+        model = TweedieRegressor(
+            power=loss.parameter, link="log", alpha=_RIDGE / weight.sum(), tol=1e-3
+        )
         model.fit(design, y / np.exp(base), weight)
         return base + model.intercept_, model.coef_[:, None]
     model = LogisticRegression(C=1 / _RIDGE, tol=1e-3).fit(design, y, weight)

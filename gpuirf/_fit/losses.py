@@ -90,7 +90,7 @@ class Quantile(Loss):
     def scaling(self, y: Array, weight: Array) -> Scaling:
         """A few far values do not set the scale, as resisting them is what this loss is for."""
         low, high = np.quantile(np.unique(y), [0.25, 0.75])
-        max_step, level = _power_of_two_above(min(np.ptp(y), 256 * (high - low))), self.parameter
+        max_step, level = _power_of_two_above(min(np.ptp(y), 16 * (high - low))), self.parameter
         # The backends give the rarer side's rows a Hessian of up to 1, and the others' less.
         return Scaling(max_step, hessian_unit=0.5 / min(level, 1 - level))
 

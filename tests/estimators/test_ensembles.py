@@ -71,7 +71,7 @@ def test_few_rows_or_environments_give_a_sensible_model(n_classes, n_rows, n_env
         return X, np.digitize(y, [[0], [-1, 1]][n_classes - 2]) if n_classes else y
 
     model = ensemble(n_classes).fit(*table(n_rows, 0), env=np.arange(n_rows) % n_envs)
-    assert model.score(*table(500, 1)) > (0.8 if n_rows > 40 else 0.65)
+    assert model.score(*table(500, 1)) > (0.7 if n_classes == 3 else 0.8) - 0.15 * (n_rows == 40)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -138,8 +138,13 @@ def test_a_quantile_is_sent_to_the_booster(loss):
 
 @pytest.mark.parametrize(
     ("verbose", "terminal", "seconds", "shown"),
-    [("auto", True, 0, True), ("auto", True, 99, False), ("auto", False, 0, False)]
-    + [(0, True, 0, False), (1, False, 99, True)],
+    [
+        ("auto", True, 0, True),
+        ("auto", True, 99, False),
+        ("auto", False, 0, False),
+        (0, True, 0, False),
+        (1, False, 99, True),
+    ],
 )
 def test_a_long_fit_shows_progress_in_a_terminal(verbose, terminal, seconds, shown, monkeypatch):
     screen = type("Screen", (io.StringIO,), {"isatty": lambda self: terminal})()

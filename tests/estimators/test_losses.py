@@ -50,6 +50,7 @@ def test_exposure_is_the_weight_of_a_rate(kind):
     assert model.predict([[0, 0], [1, 0]]) == pytest.approx([0.1, 0.6], rel=0.2)
 
 
+@pytest.mark.filterwarnings("ignore:y reaches")
 def test_the_absolute_error_ignores_far_values():
     X, y = smooth(3000)
     y[::50] = 1e9
@@ -72,22 +73,23 @@ def test_a_quantile_follows_the_spread_and_covers_its_share(level):
     assert below[X[:, 2] > 0].mean() == pytest.approx(level, abs=0.06)
 
 
-def test_an_interval_holds_in_environments_with_new_levels():
-    rng, covered = np.random.default_rng(0), []
-    for seed in range(4):
-        (X, y), (new, new_y) = smooth(1200, seed), smooth(2000, seed + 9)
-        env = np.arange(1200) % 6
-        X[:, 5] = env + rng.random(1200)  # it gives the training environments' levels away
-        y, new_y = y + rng.normal(size=6)[env], new_y + rng.normal(size=2000)
-        new[:, 5] = rng.uniform(0, 6, 2000)
+def test_an_interval_is_widened_for_environments_with_new_levels(monkeypatch):
+    rng, env = np.random.default_rng(0), np.arange(1200) % 24
+    (X, y), (new, new_y) = smooth(1200), smooth(2000, seed=1)
+    X[:, 5] = env + rng.random(1200)  # it gives the training environments' levels away
+    new[:, 5] = rng.uniform(0, 24, 2000)
+    y, new_y = y + rng.normal(size=24)[env], new_y + rng.normal(size=2000)
+
+    def coverage():
+        model = StableBoostingRegressor(60, loss="quantile", invariance_penalty=0, **FIXED)
         low, high = (
-            StableBoostingRegressor(loss="quantile", quantile=q, **FIXED)
-            .fit(X, y, env=env)
-            .predict(new)
-            for q in (0.1, 0.9)
+            model.set_params(quantile=q).fit(X, y, env=env).predict(new) for q in (0.1, 0.9)
         )
-        covered.append(np.mean((low <= new_y) & (new_y <= high)))
-    assert 0.75 < np.mean(covered) < 0.97
+        return np.mean((low <= new_y) & (new_y <= high))
+
+    assert 0.75 < coverage() < 0.95
+    monkeypatch.setattr("gpuirf._fit.tuning._widening", lambda *args: 0.0)
+    assert coverage() < 0.65
 
 
 def test_a_small_table_grows_a_quantile():

@@ -60,7 +60,7 @@ def test_the_twin_has_the_same_gradient_up_to_its_scale(loss):
     own = Objective(y, y, int(loss.kind), loss.parameter, loss.n_outputs, 8.0, 64.0, 1.0)
     values = special.softmax(scores, axis=1) if loss.n_outputs > 1 else scores
     g, h, _ = np.transpose(
-        [derivatives(own, *row, 0, 0.5) for row in zip(y, values[:, 0], strict=True)]
+        [derivatives(own.loss, own, *row, 0, 0.5) for row in zip(y, values[:, 0], strict=True)]
     )
     ratio = g / loss.derivatives(y, scores)[0][:, 0]
     np.testing.assert_allclose(ratio, ratio[0])
