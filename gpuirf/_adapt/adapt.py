@@ -19,7 +19,7 @@ from gpuirf._types import Array
 from gpuirf._warnings import warn
 
 from .new_trees import NewRows, TreeGrower
-from .scores import TreeSum
+from .scores import Adaptation
 from .shares import adapt_shares
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -83,7 +83,7 @@ def adapt(model: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
     if boosting:
         base = boosting.base_score
         sums = np.hstack([part.n_trees * predict(part) for part in forest.parts(len(base))])
-        forest, base = TreeSum(forest, base, base + sums, loss, rows).adapt(grower)
+        forest, base = Adaptation(forest, base, base + sums, loss, rows).run(grower)
         nonnegative = boosting.nonnegative and bool(rows.y.min() >= 0)
         boosting = boosting._replace(base_score=base, nonnegative=nonnegative)
         return adapted._amend(forest=forest, boosting=boosting)
@@ -98,7 +98,7 @@ def _adapt_means(
     """A forest of means is the sum of its trees' departures from their mean, over their number."""
     base = forest.value[forest.start[:-1]].mean(axis=0)
     terms = replace(forest, value=(forest.value - base) / forest.n_trees)
-    terms, base = TreeSum(terms, base, predict(forest), SquaredError(), rows).adapt(grower)
+    terms, base = Adaptation(terms, base, predict(forest), SquaredError(), rows).run(grower)
     return replace(terms, value=base + terms.n_trees * terms.value)
 
 

@@ -33,7 +33,7 @@ def shrunk_step(
     """
     rows = gradients(0.0)
     total, variance = rows.sum(), max(np.square(rows).sum(), least_variance)
-    if total**2 <= chance * variance:
+    if abs(total) <= math.sqrt(chance * variance):
         return 0.0
     goal = chance * variance / total
     near, far = 0.0, -math.copysign(unit, total)

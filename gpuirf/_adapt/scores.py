@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuirf._fit.losses import Loss, Quantile, Softmax, Tweedie
+from gpuirf._fit.losses import Loss, Quantile, Tweedie
 from gpuirf._model.forest import Forest
 from gpuirf._model.links import IDENTITY
 from gpuirf._types import Array
@@ -22,7 +22,7 @@ _MAX_STEP = 4.0
 _MOST_INTERCEPT_STEPS = 8
 
 
-class TreeSum:
+class Adaptation:
     """A model as it is adapted, with its `scores` (rows, outputs) on the new rows.
 
     Added trees enter `scores` by their out-of-bag predictions. So the last step sees the errors
@@ -33,7 +33,7 @@ class TreeSum:
         self.base, self.scores, self.loss, self.rows = base.copy(), scores.copy(), loss, rows
         self.trees = [[part] for part in forest.parts(len(base))]  # for each output
 
-    def adapt(self, grower: TreeGrower) -> tuple[Forest, Array]:
+    def run(self, grower: TreeGrower) -> tuple[Forest, Array]:
         """Return the trees and the base scores."""
         self._move_intercepts()
         self._rescale()
@@ -46,7 +46,7 @@ class TreeSum:
         chance = for_each_of(len(self.base), LEVEL)
         for output in np.eye(len(self.base)):
             for _ in range(_MOST_INTERCEPT_STEPS):
-                if not (step := self._step(output, chance, unit=self._size_of_errors())):
+                if not (step := self._step(output, chance)):
                     break
                 self.base += step * output
 
@@ -76,16 +76,16 @@ class TreeSum:
         direction: Array,
         chance: float,
         limits: tuple[float, float] = (-math.inf, math.inf),
-        unit: float = 1.0,
     ) -> float:
         """Move the scores along `direction`, and return how far."""
-        along = direction / (np.abs(direction).max() or 1.0)  # or its square could overflow
+        length = float(np.abs(direction).max()) or 1.0
+        along = direction / length  # or its square could overflow
 
         def gradients(step: float) -> Array:
             return (self._derivatives(self.scores + step * direction)[0] * along).sum(axis=1)
 
         variance = (self._expected_variance() * along**2).sum()
-        step = shrunk_step(gradients, variance, chance, limits, unit)
+        step = shrunk_step(gradients, variance, chance, limits, self._size_of_errors() / length)
         self.scores = self.scores + step * direction
         return step
 
@@ -97,7 +97,7 @@ class TreeSum:
         """Of each weighted gradient if the model is right, where the loss says. Otherwise 0."""
         y, weight = self.rows.y[:, None], self.rows.weight[:, None]
         gradient, hessian = self._derivatives(self.scores)
-        if isinstance(self.loss, Softmax):
+        if self.loss.classifies:
             return weight * hessian
         if isinstance(self.loss, Quantile):
             return weight**2 * self.loss.parameter * (1 - self.loss.parameter)

@@ -1,5 +1,6 @@
 """A model meets a new site, of which it gets a few labelled rows."""
 
+import copy
 import pickle
 from functools import cache
 from pathlib import Path
@@ -36,7 +37,7 @@ def site(seed, n_rows, task, shift=0.0, twist=0.0):
     targets = {
         "poisson": rng.poisson(mean),
         "gamma": rng.gamma(4, mean / 4),
-        "tweedie": rng.gamma(rng.poisson(mean), 100),
+        "tweedie": rng.gamma(rng.poisson(4 * mean), 100),
     }
     return X, targets.get(task, score + 0.5 * rng.normal(size=n_rows)).astype(float)
 
@@ -121,13 +122,12 @@ def test_constraints_hold_against_rows_that_say_otherwise(family, task):
 
 @pytest.mark.parametrize("family", ["StableForest", "StableBoosting"])
 def test_a_dropped_feature_stays_out(family):
-    X, y, env = gpuirf.datasets.make_shortcut_task(random_state=0)[0]
-    model = unfitted(family, 2).fit(X, y, env=env)
-    dropped = np.flatnonzero(~model.features_kept_)
-    flipped = np.where(env == env[0], 1 - y, y)
-    local = gpuirf.adapt(model, X[env == env[0]][:400], flipped[env == env[0]][:400])
-    assert len(dropped) and len(local.n_nodes_) > len(model.n_nodes_)
-    assert not local.feature_importances_[dropped].any()
+    model = copy.copy(fitted(family, 2))
+    model._amend(selection=model._fitted().selection._replace(kept=np.array([False, True, True])))
+    X, y = site(2, 400, 2, twist=1)
+    local = gpuirf.adapt(model, X, y ^ (X[:, 0] > 1))
+    added = local._forest.trees(len(model.n_nodes_), len(local.n_nodes_))
+    assert set(added.feature) == {-1, 1, 2}
 
 
 @pytest.mark.parametrize("forest_class", FORESTS)
