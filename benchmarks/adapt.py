@@ -2,9 +2,10 @@
 
     python -m benchmarks.adapt --data FOLDER --seeds 1 --out benchmarks/results
 
-A model is fitted to up to 3,000 training rows. It is then given rows of a holdout environment, and
-scored on up to 1,500 others of it by squared error (of the probabilities, for classes). The two
-largest environments are used. One with under 650 rows has no figure at 500.
+A model is fitted to up to 3,000 training rows. It is then given rows of the largest holdout
+environment, and scored on up to 1,500 others of it by squared error (of the probabilities, for
+classes). An environment of under 650 rows has no figure at 500. Errors are means over five sets of
+10 or 50 new rows, but the two methods that fit from nothing get only the first set.
 
 ensemble, booster, stable forest: `gpuirf.adapt` of that model.
 refitted: the booster, fitted again to its training rows and the new ones as one more environment.
@@ -30,7 +31,7 @@ from .reporting import Table, print_tables
 from .tasks import REAL, SHAPING, load
 
 SIZES = 10, 50, 500
-_TRAINING_ROWS, _SCORED_ROWS, _LEAST_SCORED_ROWS, _N_ENVS = 3000, 1500, 150, 2
+_TRAINING_ROWS, _SCORED_ROWS, _LEAST_SCORED_ROWS = 3000, 1500, 150
 _MORE_ROUNDS = 20
 _MARGIN = 0.03  # a change in squared error of this much is a gain or a harm
 
@@ -103,25 +104,22 @@ def measure(
     rng, (train, holdout) = np.random.default_rng(seed), load(name, data)
     train = _take(train, np.sort(rng.permutation(len(train.y))[:_TRAINING_ROWS]))
     known = REAL[name].regression | np.isin(holdout.y, train.y)
-    envs = [
-        rng.permutation(np.flatnonzero(known & (holdout.env == env)))
-        for env in pd.Series(holdout.env).value_counts().index[:_N_ENVS]
-    ]
+    largest = holdout.env == pd.Series(holdout.env).value_counts().index[0]
+    order = rng.permutation(np.flatnonzero(known & largest))
+    enough = len(order) >= max(SIZES) + _LEAST_SCORED_ROWS
+    pool, rest = np.split(order, [max(SIZES) if enough else len(order) // 2])
     fit = cache(partial(_fit, Case(name, (train, holdout), seed, threads)))
     for method in methods:
         label, learn, n_sets = METHODS[method]
         first, holdout = fit(label)
-        for number, order in enumerate(envs):
-            enough = len(order) >= max(SIZES) + _LEAST_SCORED_ROWS
-            pool, rest = np.split(order, [max(SIZES) if enough else len(order) // 2])
-            scored = _take(holdout, rest[:_SCORED_ROWS])
-            before = _error(_predictor(first, first), first, scored)
-            for size in (size for size in SIZES if size <= len(pool)):
-                sets = pool[: len(pool) // size * size].reshape(-1, size)[:n_sets]
-                learned = (learn(first, train, _take(holdout, some)) for some in sets)
-                after = np.mean([_error(predict, first, scored) for predict in learned])
-                keys = {"task": name, "method": method, "seed": seed, "env": number, "rows": size}
-                yield keys | {"before": before, "after": after}
+        scored = _take(holdout, rest[:_SCORED_ROWS])
+        before = _error(_predictor(first, first), first, scored)
+        for size in (size for size in SIZES if size <= len(pool)):
+            sets = pool[: len(pool) // size * size].reshape(-1, size)[:n_sets]
+            learned = (learn(first, train, _take(holdout, some)) for some in sets)
+            after = np.mean([_error(predict, first, scored) for predict in learned])
+            keys = {"task": name, "method": method, "seed": seed, "rows": size}
+            yield keys | {"before": before, "after": after}
 
 
 def tables(results: pd.DataFrame) -> dict[str, Table]:

@@ -50,8 +50,7 @@ def adapt(model: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
     estimator
         Of the same class and parameters, for that site alone. It keeps the model's loss, quantile,
         class weights and monotonic constraints, and uses no feature that the model dropped. It may
-        have more trees than `n_estimators`, and has no out-of-bag scores. Calling its `fit` starts
-        again from nothing.
+        have more trees than `n_estimators`, and has no out-of-bag scores.
 
     Examples
     --------
@@ -64,6 +63,10 @@ def adapt(model: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
     """
     check_model(model)
     fitted, rows, loss = model._fitted(), _read_rows(model, X, y, sample_weight), _loss_of(model)
+    if fitted.boosting and fitted.boosting.link != loss.link:
+        raise ValueError(
+            "The model's loss has been changed since it was fitted. Set it back, or fit it again."
+        )
     adapted = copy.deepcopy(model)._amend(out_of_bag=None)
     if reason := _nothing_to_learn(model, loss, rows):
         warn(f"{reason}, so the copy predicts as the model does. Pass more rows.")

@@ -11,6 +11,8 @@ from gpuirf._types import Array
 # How many squared standard errors of a gradient are put down to chance. A change of level is the
 # usual one at a new site, so it needs less evidence than a change of slope or new trees.
 LEVEL, SHAPE = 2.0, 3.0
+# With so few rows, twice as many are: their standard error is itself a poor guess.
+_FEW_ROWS = 5
 _MOST_DOUBLINGS = 40
 
 
@@ -32,6 +34,7 @@ def shrunk_step(
     variance. `least_variance` is what the model itself expects of it.
     """
     rows = gradients(0.0)
+    chance *= 1 + _FEW_ROWS / len(rows)
     total, variance = rows.sum(), max(np.square(rows).sum(), least_variance)
     if abs(total) <= math.sqrt(chance * variance):
         return 0.0
@@ -42,7 +45,8 @@ def shrunk_step(
         if far == near:
             break
         if (gradients(far).sum() - goal) / total <= 0:
-            return optimize.brentq(lambda t: gradients(t).sum() - goal, near, far, xtol=1e-6 * unit)
+            close = 1e-6 * abs(far)
+            return optimize.brentq(lambda t: gradients(t).sum() - goal, near, far, xtol=close)
         near, far = far, 2 * far
     return near
 

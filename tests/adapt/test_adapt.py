@@ -209,6 +209,8 @@ def test_targets_under_the_log_link():
     model = fitted("StableBoosting", "poisson")
     with pytest.warns(gpuirf.GpuirfWarning, match="0 in every row"):
         np.testing.assert_array_equal(gpuirf.adapt(model, X, [0] * 10).predict(X), model.predict(X))
+    with pytest.raises(ValueError, match="loss has been changed"):
+        gpuirf.adapt(copy.copy(model).set_params(loss="squared_error"), X, [1] * 10)
     with pytest.raises(ValueError, match="not defined below 0"):
         gpuirf.adapt(model, X, [-1] + [1] * 9)
     with pytest.raises(ValueError, match="gamma loss needs"):

@@ -9,7 +9,7 @@ def test_for_squared_error_it_is_the_james_stein_estimate(seed):
     rng = np.random.default_rng(seed)
     residual = rng.normal(rng.normal(), size=rng.integers(1, 50))
     z_squared = residual.sum() ** 2 / np.square(residual).sum()
-    expected = max(0, 1 - 2 / z_squared) * residual.mean()
+    expected = max(0, 1 - 2 * (1 + 5 / len(residual)) / z_squared) * residual.mean()
     assert shrunk_step(lambda step: step - residual, 0, 2) == pytest.approx(expected, abs=1e-5)
 
 
