@@ -53,12 +53,16 @@ def _members(**changes: Any) -> Variant:
     return _recipe(boosters=tuple((n, own._replace(**changes)) for n, own in Recipe().boosters))
 
 
+def _one_environment(rows: Rows) -> Rows:
+    return rows._replace(env=np.zeros(len(rows.y), int))
+
+
 VARIANTS = {
     WHOLE: Variant({}),
     "one ordinary booster, no environments": Variant(
-        _only("ordinary", linear=False).patches, lambda rows: rows._replace(env=None), False
+        _only("ordinary", linear=False).patches, _one_environment, False
     ),
-    "no environments: ordinary averaging": Variant({}, lambda rows: rows._replace(env=None), False),
+    "no environments: ordinary averaging": Variant({}, _one_environment, False),
     "periods taken as unordered": Variant({}, in_time=False),
     **{f"no {name} booster": _without(name) for name, _ in Recipe().boosters},
     "no linear model": _recipe(linear=False),

@@ -5,7 +5,7 @@ whole Newton steps: rounds times the learning rate.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
@@ -26,6 +26,7 @@ from .validation import (
     environment_folds,
     row_folds,
     sample_rows,
+    side_by_side,
 )
 
 # Two steps learn nine tenths of a clear effect. So that is the least to fit, and as long as a trial
@@ -75,7 +76,7 @@ class Trial:
     def jobs(
         self, settings: BoostSettings, seed: int, features: Array, most_steps: float
     ) -> list[Job[HeldOut]]:
-        """One for each fold. `join` puts their results together."""
+        """One for each fold. `run` takes them."""
         drawn = settings.trees.max_samples
         if isinstance(drawn, Integral) and int(drawn) <= self.n_rows:
             drawn = int(drawn) / self.n_rows
@@ -88,14 +89,30 @@ class Trial:
         light = replace(light, n_rounds=light.rounds_for(most_steps))
         return [partial(self._boost, light, seed, features, fold) for fold in self.folds]
 
-    def join(self, folds: Sequence[HeldOut]) -> HeldOut:
+    def run(
+        self,
+        models: Sequence[Sequence[Job[HeldOut]]],
+        advance: Callable[[float], object] = lambda share: None,
+    ) -> list[HeldOut]:
+        """Run every model's folds side by side. `advance` is told each share of the work done."""
+
+        def counted(job: Job[HeldOut], checkpoint: Checkpoint) -> HeldOut:
+            found = job(checkpoint)
+            advance(1 / len(jobs))
+            return found
+
+        jobs = [partial(counted, job) for folds in models for job in folds]
+        found = iter(side_by_side(jobs, self.sample.settings.n_jobs))
+        return [self._join([next(found) for _ in folds]) for folds in models]
+
+    def _join(self, folds: Sequence[HeldOut]) -> HeldOut:
         """The steps are the most that a fold needed, and more for a fit that is less noisy."""
         growth = _GENTLER * (self.n_rows / len(self.sample.y)) ** (1 / 3)
         levels = [own.with_levels for own in folds if own.with_levels is not None]
         return HeldOut(
             np.concatenate([own.scores for own in folds]),
             max(growth * max(own.steps for own in folds), FEW_STEPS),
-            self.join(levels) if levels else None,
+            self._join(levels) if levels else None,
         )
 
     def _boost(

@@ -7,7 +7,6 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import ThreadpoolController
 
@@ -16,19 +15,19 @@ from gpuirf._backends.protocol import Criterion
 from gpuirf._model.fitted import Selection
 from gpuirf._types import Array
 
-from .boosting import TreeSum, add_up, grow_booster, row_weights
+from .boosting import TreeSum, add_up, grow_booster
 from .constraints import monotonic_directions
 from .early_stopping import USUAL_STEPS, HeldOut, Trial
 from .linear import Terms, fit_linear, make_terms
 from .losses import Loss
 from .settings import BoostSettings, TreeSettings
 from .training import Training
-from .validation import Checkpoint, Fold, Job, env_of_rows, sample_rows, side_by_side
+from .validation import Checkpoint, Fold, Job, sample_rows, side_by_side
+from .weighing import weigh
 
 LINEAR = "linear"
 # Above so many rows, one booster keeps every thread busy, and several would only take more memory.
 _SIDE_BY_SIDE_ROWS = 100_000
-_EXACT = 1e-12  # an error so small beside the others' is rounding, and gives no scale
 _TRIALS_SHARE = 0.4  # of a fit's time, roughly, for its progress
 _thread_pools = cache(ThreadpoolController)  # finding them takes longer than a small fit
 
@@ -65,6 +64,13 @@ class Recipe:
     )
 
 
+class _Booster(NamedTuple):
+    settings: BoostSettings
+    seed: int
+    features: Array
+    prior: float
+
+
 def fit_ensemble(
     training: Training,
     loss: Loss,
@@ -75,18 +81,64 @@ def fit_ensemble(
     advance: Callable[[float], object],
 ) -> tuple[TreeSum, dict[str, float]]:
     """The weighted sum, and each member's weight. `advance` is told each share of the work done."""
-    kept = np.flatnonzero(selection.kept)
+    boosters = _plan_boosters(training, loss, monotonic_cst, seed, selection, recipe)
+    priors = {name: own.prior for name, own in boosters.items()}
+    terms = None
+    if recipe.linear:
+        monotonic = monotonic_directions(monotonic_cst, training.columns, training.table.n_classes)
+        terms, priors[LINEAR] = make_terms(training, np.flatnonzero(selection.kept), monotonic), 1.0
+    weights = np.array(list(priors.values())) / sum(priors.values())
+    steps: dict[str, float] = dict.fromkeys(boosters, USUAL_STEPS)
+
+    # BLAS would give other bits on more threads. A rough linear fit is all that is needed.
+    with (
+        _thread_pools().limit(limits=1, user_api="blas"),
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
+        if trial := Trial.of(training):
+            jobs = [trial.jobs(*own[:3], recipe.most_steps) for own in boosters.values()]
+            if terms:
+                jobs.append([partial(_hold_out_linear, trial, f, terms, loss) for f in trial.folds])
+            held_out = trial.run(jobs, lambda share: advance(_TRIALS_SHARE * share))
+            scores = [own.scores for own in held_out]
+            weights = weigh(trial, loss, scores, np.array(list(priors.values())), recipe.shrinkage)
+            steps = {name: own.steps for name, own in zip(priors, held_out, strict=True)}
+        weight_of = dict(zip(priors, weights.tolist(), strict=True))
+        used = {name: weight for name, weight in weight_of.items() if weight}
+
+        shared, n_at_once = _share_threads(training, len(used) - (LINEAR in used))
+        finals: dict[str, Job[TreeSum]] = {
+            name: partial(_grow, shared, own, steps[name], advance, (1 - _TRIALS_SHARE) / len(used))
+            for name, own in boosters.items()
+        }
+        if terms:
+            sample = trial.sample if trial else sample_rows(training, len(training.y))
+            finals[LINEAR] = partial(_linear_trees, sample, terms, loss)
+        members = side_by_side([finals[name] for name in used], n_at_once)
+    return add_up(members, list(used.values())), weight_of
+
+
+def _plan_boosters(
+    training: Training,
+    loss: Loss,
+    monotonic_cst: Any,
+    seed: int,
+    selection: Selection,
+    recipe: Recipe,
+) -> dict[str, _Booster]:
+    """The recipe's boosters that suit the training set."""
+    trusted = selection.kept if selection.hedged is None else selection.kept & ~selection.hedged
     boosters = {}
-    for name, member in recipe.boosters:
+    for i, (name, member) in enumerate(recipe.boosters):
         suits = training.in_time == member.period and len(training.envs) > 1
         if (member.period or member.intercepts) and not suits:
             continue
         trees = TreeSettings(
             Criterion.STABLE,
-            1,
-            0.0,
-            member.max_depth,
-            member.max_features,
+            n_estimators=1,
+            penalty=0.0,
+            max_depth=member.max_depth,
+            max_features=member.max_features,
             bootstrap=False,
             monotonic_cst=monotonic_cst,
         )
@@ -94,86 +146,16 @@ def fit_ensemble(
             loss,
             trees,
             recipe.learning_rate,
-            None,
-            None,
-            member.penalty,
-            member.intercepts,
-            0,
-            member.period,
+            min_child_weight=None,
+            n_rounds=None,
+            penalty=member.penalty,
+            intercepts=member.intercepts,
+            period=member.period,
         )
         # The members that heed the environments are the ones that leave out what is in doubt.
-        hedges = member.penalty > 0 and selection.hedged is not None
-        boosters[name] = settings, kept[~selection.hedged[kept]] if hedges else kept
-    monotonic = monotonic_directions(monotonic_cst, training.columns, training.table.n_classes)
-    terms = make_terms(training, kept, monotonic) if recipe.linear else None
-
-    # BLAS would give other bits on more threads. A rough linear fit is all that is needed.
-    with (
-        _thread_pools().limit(limits=1, user_api="blas"),
-        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-    ):
-        trial = Trial.of(training)
-        names = [*boosters, *([LINEAR] if terms else [])]
-        priors = np.array(
-            [dict(recipe.boosters)[name].prior if name in boosters else 1.0 for name in names]
-        )
-        weights, steps = priors / priors.sum(), dict.fromkeys(names, USUAL_STEPS)
-        if trial:
-            jobs = [
-                job
-                for i, (settings, features) in enumerate(boosters.values())
-                for job in trial.jobs(settings, seed + i, features, recipe.most_steps)
-            ]
-            jobs += [partial(_hold_out_linear, trial, f, terms, loss) for f in trial.folds if terms]
-            jobs = [
-                partial(_counted, job, partial(advance, _TRIALS_SHARE / len(jobs))) for job in jobs
-            ]
-            found = iter(side_by_side(jobs, training.settings.n_jobs))
-            held_out = [trial.join([next(found) for _ in trial.folds]) for _ in names]
-            weights = weigh(trial, loss, [own.scores for own in held_out], priors, recipe.shrinkage)
-            steps = {name: own.steps for name, own in zip(names, held_out, strict=True)}
-        weight_of = dict(zip(names, weights.tolist(), strict=True))
-        used = [name for name in names if weight_of[name]]
-
-        shared, n_at_once = _share_threads(training, len(used) - (LINEAR in used))
-        finals: dict[str, Job[TreeSum]] = {}
-        for i, (name, (settings, features)) in enumerate(boosters.items()):
-            n_rounds = settings.rounds_for(steps[name])
-            tick = partial(advance, (1 - _TRIALS_SHARE) / n_rounds / len(used))
-            settings = replace(settings, n_rounds=n_rounds)
-            finals[name] = partial(_grow, shared, settings, seed + i, features, tick)
-        if terms:
-            sample = trial.sample if trial else sample_rows(training, len(training.y))
-            finals[LINEAR] = partial(_linear_trees, sample, terms, loss)
-        members = side_by_side([finals[name] for name in used], n_at_once)
-    return add_up(members, [weight_of[name] for name in used]), weight_of
-
-
-def weigh(trial: Trial, loss: Loss, scores: list[Array], priors: Array, shrinkage: float) -> Array:
-    """Weights that add up to 1 and give the least held-out error, shrunk toward the priors."""
-    rows, n = trial.scored_rows, len(scores)
-    y, weight = trial.sample.y[rows], row_weights(trial.sample)[rows]
-    _, first, env = np.unique(env_of_rows(trial.sample)[rows], True, True)
-    errors = np.array([loss.derivatives(y, own)[0] for own in scores])
-    errors /= np.abs(errors).max() or 1.0
-    env_weight = np.add.reduceat(weight, first)
-    means = np.add.reduceat(errors * weight[:, None], first, axis=1) / env_weight[:, None]
-    # How common the classes are in a new environment cannot be known, while a quantity's level in
-    # the next period can. At a new site it may or may not, so there both errors count.
-    kinds = [errors - means[:, env]] if loss.classifies else [errors]
-    if not (loss.classifies or trial.sample.in_time):
-        kinds.append(errors - means[:, env])
-    # An environment counts by the root of its size.
-    scale, products = np.sqrt(weight / np.sqrt(env_weight[env]))[:, None], np.zeros((n, n))
-    for own in kinds:
-        own = (own * scale).reshape(n, -1)
-        own = own @ own.T
-        if (best := own.diagonal().min()) > _EXACT * own.trace():
-            products += own / best
-    # Where weights add up to 1, this ridge term is least at the priors.
-    root = np.linalg.cholesky(products + np.diag(shrinkage / priors))
-    weights = nnls(root.T, np.linalg.solve(root, np.ones(n)))[0]
-    return weights / weights.sum()
+        features = np.flatnonzero(trusted if member.penalty else selection.kept)
+        boosters[name] = _Booster(settings, seed ^ i, features, member.prior)
+    return boosters
 
 
 def _share_threads(training: Training, n_boosters: int) -> tuple[Training, int]:
@@ -185,12 +167,6 @@ def _share_threads(training: Training, n_boosters: int) -> tuple[Training, int]:
     return replace(training, backend=choose_backend("cpu", each)), threads
 
 
-def _counted(job: Job[HeldOut], when_done: Callable[[], object], checkpoint: Checkpoint) -> HeldOut:
-    found = job(checkpoint)
-    when_done()
-    return found
-
-
 def _hold_out_linear(
     trial: Trial, fold: Fold, terms: Terms, loss: Loss, checkpoint: Checkpoint
 ) -> HeldOut:
@@ -200,13 +176,20 @@ def _hold_out_linear(
 
 def _grow(
     training: Training,
-    settings: BoostSettings,
-    seed: int,
-    features: Array,
-    tick: Callable[[], object],
+    booster: _Booster,
+    steps: float,
+    advance: Callable[[float], object],
+    share: float,
     checkpoint: Checkpoint,
 ) -> TreeSum:
-    return grow_booster(training, settings, seed, features, lambda: (checkpoint(), tick()))
+    n_rounds = booster.settings.rounds_for(steps)
+
+    def after_round() -> None:
+        checkpoint()
+        advance(share / n_rounds)
+
+    settings = replace(booster.settings, n_rounds=n_rounds)
+    return grow_booster(training, settings, booster.seed, booster.features, after_round)
 
 
 def _linear_trees(sample: Training, terms: Terms, loss: Loss, checkpoint: Checkpoint) -> TreeSum:

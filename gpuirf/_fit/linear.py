@@ -64,8 +64,10 @@ def make_terms(training: Training, features: Array, monotonic: Array | None) -> 
             if (values := _standardised(bins, j)).any():
                 terms.append((j, values, 0 if monotonic is None else monotonic[j]))
         terms += [(j, (np.arange(N_CODES) == c) - share[c], 0) for c in np.flatnonzero(own_term)]
-    column, values, direction = zip(*terms, strict=True) if terms else ((), (), ())
-    return Terms(np.array(column, int), np.reshape(values, (-1, N_CODES)), np.array(direction, int))
+    column, by_code, direction = zip(*terms, strict=True) if terms else ((), (), ())
+    return Terms(
+        np.array(column, int), np.reshape(by_code, (-1, N_CODES)), np.array(direction, int)
+    )
 
 
 def _standardised(bins: Bins, j: int) -> Array:

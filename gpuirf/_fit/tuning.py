@@ -14,7 +14,7 @@ from .early_stopping import MOST_STEPS, USUAL_STEPS, HeldOut, Trial
 from .losses import Loss
 from .settings import BoostSettings
 from .training import Training
-from .validation import env_of_rows, side_by_side
+from .validation import env_of_rows
 
 # The share of the error that a setting must save to displace an earlier one. Intercepts must save
 # so much more, as they can lose real differences in level.
@@ -41,11 +41,9 @@ def tune(
     if settings.n_rounds:
         most_steps = settings.n_rounds * settings.learning_rate
     jobs = [trial.jobs(option, seed, features, most_steps) for option in options]
-    found = iter(side_by_side([job for own in jobs for job in own], training.settings.n_jobs))
 
     candidates: list[tuple[BoostSettings, HeldOut]] = []
-    for option in options:
-        held_out = trial.join([next(found) for _ in trial.folds])
+    for option, held_out in zip(options, trial.run(jobs), strict=True):
         n_rounds = settings.rounds_for(min(held_out.steps, most_steps))
         option = option if trial.by_environment else first
         candidates.append((replace(option, n_rounds=settings.n_rounds or n_rounds), held_out))
