@@ -2,15 +2,14 @@
 
     python -m benchmarks.gpu_rounds    # writes benchmarks/results/gpu_rounds.csv
 
-The kernels run on the host harness, which needs g++ on Linux. Their time is left out, and so is the
-time that CuPy and the driver would take for each call. No figure here is a time on a GPU.
+A fit runs on the host harness, which needs g++ on Linux. It is then timed on a device that does no
+work, and gives back what the harness did. So the time is this library's own, without the kernels,
+CuPy or the driver. No figure here is a time on a GPU.
 """
 
 import argparse
-import statistics
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -20,19 +19,19 @@ import pandas as pd
 
 import gpuirf
 from gpuirf._backends.cuda import backend, runtime
-from gpuirf._backends.cuda.device import Buffer, Launcher
+from gpuirf._backends.cuda.device import Buffer, Launcher, Memory
 from gpuirf._backends.cuda.sizing import Tuning
-from tests.harness.device import HostDevice
+from tests.harness.device import DeviceArray, HostDevice
 
 from .reporting import Table, markdown
 from .workloads import synthetic
 
 RESULTS = Path(__file__).parent / "results" / "gpu_rounds.csv"
 CASES: dict[str, dict[str, Any]] = {
-    "the defaults": {},
-    "with intercepts": {"env_intercepts": True},
-    "10 classes": {"n_classes": 10},
-    "depth 12": {"max_depth": 12},
+    "the defaults": {"n_rounds": 20},
+    "with intercepts": {"n_rounds": 20, "env_intercepts": True},
+    "10 classes": {"n_rounds": 6, "n_classes": 10},
+    "depth 12": {"n_rounds": 6, "max_depth": 12},
 }
 TUNINGS = {
     "fixed cut-offs": Tuning(least_large_rows=2**31, least_large_tile=2**31),
@@ -47,30 +46,48 @@ _COUNTED = {
 }
 
 
-class _ClockedHarness(HostDevice):
-    """Knows how much of this thread's time went on playing the device."""
+class _Harness(HostDevice):
+    """Keeps what it gives back."""
 
-    seconds = 0.0
+    def __init__(self) -> None:
+        super().__init__()
+        self.answers: list[Any] = []
 
-    def _clocked(self, work: Callable[..., Any], *args: Any) -> Any:
-        began = time.thread_time()
-        result = work(*args)
-        self.seconds += time.thread_time() - began
-        return result
+    def download(self, memory: Memory, n_bytes: int) -> Any:
+        self.answers.append(super().download(memory, n_bytes))
+        return self.answers[-1].copy()
 
-    def allocate(self, n_bytes: int) -> Any:
-        return self._clocked(super().allocate, n_bytes)
+
+class _Playback(HostDevice):
+    def __init__(self, answers: list[Any]) -> None:
+        super().__init__()
+        self._answers = iter(answers)
+
+    def allocate(self, n_bytes: int) -> Memory:
+        return Memory(None, None, 0)
+
+    def upload(self, memory: Memory, data: Any) -> Any:
+        return lambda: None
+
+    def as_matrix(self, memory: Memory, like: Any) -> Any:
+        return DeviceArray(like)
+
+    def download(self, memory: Memory, n_bytes: int) -> Any:
+        return next(self._answers).copy()
 
     def clear(self, *args: Any) -> None:
-        self._clocked(super().clear, *args)
+        pass
+
+    sort = clear
 
     def launch(self, *args: Any) -> None:
         for argument in args[-1]:
             argument.__array_interface__  # noqa: B018 (as CuPy does)
-        self._clocked(super().launch, *args)
 
 
-def round_costs(n_rows: int, n_rounds: int, n_classes: int = 2, **params: Any) -> dict[str, float]:
+def round_costs(
+    n_rows: int, n_rounds: int, n_classes: int = 2, repeats: int = 1, **params: Any
+) -> dict[str, float]:
     """What each of `n_rounds` more rounds adds to a fit, with its share of fetching the trees.
 
     Every upload and every download waits for the device.
@@ -81,17 +98,23 @@ def round_costs(n_rows: int, n_rounds: int, n_classes: int = 2, **params: Any) -
         invariance_penalty=1, env_intercepts=False, max_instability=None, backend="cuda"
     ).set_params(random_state=0, **params)
 
-    def costs(n_estimators: int) -> Counter[str]:
-        device, began = _ClockedHarness(), time.thread_time()
+    def milliseconds(device: HostDevice) -> float:
         with mock.patch.object(runtime, "find_device", lambda: (device, "")):
-            booster.set_params(n_estimators=n_estimators).fit(train.X, y, env=train.env)
-        found = device.traffic
-        found["host_ms"] = 1000 * (time.thread_time() - began - device.seconds)
-        found["synchronisations"] = found["uploads"] + found["downloads"]
-        found["launches"] = device.launches.total()
-        return found
+            began = time.thread_time()
+            booster.fit(train.X, y, env=train.env)
+            return 1000 * (time.thread_time() - began)
 
-    costs(1)  # compiles
+    def costs(n_estimators: int) -> dict[str, float]:
+        booster.set_params(n_estimators=n_estimators)
+        milliseconds(harness := _Harness())
+        return {
+            "synchronisations": harness.traffic["uploads"] + harness.traffic["downloads"],
+            "launches": harness.launches.total(),
+            "clears": harness.traffic["clears"],
+            "allocations": harness.traffic["allocations"],
+            "host_ms": min(milliseconds(_Playback(harness.answers)) for _ in range(repeats)),
+        }
+
     few, many = costs(2), costs(2 + n_rounds)
     return {name: (many[name] - few[name]) / n_rounds for name in _COUNTED}
 
@@ -120,13 +143,13 @@ def counting_blocks(n_rows: int, tuning: Tuning) -> list[int]:
     return blocks
 
 
-def _measure(repeats: int) -> Iterator[tuple[str, str, str, float]]:
+def _measure_rounds(repeats: int) -> Iterator[tuple[str, str, str, float]]:
     for case, params in CASES.items():
-        runs = [
-            round_costs(1000, 4 if "n_classes" in params else 20, **params) for _ in range(repeats)
-        ]
-        for name in _COUNTED:
-            yield "round", case, name, round(statistics.median(run[name] for run in runs), 2)
+        for name, cost in round_costs(1000, repeats=repeats, **params).items():
+            yield "round", case, name, round(cost, 2)
+
+
+def _measure_blocks() -> Iterator[tuple[str, str, str, float]]:
     for case, tuning in TUNINGS.items():
         for depth, n_blocks in enumerate(counting_blocks(200_000, tuning)):
             yield "blocks", case, f"depth {depth}", n_blocks
@@ -147,10 +170,11 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu_rounds", description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=9, help="the least time is kept")
     parser.add_argument("--out", type=Path, default=RESULTS)
     options = parser.parse_args(arguments)
-    results = pd.DataFrame(_measure(options.repeats), columns=["kind", "case", "name", "value"])
+    rows = [*_measure_rounds(options.repeats), *_measure_blocks()]
+    results = pd.DataFrame(rows, columns=["kind", "case", "name", "value"])
     results.to_csv(options.out, index=False)
     print(*(markdown(*table) for table in tables(results).values()), sep="\n\n")
 

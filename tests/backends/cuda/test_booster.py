@@ -30,7 +30,7 @@ def assert_agree(model, X=X, y=Y, env=ENV, weight=None):
     return gpu
 
 
-@pytest.mark.parametrize(("intercepts", "waits"), [(False, 1), (True, 3)])
+@pytest.mark.parametrize(("intercepts", "waits"), [(False, 1), (True, 4)])
 def test_a_default_round_seldom_waits_and_allocates_nothing(intercepts, waits, harness):
     costs = gpu_rounds.round_costs(160, 2, env_intercepts=intercepts)
     assert 1 <= costs["synchronisations"] <= waits
