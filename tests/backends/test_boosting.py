@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 import gpuirf
 from gpuirf._backends.cpu.losses import decay
+from gpuirf._fit.boosting import _SMOOTHING
 from tests import naive
 from tests.helpers import assert_same_forest, make_table
 from tests.parity import SMALL_CUTOFFS
@@ -133,9 +134,9 @@ def naive_other_loss(params, X, y, env, weights):
             gradient = scale * (expected - y * np.exp((1 - power) * scores))
             hessian = np.maximum(scale * expected, np.abs(gradient) / 4)
         else:
-            # A residual counts as at least a quarter of their typical size, as of a round before.
+            # A residual counts as at least a share of their typical size, as of a round before.
             pinball = np.maximum(level * (y - earlier), (level - 1) * (y - earlier))
-            least = np.average(pinball, weights=weights) / (8 * level * (1 - level))
+            least = _SMOOTHING * np.average(pinball, weights=weights) / (2 * level * (1 - level))
             slope = np.where(y > scores, level, 1 - level) / max(level, 1 - level)
             gradient = least * slope * np.sign(scores - y)
             hessian = least * slope / np.maximum(np.abs(y - scores), least)

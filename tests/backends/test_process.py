@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -187,6 +188,12 @@ NEW_NUMBAS = {
 WHICH_COMPILER = (
     "from gpuirf._backends.host import jit; print(jit._compiler.__name__.split('.')[-1])"
 )
+
+
+def test_numba_is_bound_at_the_last_release_tested():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+    [required] = [own for own in project["project"]["dependencies"] if own.startswith("numba")]
+    assert required.endswith(f",<{jit.LAST_TESTED[0]}.{jit.LAST_TESTED[1] + 1}")
 
 
 def test_the_tested_numba_has_the_private_names():

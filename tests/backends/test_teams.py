@@ -59,6 +59,34 @@ def test_threads_change_nothing(seed, small_pieces, monkeypatch):
     assert_same_forest(model, clone(model).set_params(n_jobs=5).fit(**data))
 
 
+@pytest.mark.parametrize("penalty", [0, 1])
+@pytest.mark.parametrize("max_features", [3, None])
+def test_a_second_thread_works_inside_one_tree(max_features, penalty, small_pieces, monkeypatch):
+    """It is the system that decides when that thread runs, so there are many chances."""
+    X, y, env = make_table(n_rows=20_000, n_features=16, n_classes=0, missing=0.1)
+    model = gpuirf.StableBoostingRegressor(8, trees_per_round=1, invariance_penalty=penalty)
+    model.set_params(max_features=max_features, max_instability=None, env_intercepts=False)
+    model.set_params(ordered=False, backend="cpu", random_state=0)
+    teams, make_team = [], workspace.make_team
+    monkeypatch.setattr(
+        workspace, "make_team", lambda *a, **k: teams.append(make_team(*a, **k)) or teams[-1]
+    )
+
+    def took_part(max_depth):
+        alone, shared = (
+            clone(model).set_params(max_depth=max_depth, n_jobs=n_jobs).fit(X, y, env=env)
+            for n_jobs in (1, 2)
+        )
+        assert_same_forest(alone, shared)
+        second = teams.pop()[1][1]
+        teams.clear()
+        # A stump has no subtree to take, only pieces of its root.
+        return second.state["block"]["width"][0] > 0 if max_depth == 1 else second.sample.any()
+
+    assert any(took_part(1) for _ in range(300))
+    assert any(took_part(6) for _ in range(300))
+
+
 @pytest.mark.parametrize("seed", range(16))
 def test_subtraction_and_overflow_change_nothing(seed, small_pieces, monkeypatch):
     model, data = random_booster(seed)
