@@ -2,14 +2,16 @@
 
 A whole fit, checks and binning included, runs on two threads and two free cores. Whenever one of
 them sleeps or waits, the other is taken to run alone. Sleep is the wall time that the process's CPU
-time lacks. A waiting thread keeps its core, so the function that it calls meanwhile is replaced by
-one that keeps time. That must be done before any compiled code is loaded.
+time lacks, less what a virtual machine's host took. A waiting thread keeps its core, so the
+function that it calls meanwhile is replaced by one that keeps time, before any code is loaded.
 """
 
 import ctypes
+import os
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 from llvmlite import binding
 
@@ -32,6 +34,10 @@ def _timed_pause() -> int:
     return 0
 
 
+def _stolen_seconds() -> float:
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 def measure() -> dict[str, float]:
     """For 100 trees of depth 6 on every feature: seconds of work in all, and of work done alone."""
     binding.add_symbol(PAUSE, ctypes.cast(_timed_pause, ctypes.c_void_p).value)
@@ -42,11 +48,12 @@ def measure() -> dict[str, float]:
         model = CONTENDERS["gpuirf ordinary boosting"].make(settings)
         model.fit(X[:4000], y[:4000], env=env[:4000])
         _waited.clear()
-        wall, cpu = time.perf_counter(), time.process_time()
+        wall, cpu, stolen = time.perf_counter(), time.process_time(), _stolen_seconds()
         model.fit(X, y, env=env)
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         work = cpu - _waited.total() / 1e9
-        found |= {f"{name}, work": work, f"{name}, alone": 2 * wall - work}
+        alone = 2 * wall - work - (_stolen_seconds() - stolen)
+        found |= {f"{name}, work": work, f"{name}, alone": alone}
     return found
 
 

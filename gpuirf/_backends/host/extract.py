@@ -102,11 +102,14 @@ def extract(parts: Iterable[Branches], penalties: Array, index: int, table: Tabl
 
 
 def extract_rounds(parts: Sequence[Branches], rounds: RoundPlan, table: Table) -> Forest:
-    """`Booster.trees`, from a part for each round. They are read as one, which is far faster."""
+    """`Booster.trees`, from parts that hold the trees in order. Read as one, they are far faster."""
     sizes = [len(part.splits) for part in parts]
     start = np.cumsum([0, *sizes[:-1]])
-    trees = np.arange(len(parts[0].trees)).reshape(-1, 1, rounds.trees_per_output)
-    roots = (start[:, None] + trees).ravel()
+    roots = np.concatenate(
+        [at + np.arange(len(own.trees)) for at, own in zip(start, parts, strict=True)]
+    )
+    by_round = roots.reshape(-1, len(rounds.min_weight_leaf), rounds.trees_per_output)
+    roots = by_round.transpose(1, 0, 2).ravel()
     order = np.concatenate([roots, np.delete(np.arange(sum(sizes)), roots)])
     new_place = np.empty_like(order)
     new_place[order] = np.arange(len(order))
