@@ -102,7 +102,7 @@ def extract(parts: Iterable[Branches], penalties: Array, index: int, table: Tabl
 
 
 def extract_rounds(parts: Sequence[Branches], rounds: RoundPlan, table: Table) -> Forest:
-    """`Booster.trees`, from parts that hold the trees in order. Read as one, they are far faster."""
+    """`Booster.trees`, from parts that hold the trees in order. They are read as one, for speed."""
     sizes = [len(part.splits) for part in parts]
     start = np.cumsum([0, *sizes[:-1]])
     roots = np.concatenate(
