@@ -103,6 +103,12 @@ def test_zero_and_a_huge_penalty_leave_room_for_the_rest(ax):
     assert tick_labels(ax) == ["0", "0.1", "1", "10", "1e21"]
 
 
+def test_long_labels_of_penalties_do_not_overlap():
+    ax = plots.penalty_curve(made_up_sweep([0, *np.logspace(-4, 1, 11)]))
+    edges = [label.get_window_extent().intervalx for label in ax.get_xticklabels()]
+    assert len(edges) > 4 and (np.diff(np.ravel(edges)) > 0).all()
+
+
 def test_many_penalties_are_labelled_by_decade(ax):
     plots.penalty_curve(made_up_sweep([0, *np.logspace(-2, 2, 128)]), ax)
     assert tick_labels(ax) == ["0", "0.01", "0.1", "1", "10", "100"]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # Decades. Without a limit, a last penalty of 1e21 would squeeze the others into a corner.
 _WIDEST_GAP = 2.0
 _MOST_PENALTY_TICKS = 12
+_AXIS_CHARACTERS = 55  # about so many fit along the axis
 
 
 def draw_curve(
@@ -87,11 +88,13 @@ def _scale_for_penalties(ax: "Axes", penalties: Array) -> None:
         powers = np.unique(powers[(powers > 0.99 * positive[0]) & (powers < 1.01 * positive[-1])])
         if len(powers) > 1:
             candidates = np.concatenate([penalties[penalties == 0], powers])
+    labels = {tick: f"{float(f'{tick:.3g}'):g}".replace("e+", "e") for tick in candidates}
     ticks = [candidates[0]]
     for candidate in candidates[1:]:
-        if forward(candidate) - forward(ticks[-1]) >= 0.8 * width / _MOST_PENALTY_TICKS:
+        characters = (len(labels[ticks[-1]]) + len(labels[candidate])) / 2 + 1
+        if forward(candidate) - forward(ticks[-1]) >= width * characters / _AXIS_CHARACTERS:
             ticks.append(candidate)
-    ax.set_xticks(ticks, [f"{float(f'{tick:.3g}'):g}".replace("e+", "e") for tick in ticks])
+    ax.set_xticks(ticks, [labels[tick] for tick in ticks])
 
 
 def _to_decades(penalty: Array, unit: float) -> Array:
