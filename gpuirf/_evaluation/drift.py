@@ -150,7 +150,8 @@ class _Trained(NamedTuple):
             return repr(self.labels[int(value)])
         if self.kind == DATE:
             return str(np.datetime64(int(value), "s").astype("M8[D]"))
-        return f"{value:,.6g}{' seconds' if self.kind == DURATION else ''}"
+        number = f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
+        return f"{number} seconds" if self.kind == DURATION else number
 
 
 class _New(NamedTuple):
