@@ -1,6 +1,6 @@
 """How often `drift_report` raises a false alarm on real tables, and how often it finds a fault.
 
-    python -m benchmarks.drift --data FOLDER
+    python -m benchmarks.drift --data FOLDER --out benchmarks/results
 
 Faults are planted in 200 training rows, in each table's first ten columns that suit them.
 """
@@ -17,7 +17,7 @@ import pandas as pd
 
 import gpuirf
 
-from .reporting import print_table
+from .reporting import Table, print_table, print_tables
 from .tasks import REAL, REGRESSION, load
 
 # The columns that each fault suits, and what it does to one.
@@ -56,15 +56,20 @@ def planted(model: Any, X: pd.DataFrame) -> dict[str, list[bool]]:
     return found
 
 
+def tables(results: pd.DataFrame) -> dict[str, Table]:
+    return {"drift": (list(results), results.to_numpy().tolist())}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of real tables")
-    folder = parser.parse_args().data
+    parser.add_argument("--out", type=Path, help="a folder for drift.csv")
+    args = parser.parse_args()
     warnings.simplefilter("ignore", gpuirf.GpuirfWarning)
     counts: dict[str, list[bool]] = defaultdict(list)
     in_holdouts = []
     for name in REAL:
-        train, holdout = load(name, folder)
+        train, holdout = load(name, args.data)
         X, task = pd.DataFrame(train.X), "Regressor" if name in REGRESSION else "Classifier"
         # Only the importances depend on the trees, so one stump does.
         model = getattr(gpuirf, f"InvariantRandomForest{task}")(1, max_depth=1)
@@ -79,9 +84,11 @@ def main() -> None:
         for fault, found in planted(model, X).items():
             counts[fault] += found
         in_holdouts += [(name, *own) for own in problems(model, pd.DataFrame(holdout.X)).items()]
-    note = "Of batches where there is no fault, and of columns where one was planted."
     rows = [(label, sum(found), len(found)) for label, found in counts.items()]
-    print_table("Problems raised", note, ["rows", "flagged", "of"], rows)
+    results = pd.DataFrame(rows, columns=["fault", "flagged", "batches or columns"])
+    print_tables(tables(results))
+    if args.out:
+        results.to_csv(args.out / "drift.csv", index=False)
     note = f"Every problem in the holdouts of the {len(REAL)} tables."
     print_table("Real shift", note, ["table", "column", "problem"], in_holdouts)
 

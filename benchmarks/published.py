@@ -2,7 +2,8 @@
 
     python -m benchmarks.published [experiment ...] --data FOLDER [--out FOLDER]
 
-"The paper" is Liao, Wu and Yan (2024), and "the post" is Moneda (2024): see docs/published.md.
+"The paper" is Liao, Wu and Yan (2024), and "the post" is Moneda (2024).
+See docs/results/published.md.
 Seeds 0 to 4 each draw the generated rows and seed the forests.
 """
 

@@ -2,7 +2,7 @@
 
 A page marks the place of a table with a line `<!-- table: NAME -->`, and the table follows it.
 A single figure stands in running text as `<!-- figure: NAME -->26<!-- -->`, but never first on its
-line, where Markdown would take it for a block of HTML. `quality_tables.figures` has their names.
+line, where Markdown would take it for a block of HTML. The functions in `_FIGURES` name them.
 """
 
 import json
@@ -15,21 +15,41 @@ from typing import Any
 
 import pandas as pd
 
-from . import adapt, categories, forecast, gpu, gpu_rounds, quality_tables, scaling, sharing, speed
+from . import (
+    ablation,
+    adapt,
+    categories,
+    drift,
+    forecast,
+    gpu,
+    gpu_rounds,
+    headlines,
+    quality_tables,
+    scaling,
+    sharing,
+    speed,
+)
 from .reporting import Table, markdown
 
 RESULTS = Path(__file__).parent / "results"
 _ROOT = Path(__file__).parents[1]
 PAGES = [_ROOT / "README.md", *sorted((_ROOT / "docs").rglob("*.md"))]
 _FROM_CSV = {
+    "ablation": ablation,
     "adapt": adapt,
     "categories": categories,
+    "drift": drift,
     "forecast": forecast,
     "gpu_rounds": gpu_rounds,
     "quality": quality_tables,
     "scaling": scaling,
     "sharing": sharing,
     "speed": speed,
+}
+_FIGURES = {
+    "ablation": headlines.of_ablation,
+    "quality": quality_tables.figures,
+    "speed": headlines.of_speed,
 }
 
 
@@ -54,14 +74,18 @@ def _table(name: str) -> str:
 
 
 def _figure(name: str) -> str:
-    if name not in (figures := _figures(RESULTS / "quality.csv")):
-        raise LookupError(f"quality.csv holds no figure {name!r}. See quality_tables.figures.")
+    if name not in (figures := _figures(RESULTS)):
+        raise LookupError(f"No file in {RESULTS} holds the figure {name!r}. Run its benchmark.")
     return figures[name]
 
 
 @cache
-def _figures(file: Path) -> dict[str, str]:
-    return quality_tables.figures(pd.read_csv(file))
+def _figures(folder: Path) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, figures in _FIGURES.items():
+        if (path := folder / f"{name}.csv").exists():
+            found |= figures(pd.read_csv(path))
+    return found
 
 
 def filled_in(page: Path) -> str:

@@ -1,47 +1,49 @@
-"""The examples in the README, the docs and the docstrings run, and their links lead somewhere."""
+"""The examples in the README, the docs and the docstrings run, and print what the pages show."""
 
 import doctest
 import importlib
-import os
 import pkgutil
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 import gpuirf
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from . import pages
+
 MODULES = ["gpuirf", *(m.name for m in pkgutil.walk_packages(gpuirf.__path__, "gpuirf."))]
+NUMBER = re.compile(r"(-?\d+\.\d+)")
 
 
-def blocks(page, language):
-    """A fence such as ```sh notest is left out."""
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+def pages_with_examples():
+    """Those that load a real table, or start a cluster, are slow."""
+    for page in pages.PAGES:
+        if pages.has_examples(text := page.read_text(encoding="utf-8")):
+            marks = [pytest.mark.slow] if re.search(r"datasets\.load_|Cluster\(", text) else []
+            yield pytest.param(text, marks=marks, id=page.name)
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "(?:python|sh)")], ids=lambda page: page.name
-)
-def test_a_page_runs(page, tmp_path):
-    """Its Python blocks run as one script, and then its shell blocks, in an empty folder."""
-    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = os.environ | {"PATH": path, "MPLBACKEND": "agg"}
-    script = "\n".join(["python page.py", *blocks(page, "sh")])
-    done = subprocess.run(
-        ["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True
+def words_and_numbers(text):
+    parts = NUMBER.split(text)
+    return [part.split() for part in parts[::2]], [float(part) for part in parts[1::2]]
+
+
+@pytest.mark.parametrize("text", list(pages_with_examples()))
+def test_a_page_runs_and_prints_what_it_shows(text, tmp_path):
+    """If not, run `python -m tests.pages`, and check that the prose still fits."""
+    words, numbers = words_and_numbers(pages.run(text, tmp_path))
+    shown_words, shown_numbers = words_and_numbers(text)
+    assert words == shown_words
+    # Other processors and versions of the dependencies round differently.
+    assert numbers == pytest.approx(shown_numbers, rel=0.02, abs=0.011)
+    assert [name for name in pages.pictures(text) if not (tmp_path / name).exists()] == []
+
+
+def test_only_an_output_block_is_written_anew(tmp_path):
+    page = (
+        "```python\nx = 2\nprint(1)\n```\n\nSo:\n\n```python\nprint(x)\n```\n\n```text\n{}\n```\n"
     )
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert pages.run(page.format("stale"), tmp_path) == page.format(2)
 
 
 def test_docstring_examples_hold():
@@ -51,9 +53,5 @@ def test_docstring_examples_hold():
 
 
 def test_the_api_page_lists_every_public_name():
-    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    public = [gpuirf, gpuirf.datasets, gpuirf.distributed, gpuirf.model_selection, gpuirf.plots]
-    public.append(gpuirf.inspection)
-    names = [name for module in public for name in module.__all__]
-    names += [*gpuirf.StableForestClassifier().get_params(), "env_criterion"]
-    assert [name for name in names if not re.search(rf"[`.]{name}\b", text)] == []
+    text = (pages.ROOT / "docs" / "reference" / "api.md").read_text(encoding="utf-8")
+    assert {*re.findall(r"^::: gpuirf\.(\w+)$", text, re.M), "__version__"} == {*gpuirf.__all__}

@@ -1,4 +1,4 @@
-"""Save and load fitted models. `docs/model-file.md` defines the format."""
+"""Save and load fitted models. `docs/reference/model-file.md` defines the format."""
 
 import os
 from collections.abc import Callable, Container
