@@ -85,12 +85,16 @@ def _try_in_turn(training: Training, screen: Screen, flagged: Array, sampled: bo
     # Where most features are flagged, the rest are seldom stable, but only weaker.
     left = (n_left + 1) / (screen.informative.sum() + 1)
     trust_in_the_rest = min(2 * left, 1.0) ** 2
-    trial, highest = StakeTrial(training, tried, sampled), (0.0, flagged)
+    trial, hedged = StakeTrial(training, tried, sampled), None
     for own in sets:
-        if highest[0] < _HIGH_STAKE and (stake := trial.measure(own)) is not None:
-            finding[own] = _KEPT
-            highest = max(highest, (stake * trust_in_the_rest, own), key=lambda pair: pair[0])
-    if highest[0] >= _SOME_STAKE:
-        something_left = (screen.informative & ~highest[1]).any()
-        finding[highest[1]] = _DROPPED if highest[0] >= _HIGH_STAKE and something_left else _HEDGED
+        if (stake := trial.measure(own)) is None:
+            continue
+        finding[own], at_stake = _KEPT, stake.at_stake * trust_in_the_rest
+        if at_stake >= _HIGH_STAKE and (screen.informative & ~own).any():
+            finding[own] = _DROPPED
+            return finding
+        if hedged is None and at_stake >= max(_SOME_STAKE, stake.hedging_cost):
+            hedged = own
+    if hedged is not None:
+        finding[hedged] = _HEDGED
     return finding

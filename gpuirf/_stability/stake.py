@@ -8,6 +8,7 @@ well-explained table, it is mostly their noise.)
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,13 @@ _SLOPES = -0.25, 2.0  # slopes are clipped to these, or one wild environment wou
 Slope = tuple[float, float, float]
 
 
+class Stake(NamedTuple):
+    """Both are shares of the error without the features."""
+
+    at_stake: float  # the size of what they add, times how far its slope varies beyond chance
+    hedging_cost: float  # of taking only half of what they add, at the mean slope
+
+
 class StakeTrial:
     """Without `sampled` it takes every row, so that a weight of 3 stays equal to three copies."""
 
@@ -40,11 +48,8 @@ class StakeTrial:
         self._folds = environment_folds(self._sample, training.in_time, _FOLDS)
         self._features = features
 
-    def measure(self, distrusted: Array) -> float | None:
-        """The share of the error at stake, or None if fewer than two environments give a slope.
-
-        It is the size of what the features add, times how far its slope varies beyond chance.
-        """
+    def measure(self, distrusted: Array) -> Stake | None:
+        """None if fewer than two environments give a slope."""
         jobs = [partial(self._slopes, distrusted, fold) for fold in self._folds]
         found = [own for fold in side_by_side(jobs, self._sample.settings.n_jobs) for own in fold]
         if len(found) < 2:
@@ -53,8 +58,9 @@ class StakeTrial:
         # The rows that were learned count as one more environment. There, the slope is 1.
         slope, variance = np.append(slope.clip(*_SLOPES), 1.0), np.append(variance, variance.min())
         mean_of = partial(np.average, weights=1 / (variance + _SLOPE_VARIANCE))
-        spread = mean_of((slope - mean_of(slope)) ** 2) * len(slope) / len(found)
-        return float(size.clip(max=1.0).mean() * max(spread - mean_of(variance), 0.0))
+        mean, size = mean_of(slope), size.clip(max=1.0).mean()
+        spread = mean_of((slope - mean) ** 2) * len(slope) / len(found)
+        return Stake(size * max(spread - mean_of(variance), 0.0), size * (mean - 0.75))
 
     def _slopes(self, distrusted: Array, fold: Fold, checkpoint: Checkpoint) -> list[Slope]:
         """For the environments that a fold holds out."""
