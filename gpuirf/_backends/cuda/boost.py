@@ -4,12 +4,10 @@ A round's trees grow as one wave, whatever their outputs, or as a few if memory 
 trees need no read-back, so their wave is recorded once and replayed in every round.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from gpuirf._backends.boosting import Objective, RoundPlan
-from gpuirf._backends.host.extract import extract
+from gpuirf._backends.host.extract import extract_rounds
 from gpuirf._backends.protocol import SPLIT, Branches, Plan, Table
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
@@ -167,12 +165,7 @@ class CudaBooster:
         return self._gpu.download(self._running.fields["scores"])
 
     def trees(self) -> Forest:
-        forest = extract(self._store.branches(), self._penalties, 0, self._table)
-        step = self._rounds.trees_per_output
-        if self._n_outputs > 1:
-            firsts = np.arange(0, forest.n_trees, step).reshape(-1, self._n_outputs).T.ravel()
-            forest = Forest.join(forest.trees(first, first + step) for first in firsts)
-        return replace(forest, value=self._rounds.shrinkage * forest.value)
+        return extract_rounds(self._store.branches(), self._rounds, self._table)
 
     def close(self) -> None:
         vars(self).clear()

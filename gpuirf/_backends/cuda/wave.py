@@ -261,8 +261,8 @@ class WaveGrower:
         large = self._sizing.large(wave.fields["large_envs"], 2 * n_nodes, room.n_entries)
         splits, cuts = gpu.empty("Split", room.n_slots), gpu.empty("Cut", room.n_slots)
         args = {"rule": self._fit["rule"], "wave": wave, "level": level, "next": large._asdict()}
-        args |= {"first_split": n_splits, "splits": splits, "cuts": cuts}
-        gpu.launch("select.cu", "select_splits", level["n_nodes"], **args)
+        out = {"first_split": n_splits, "splits": splits, "cuts": cuts}
+        gpu.launch("select.cu", "select_splits", level["n_nodes"], **args, **out)
         if gpu.reads_back:
             room = _counted_room(gpu.download(level["counters"])[0], large)
         else:
