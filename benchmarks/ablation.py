@@ -70,6 +70,9 @@ VARIANTS = {
     "no column dropped or hedged": Variant({"_estimators.ensembles.MAX_INSTABILITY": None}),
     "no hedging": Variant({"_stability.selection._SOME_STAKE": 0.025}),
     "dropping in place of hedging": Variant({"_stability.selection._HIGH_STAKE": 0.01}),
+    "no allowance for the other columns": Variant(
+        {"_stability.selection._contrast": lambda *_: 1.0}
+    ),
     "the priors as weights": _recipe(shrinkage=1e6),
     "weights not shrunk": _recipe(shrinkage=1e-6),
     "equal priors": _members(prior=1.0),

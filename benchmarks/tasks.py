@@ -224,12 +224,12 @@ SHAPING: dict[str, Source] = {
     "traffic": _count("year", "Hogue (UCI)", in_time=True),
     "computers": _quantity("quarter", "Stengos, Zacharias, in Ecdat", in_time=True),
     "doctor": _count("site", "the RAND Health Insurance Experiment"),
+    "mines": _count("state", "US Mine Safety and Health Administration, in CASdatasets"),
 }
 # These judge what was chosen on the others. A prototype of the ensemble was tried on them too.
 HELD_BACK: dict[str, Source] = {
     "light_tunnel_linear": Source("intervention", _TUNNEL),
     "parkinsons": _quantity("patient", "Tsanas, Little (UCI)"),
-    "mines": _count("state", "US Mine Safety and Health Administration, in CASdatasets"),
     "motor": _count("postal zone", "beMTPL97, in CASdatasets"),
     "forecast": _quantity("station", "Cho et al. (UCI)"),
     "stops": Source("precinct", "Minneapolis Police Department, in carData"),

@@ -47,3 +47,8 @@ def smooth(n_rows, seed=0, noise=0.5):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n_rows, 6))
     return X, 2 * X[:, 0] + np.sin(2 * X[:, 1]) + noise * rng.normal(size=n_rows)
+
+
+def in_doubt():
+    """A task whose last column fades too little to be dropped, so that it is hedged."""
+    return gpuirf.datasets.make_shortcut_task(4000, strengths=(0.5, 0.5, 0.1), random_state=0)

@@ -20,6 +20,7 @@ from .stake import StakeTrial
 
 # The shares of the error at stake from which features are hedged, and from which they are dropped.
 _SOME_STAKE, _HIGH_STAKE = 0.01, 0.025
+_STEADY_SHARE, _LITTLE_DRIFT, _CLEAR_CONTRAST = 0.85, 0.25, 5.0
 
 _DROPPED = "and held-out environments show that much of the error rides on it"
 _HEDGED = "and held-out environments leave it in doubt, so only part of the model uses it"
@@ -80,17 +81,16 @@ def _try_in_turn(training: Training, screen: Screen, flagged: Array, sampled: bo
         return finding
     # Features that show no effect stay out, so that noise columns cannot sway the result. But if
     # only such features would be left, they may yet work together, as an XOR pair does.
-    n_left = np.count_nonzero(screen.informative & ~flagged)
-    tried = screen.informative | (not n_left)
-    # Where most features are flagged, the rest are seldom stable, but only weaker.
-    left = (n_left + 1) / (screen.informative.sum() + 1)
-    trust_in_the_rest = min(2 * left, 1.0) ** 2
+    tried = screen.informative | (not (screen.informative & ~flagged).any())
     trial, hedged = StakeTrial(training, tried, sampled), None
     for own in sets:
         if (stake := trial.measure(own)) is None:
             continue
-        finding[own], at_stake = _KEPT, stake.at_stake * trust_in_the_rest
-        if at_stake >= _HIGH_STAKE and (screen.informative & ~own).any():
+        finding[own], at_stake = (
+            _KEPT,
+            stake.at_stake * stake.rest_predict * _contrast(screen, flagged),
+        )
+        if at_stake >= _HIGH_STAKE:
             finding[own] = _DROPPED
             return finding
         if hedged is None and at_stake >= max(_SOME_STAKE, stake.hedging_cost):
@@ -98,3 +98,16 @@ def _try_in_turn(training: Training, screen: Screen, flagged: Array, sampled: bo
     if hedged is not None:
         finding[hedged] = _HEDGED
     return finding
+
+
+def _contrast(screen: Screen, flagged: Array) -> float:
+    """What a stake is multiplied by, for how much steadier the other features are."""
+    rest = screen.informative & ~flagged
+    # Where most features are flagged, the rest are seldom stable, but only weaker.
+    contrast = min(2 * (rest.sum() + 1) / (screen.informative.sum() + 1), 1.0) ** 2
+    # Here the rest act alike everywhere, and the flagged ones differ though their values do not.
+    # That is how a spurious feature looks, and seldom a real cause.
+    steady = rest.any() and np.mean(screen.instability[rest] == 0) >= _STEADY_SHARE
+    if steady and screen.drift[flagged].mean() < _LITTLE_DRIFT:
+        contrast *= _CLEAR_CONTRAST
+    return float(contrast)

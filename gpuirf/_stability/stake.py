@@ -28,16 +28,26 @@ _LEAST_ROWS = 20  # in an environment, for its slope to count
 # No slope counts as surer than this variance, or the largest environment would decide alone.
 _SLOPE_VARIANCE = 0.01
 _SLOPES = -0.25, 2.0  # slopes are clipped to these, or one wild environment would decide
+_FAIR_PART = 0.1
 
 
-Slope = tuple[float, float, float]
+class Slope(NamedTuple):
+    """Of one environment's errors, on what the features add."""
+
+    slope: float
+    variance: float
+    # Sums of squares: of what they add, of the errors, and of a constant's errors.
+    added: float
+    error: float
+    constant: float
 
 
 class Stake(NamedTuple):
-    """Both are shares of the error without the features."""
+    """The first two are shares of the error without the features."""
 
     at_stake: float  # the size of what they add, times how far its slope varies beyond chance
     hedging_cost: float  # of taking only half of what they add, at the mean slope
+    rest_predict: bool  # whether the other features explain a fair part of what these add
 
 
 class StakeTrial:
@@ -54,13 +64,17 @@ class StakeTrial:
         found = [own for fold in side_by_side(jobs, self._sample.settings.n_jobs) for own in fold]
         if len(found) < 2:
             return None
-        slope, variance, size = np.transpose(found)
+        slope, variance, added, error, constant = np.transpose(found)
         # The rows that were learned count as one more environment. There, the slope is 1.
         slope, variance = np.append(slope.clip(*_SLOPES), 1.0), np.append(variance, variance.min())
         mean_of = partial(np.average, weights=1 / (variance + _SLOPE_VARIANCE))
-        mean, size = mean_of(slope), size.clip(max=1.0).mean()
+        mean, size = mean_of(slope), (added / error).clip(max=1.0).mean()
         spread = mean_of((slope - mean) ** 2) * len(slope) / len(found)
-        return Stake(size * max(spread - mean_of(variance), 0.0), size * (mean - 0.75))
+        return Stake(
+            at_stake=size * max(spread - mean_of(variance), 0.0),
+            hedging_cost=size * (mean - 0.75),
+            rest_predict=error.sum() < (1 - _FAIR_PART * size) * constant.sum(),
+        )
 
     def _slopes(self, distrusted: Array, fold: Fold, checkpoint: Checkpoint) -> list[Slope]:
         """For the environments that a fold holds out."""
@@ -83,9 +97,10 @@ class StakeTrial:
         copies, start = row_weights(sample), sample.table.env_start
         if sample.classes is not None:  # class weights make no row more certain
             copies = copies / sample.class_weight[sample.y]
+        of_constant = loss.derivatives(sample.y, 0 * scores)[0]
+        all_three = np.array([added, errors, of_constant]) / (np.ptp(of_constant) or 1.0)
         by_env = (slice(start[env], start[env + 1]) for env in np.flatnonzero(fold.scored))
-        slopes = (_slope(errors[rows], added[rows], copies[rows]) for rows in by_env)
-        return [own for own in slopes if own]
+        return [own for rows in by_env if (own := _slope(all_three[:, rows], copies[rows]))]
 
 
 def _boost(
@@ -103,18 +118,17 @@ def _boost(
         return run.base + run.leaf_sums()
 
 
-def _slope(error: Array, added: Array, copies: Array) -> Slope | None:
-    """The slope of `error` on `added`, its variance, and the size of `added` beside `error`.
+def _slope(all_three: Array, copies: Array) -> Slope | None:
+    """From what is added, the errors and a constant's errors, each (rows, outputs).
 
-    Both are (rows, outputs). A shift in level is no error, so each is taken about its mean.
+    A shift in level is no error, so each is taken about its mean.
     """
     if copies.sum() < _LEAST_ROWS:
         return None
-    unit = np.abs(error).max() or 1.0
-    error, added = ((own - np.average(own, 0, copies)) / unit for own in (error, added))
-    size, total = (copies @ (own**2).sum(axis=1) for own in (added, error))
-    if min(size, total) <= 1e-12 * copies.sum():
+    added, error, _ = centred = all_three - np.average(all_three, 1, copies, keepdims=True)
+    squares = (centred**2).sum(axis=2) @ copies
+    if squares[:2].min() <= 1e-12 * copies.sum():
         return None
-    slope = copies @ (error * added).sum(axis=1) / size
-    variance = copies @ ((error - slope * added) * added).sum(axis=1) ** 2 / size**2
-    return slope, variance, size / total
+    slope = copies @ (error * added).sum(axis=1) / squares[0]
+    variance = copies @ ((error - slope * added) * added).sum(axis=1) ** 2 / squares[0] ** 2
+    return Slope(slope, variance, *squares)

@@ -16,7 +16,7 @@ from gpuirf import StableBoostingClassifier, StableBoostingRegressor, datasets
 from gpuirf._cli import main
 from gpuirf._fit.boosting import BoostingRun
 from gpuirf.model_selection import EnvGridSearchCV
-from tests.helpers import assert_same_forest, make_table, smooth
+from tests.helpers import assert_same_forest, in_doubt, make_table, smooth
 
 BOTH = pytest.mark.parametrize("kind", [StableBoostingClassifier, StableBoostingRegressor])
 ORDINARY = {"invariance_penalty": 0, "max_instability": None}
@@ -342,7 +342,7 @@ def test_an_interrupt_stops_every_trial_at_its_next_round(monkeypatch):
 
 
 def test_a_hedged_booster_is_the_mean_of_two():
-    train, _ = datasets.make_shortcut_task(4000, random_state=0)
+    train, _ = in_doubt()
     model = StableBoostingClassifier(4, invariance_penalty=1, max_features=None, **QUICK)
     model.fit(*train[:2], env=train.env)
     assert model.features_hedged_.tolist() == [False] * 5 + [True]

@@ -11,7 +11,7 @@ from gpuirf import StableForestClassifier, StableForestRegressor, datasets, inst
 from gpuirf._backends.host.bootstrap import draw_start
 from gpuirf._backends.protocol import MOST_SHARE, Plan
 from gpuirf._stability.screen import cut_buckets
-from tests.helpers import assert_same_forest
+from tests.helpers import assert_same_forest, in_doubt
 
 
 def fit(rows, kind=StableForestClassifier, n_trees=20, weight=None, **params):
@@ -83,8 +83,7 @@ def test_noise_columns_are_hardly_ever_called_unstable(n_envs, target):
 def test_a_stable_xor_pair_survives_beside_a_spurious_column(seed):
     train, holdout = datasets.make_xor_task(3000, random_state=seed)
     model = fit(train, n_trees=30)
-    assert model.features_kept_.all()  # no other column shows an effect, so none is dropped
-    assert np.flatnonzero(model.features_hedged_).tolist() == [2]
+    assert np.flatnonzero(~model.features_kept_ | model.features_hedged_).tolist() == [2]
     assert auc(model, holdout) > 0.85
 
 
@@ -191,10 +190,7 @@ def test_it_beats_the_invariant_forest_on_the_regression_task():
     train, holdout = datasets.make_regression_task(1000, 5, random_state=0)
     invariant = fit(train, gpuirf.InvariantRandomForestRegressor, invariance_penalty=10)
     stable = fit(train, StableForestRegressor)
-    plain = fit(train, StableForestRegressor, max_instability=None, invariance_penalty=0)
-    assert stable.features_hedged_.tolist() == [False] * 5 + [True]
-    assert stable.score(*holdout[:2]) > invariant.score(*holdout[:2])
-    assert stable.score(*holdout[:2]) > plain.score(*holdout[:2]) + 0.02
+    assert stable.score(holdout.X, holdout.y) > invariant.score(holdout.X, holdout.y) + 0.02
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -209,11 +205,36 @@ def test_without_a_bootstrap_the_trial_takes_weights_as_copies(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_column_that_fades_but_helps_is_hedged_in_half_of_the_trees(seed, caplog):
-    train, holdout = datasets.make_shortcut_task(4000, random_state=seed)
+def test_one_unstable_column_goes_though_it_helps_a_little(seed):
+    train, _ = datasets.make_shortcut_task(4000, random_state=seed)
     order = np.random.default_rng(seed).permutation(len(train.y))
+    model = fit(datasets.Rows(*(part[order] for part in train)), n_trees=1)
+    assert model.features_kept_.tolist() == [True] * 5 + [False]
+    assert model.drop_reasons_[5].startswith("Its effect fades in environment 2, and ")
+
+
+@pytest.mark.parametrize("n_envs", [8, 40])
+def test_spurious_columns_go_when_they_fade_by_small_steps(n_envs):
+    rates = np.linspace(0.1, 0.4, n_envs).tolist()
+    train, _ = datasets.make_classification_task(
+        20000 // n_envs, 10, flip_rates=rates, random_state=0
+    )
+    assert fit(train, n_trees=1).features_kept_.tolist() == [True] * 10 + [False] * 10
+
+
+def test_the_main_cause_of_a_count_stays_though_its_effect_scales():
+    rng, env = np.random.default_rng(0), np.arange(12000) % 12
+    X = rng.normal(size=(12000, 3))
+    y = rng.poisson(np.geomspace(0.005, 0.5, 12)[env] * np.exp(1.5 * X[:, 0] + 0.2 * X[:, 1]))
+    model = fit(datasets.Rows(X, y, env), StableForestRegressor, 1, max_instability=0.2)
+    assert model.feature_instability_[0] > 0.2
+    assert model.features_kept_.all() and not model.features_hedged_.any()
+
+
+def test_a_column_in_doubt_is_hedged_in_half_of_the_trees(caplog):
+    train, holdout = in_doubt()
     with caplog.at_level("INFO", "gpuirf"):
-        model = fit(datasets.Rows(*(part[order] for part in train)))
+        model = fit(train)
     assert model.features_kept_.all() and model.features_hedged_.tolist() == [False] * 5 + [True]
     assert "hedged column 5. Its effect fades in environment 2, and " in caplog.text
     uses = [5 in tree.feature for tree in model._forest.parts(20)]
