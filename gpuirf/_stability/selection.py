@@ -20,7 +20,7 @@ from .stake import StakeTrial
 
 # The shares of the error at stake from which features are hedged, and from which they are dropped.
 _SOME_STAKE, _HIGH_STAKE = 0.01, 0.025
-_STEADY_SHARE, _LITTLE_DRIFT, _CLEAR_CONTRAST = 0.85, 0.25, 5.0
+_STEADY_SHARE, _LITTLE_DRIFT, _CLEAR_CONTRAST = 0.75, 0.25, 5.0
 
 _DROPPED = "and held-out environments show that much of the error rides on it"
 _HEDGED = "and held-out environments leave it in doubt, so only part of the model uses it"
