@@ -54,6 +54,7 @@ def adapt(model: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
 
     Examples
     --------
+    >>> import numpy as np
     >>> from gpuirf import StableForestRegressor
     >>> X, site = np.linspace(0, 1, 200)[:, None], np.arange(200) % 2
     >>> model = StableForestRegressor(10, random_state=0).fit(X, X[:, 0], env=site)

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 import gpuirf
+from gpuirf._evaluation.drift import warn_of_drift
 from gpuirf._reader.wording import count
 
 from . import flags
@@ -30,6 +31,7 @@ def adapt(args: Namespace) -> None:
     check_outputs([args.out], [args.model, args.table])
     model = load_model(args.model)
     rows = read_model_rows(args, model, target=args.target)
+    warn_of_drift(model, rows.X)
     adapted = gpuirf.adapt(model, rows.X, rows.y, rows.weight)
     gpuirf.save(adapted, with_folder(args.out))
     print(f"Adapted the {model._kind.title} to {count(len(rows.X), 'row')}, and wrote {args.out}.")
@@ -37,7 +39,7 @@ def adapt(args: Namespace) -> None:
     method = "predict_proba" if is_classifier(model) else "predict"
     before, after = (getattr(each, method)(rows.X) for each in (model, adapted))
     if np.allclose(after, before, rtol=1e-9, atol=0):
-        print("It predicts as before: these rows differ from the model by no more than chance.")
+        print("It predicts as before: these rows show no change that would help, beyond chance.")
     else:
         what = "probabilities" if is_classifier(model) else "predictions"
         print(f"On these rows, its {what} moved by {np.abs(after - before).mean():.3g} on average.")

@@ -37,6 +37,13 @@ def test_adapt_says_when_nothing_changed(cli, table):
     assert "as before" in cli("adapt model new.csv --target y --out local").out
 
 
+def test_adapt_warns_of_a_column_in_other_units(cli, table):
+    table.to_csv("t.csv", index=False)
+    table.assign(size=12 * table["size"]).to_csv("new.csv", index=False)
+    cli(FIT)
+    assert "Column 'size'" in cli("adapt model new.csv --target y --out local").err
+
+
 def test_adapt_fits_rates_given_an_exposure(cli, table):
     table = table.assign(years=np.arange(90) % 4 + 1.0, y=lambda t: (t["y"] + 1) * t["years"])
     table.to_csv("t.csv", index=False)
