@@ -117,8 +117,9 @@ def _mean_effects(effect: Array, precision: Array, cells: Cells) -> tuple[Array,
     effect has in the environment with the most evidence.
     """
     clearest = cells.by_env(precision * effect**2).argmax(axis=1)
-    pull = cells.total(precision * effect * (cells.env == clearest[:, None, None]))
-    turn = cells.each(np.where((pull < 0) == (pull.sum(axis=(1, 2), keepdims=True) < 0), 1, -1))
+    evidence = cells.total(precision * effect * (cells.env == clearest[:, None, None]))
+    mostly_falls = evidence.sum(axis=(1, 2), keepdims=True) < 0
+    turn = cells.each(np.where((evidence < 0) == mostly_falls, 1, -1))
     # Cuts share their rows, so their errors are taken to add up in full.
     mean = cells.quotient(precision * turn * effect, precision)
     return mean, cells.quotient(np.sqrt(precision), precision)
