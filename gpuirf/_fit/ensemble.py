@@ -1,14 +1,11 @@
 """A few unlike models, weighed on held-out environments and added up as one sum of trees."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import ThreadpoolController
 
 from gpuirf._backends.choice import choose_backend, thread_count
 from gpuirf._backends.protocol import Criterion
@@ -21,6 +18,7 @@ from .early_stopping import USUAL_STEPS, HeldOut, Trial
 from .linear import Terms, fit_linear, make_terms
 from .losses import Loss
 from .settings import BoostSettings, TreeSettings
+from .solvers import solver_settings
 from .training import Training
 from .validation import Checkpoint, Fold, Job, sample_rows, side_by_side
 from .weighing import weigh
@@ -29,7 +27,6 @@ LINEAR = "linear"
 # Above so many rows, one booster keeps every thread busy, and several would only take more memory.
 _SIDE_BY_SIDE_ROWS = 100_000
 _TRIALS_SHARE = 0.4  # of a fit's time, roughly, for its progress
-_thread_pools = cache(ThreadpoolController)  # finding them takes longer than a small fit
 
 
 class Member(NamedTuple):
@@ -40,9 +37,7 @@ class Member(NamedTuple):
     max_features: float | str
     # How it deals with the environments' levels, which needs two or more of them.
     period: bool = False  # it sees the period, and exists only where there is one
-    intercepts: bool = (
-        False  # each environment has one, and it exists only where they have no order
-    )
+    intercepts: bool = False  # one for each environment, only where they have no order
     prior: float = 1.0  # its weight before any evidence, beside the linear member's 1
 
 
@@ -59,9 +54,8 @@ class Recipe:
     linear: bool = True
     learning_rate: float = 0.12
     most_steps: float = 12.0  # in a trial
-    shrinkage: float = (
-        0.07  # of the weights toward their priors, in units of the best member's error
-    )
+    # Of the weights toward their priors, in units of the best member's error.
+    shrinkage: float = 0.07
 
 
 class _Booster(NamedTuple):
@@ -71,6 +65,7 @@ class _Booster(NamedTuple):
     prior: float
 
 
+@solver_settings()
 def fit_ensemble(
     training: Training,
     loss: Loss,
@@ -90,31 +85,26 @@ def fit_ensemble(
     weights = np.array(list(priors.values())) / sum(priors.values())
     steps: dict[str, float] = dict.fromkeys(boosters, USUAL_STEPS)
 
-    # BLAS would give other bits on more threads. A rough linear fit is all that is needed.
-    with (
-        _thread_pools().limit(limits=1, user_api="blas"),
-        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-    ):
-        if trial := Trial.of(training):
-            jobs = [trial.jobs(*own[:3], recipe.most_steps) for own in boosters.values()]
-            if terms:
-                jobs.append([partial(_hold_out_linear, trial, f, terms, loss) for f in trial.folds])
-            held_out = trial.run(jobs, lambda share: advance(_TRIALS_SHARE * share))
-            scores = [own.scores for own in held_out]
-            weights = weigh(trial, loss, scores, np.array(list(priors.values())), recipe.shrinkage)
-            steps = {name: own.steps for name, own in zip(priors, held_out, strict=True)}
-        weight_of = dict(zip(priors, weights.tolist(), strict=True))
-        used = {name: weight for name, weight in weight_of.items() if weight}
-
-        shared, n_at_once = _share_threads(training, len(used) - (LINEAR in used))
-        finals: dict[str, Job[TreeSum]] = {
-            name: partial(_grow, shared, own, steps[name], advance, (1 - _TRIALS_SHARE) / len(used))
-            for name, own in boosters.items()
-        }
+    if trial := Trial.of(training):
+        jobs = [trial.jobs(*own[:3], recipe.most_steps) for own in boosters.values()]
         if terms:
-            sample = trial.sample if trial else sample_rows(training, len(training.y))
-            finals[LINEAR] = partial(_linear_trees, sample, terms, loss)
-        members = side_by_side([finals[name] for name in used], n_at_once)
+            jobs.append([partial(_hold_out_linear, trial, f, terms, loss) for f in trial.folds])
+        held_out = trial.run(jobs, lambda share: advance(_TRIALS_SHARE * share))
+        scores = [own.scores for own in held_out]
+        weights = weigh(trial, loss, scores, np.array(list(priors.values())), recipe.shrinkage)
+        steps = {name: own.steps for name, own in zip(priors, held_out, strict=True)}
+    weight_of = dict(zip(priors, weights.tolist(), strict=True))
+    used = {name: weight for name, weight in weight_of.items() if weight}
+
+    shared, n_at_once = _share_threads(training, len(used) - (LINEAR in used))
+    finals: dict[str, Job[TreeSum]] = {
+        name: partial(_grow, shared, own, steps[name], advance, (1 - _TRIALS_SHARE) / len(used))
+        for name, own in boosters.items()
+    }
+    if terms:
+        sample = trial.sample if trial else sample_rows(training, len(training.y))
+        finals[LINEAR] = partial(_linear_trees, sample, terms, loss)
+    members = side_by_side([finals[name] for name in used], n_at_once)
     return add_up(members, list(used.values())), weight_of
 
 

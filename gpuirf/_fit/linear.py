@@ -24,6 +24,8 @@ from .training import Training
 _RIDGE = 10.0
 # A label, or a column's gaps, get a term of their own if they hold this share of the weight.
 _LEAST_SHARE = 0.01
+# Rows times terms. With no bound, a wide table takes gigabytes, in calls that Ctrl-C cannot end.
+_MOST_CELLS = 20_000_000
 
 
 class Terms(NamedTuple):
@@ -32,6 +34,10 @@ class Terms(NamedTuple):
     column: Array
     values: Array  # float64 (terms, 256)
     direction: Array  # 1 or -1 where the coefficient must have that sign, or else 0
+
+    def of(self, term: int, codes: Array) -> Array:
+        """One term's value in each row."""
+        return self.values[term].take(codes[:, self.column[term]], mode="clip")
 
 
 class Linear(NamedTuple):
@@ -90,15 +96,22 @@ def _standardised(bins: Bins, j: int) -> Array:
 
 
 def fit_linear(sample: Training, rows: Array, terms: Terms, loss: Loss) -> Linear:
-    """Fit to the marked rows of a sample. A term that breaks its constraint is left out."""
+    """Fit to the marked rows of a sample. A term that breaks its constraint is left out.
+
+    Of too many terms, those are taken along which the loss falls fastest.
+    """
     codes, y, weight = sample.table.bins.codes[rows], sample.y[rows], row_weights(sample)[rows]
     base = loss.best_constant(y.astype(np.float64), weight)
     effects = np.zeros((codes.shape[1], N_CODES, loss.n_outputs))
     used = np.arange(len(terms.column))
+    if len(used) > (most := max(_MOST_CELLS // len(y), 1)):
+        gradient = weight[:, None] * loss.derivatives(y, np.tile(base, (len(y), 1)))[0]
+        slopes = [np.abs(terms.of(term, codes) @ gradient).max() for term in used]
+        used = np.sort(np.argsort(slopes, kind="stable")[-most:])
     while len(used) and y.min() < y.max():
         design = np.empty((len(y), len(used)), order="F")
         for i, term in enumerate(used):
-            terms.values[term].take(codes[:, terms.column[term]], out=design[:, i], mode="clip")
+            design[:, i] = terms.of(term, codes)
         intercept, coefficients = _solve(design, y, weight, loss, base)
         wrong = terms.direction[used] * coefficients[:, 0] < 0
         if not wrong.any():

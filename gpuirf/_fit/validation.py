@@ -32,7 +32,7 @@ class Fold(NamedTuple):
 
 
 def sample_rows(training: Training, most_rows: int) -> Training:
-    """About `most_rows` rows at most, with some of every environment, on one thread of the CPU.
+    """About `most_rows` rows at most, of every environment and class, on one thread of the CPU.
 
     Fits of this size are quickest there, side by side, and give the same bits.
     """
@@ -45,7 +45,12 @@ def sample_rows(training: Training, most_rows: int) -> Training:
     wanted = -(-sizes * most_rows // len(env))
     rank = np.arange(wanted.sum()) - np.repeat(np.cumsum(wanted) - wanted, wanted)
     first, size, count = (np.repeat(own, wanted) for own in (table.env_start[:-1], sizes, wanted))
-    rows = np.sort(_shuffled(training, env)[first + rank * size // count])
+    shuffled = _shuffled(training, env)
+    rows = shuffled[first + rank * size // count]
+    # A model of a sample that lacked a rare class, or any count above 0, would rule it out.
+    kind = training.y if table.n_classes else training.y != training.y[rows[0]]
+    spare = shuffled[~np.isin(kind, kind[rows])[shuffled]]
+    rows = np.union1d(rows, spare[np.unique(kind[spare], return_index=True)[1]])
     return _regrouped(training, rows, env[rows], training.envs)
 
 

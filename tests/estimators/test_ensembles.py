@@ -2,6 +2,9 @@
 
 import io
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import numpy as np
 import pandas as pd
@@ -9,8 +12,10 @@ import pytest
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 from sklearn.utils import estimator_checks
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from gpuirf import GpuirfWarning, StableEnsembleClassifier, StableEnsembleRegressor, datasets
+from gpuirf._fit import linear
 from tests.helpers import assert_same_forest, make_table, smooth
 
 
@@ -99,6 +104,66 @@ def test_threads_change_no_bit(n_classes):
     X, y, env = make_table(n_rows=900, n_envs=5, n_classes=n_classes, missing=0.1)
     one, many = (ensemble(n_classes, n_jobs=n).fit(X, y, env=env) for n in (1, 7))
     assert_same_forest(one, many)
+
+
+def blas_threads():
+    return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+
+
+def test_the_linear_member_has_one_thread_of_blas(monkeypatch):
+    seen, solve = set(), linear._solve
+    monkeypatch.setattr(linear, "_solve", lambda *own: seen.update(blas_threads()) or solve(*own))
+    with threadpool_limits(2, "blas"):
+        before = blas_threads()
+        ensemble(n_jobs=2).fit(*smooth(40), env=np.arange(40) % 2)
+        assert seen <= {1} and blas_threads() == before
+
+
+def test_fits_that_overlap_leave_blas_and_the_warnings_as_they_were(monkeypatch):
+    """The first fit starts, then the second, and then the first one ends."""
+    first_inside, second_inside, first_done, solve = Event(), Event(), Event(), linear._solve
+
+    def in_turn(design, *rest):
+        first = len(design) == 40
+        (first_inside if first else second_inside).set()
+        assert (second_inside if first else first_done).wait(60)
+        return solve(design, *rest)
+
+    def fit(n_rows):
+        ensemble().fit(*smooth(n_rows), env=np.arange(n_rows) % 2)
+
+    fit(40)
+    monkeypatch.setattr(linear, "_solve", in_turn)
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(2) as pool:
+        before = blas_threads(), list(warnings.filters)
+        first = pool.submit(fit, 40)
+        assert first_inside.wait(60)
+        second = pool.submit(fit, 50)
+        first.result()
+        first_done.set()
+        second.result()
+        assert (blas_threads(), warnings.filters) == before
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_what_is_too_rare_for_the_sample_is_not_ruled_out(n_classes, monkeypatch):
+    monkeypatch.setattr("gpuirf._fit.early_stopping.TRIAL_ROWS", 100)
+    X, y, env = make_table(n_rows=2000)
+    y = y * (n_classes == 3)
+    y[:2] = 2
+    model = ensemble(n_classes, **({} if n_classes else {"loss": "poisson"})).fit(X, y, env=env)
+    rare = model.predict_proba(X)[:, -1] if n_classes else model.predict(X) / 2
+    assert model.weights_["linear"] > 0.05 and 0.2 < rare.sum() < 20
+
+
+def test_the_linear_member_of_a_wide_table_takes_the_strongest_columns(monkeypatch):
+    monkeypatch.setattr(linear, "_MOST_CELLS", 600 * 5)
+    shapes, solve = [], linear._solve
+    monkeypatch.setattr(linear, "_solve", lambda *own: shapes.append(own[0].size) or solve(*own))
+    X = np.random.default_rng(0).normal(size=(1200, 40))
+    y = X[:, 7] - X[:, 20] + X[:, 33]
+    model = ensemble().fit(X[:600], y[:600], env=np.arange(600) % 3)
+    assert max(shapes) <= 600 * 5 and model.score(X[600:], y[600:]) > 0.97
 
 
 def test_it_takes_awkward_columns_and_a_class_that_a_fold_lacks():
