@@ -32,7 +32,7 @@ from .training import Training
 
 # The rows that a leaf weighs at least, as is usual. A small table, or a rare class, is left room
 # for as many leaves.
-_LEAF_ROWS = 20.0
+LEAF_ROWS = 20.0
 # A row's Hessian is rounded to no fewer steps than this, however heavy the weights are.
 _FINEST_UNIT = 2.0**24
 # A quantile's residuals count as no smaller than this share of their typical size.
@@ -107,10 +107,13 @@ class BoostingRun:
         self._intercepts = np.zeros((loss.n_outputs, len(learned)))
         # Softmax moves all its outputs at once, and each step alone would do the work of all.
         self._damping = 1 - 1 / loss.n_outputs if loss.n_outputs > 1 else 1.0
-        self._smoothing = 0.0
+        self._smoothing, self._most_smoothing = 0.0, scaling.max_step
         if loss.kind == LossKind.QUANTILE:
             typical = np.minimum(loss.value(y[rows], self.base[None]), scaling.max_step)
             self._smooth(np.average(typical, weights=weight[rows]))
+            # Where many rows tie at the quantile, a step past them raises the loss. Were the
+            # smoothing to follow, the next step would be longer still.
+            self._most_smoothing = self._smoothing
 
         one = weight_unit(weight) / scaling.max_hessian
         least = _least_hessians(settings, weight[rows].sum(), self.base, scaling.hessian_unit)
@@ -218,9 +221,9 @@ class BoostingRun:
         return -self._damping * self._scaling.max_step * step
 
     def _smooth(self, mean_loss: float) -> None:
-        level, max_step = self._loss.parameter, self._scaling.max_step
+        level, least = self._loss.parameter, 2.0**-30 * self._scaling.max_step
         typical = mean_loss / (2 * level * (1 - level))
-        self._smoothing = float(np.clip(_SMOOTHING * typical, 2.0**-30 * max_step, max_step))
+        self._smoothing = float(np.clip(_SMOOTHING * typical, least, self._most_smoothing))
 
 
 def row_weights(training: Training) -> Array:
@@ -236,6 +239,6 @@ def _least_hessians(settings: BoostSettings, weight: float, base: Array, unit: f
         p = inverse_link(settings.loss.link, base[None])[0, -len(base) :]
         hessian = p * (1 - p) / unit
         at_first = p * np.maximum(hessian, 1 - p) + (1 - p) * np.maximum(hessian, p)
-        return np.minimum(_LEAF_ROWS, at_first * weight / _LEAF_ROWS)
+        return np.minimum(LEAF_ROWS, at_first * weight / LEAF_ROWS)
     row = 1 / unit if settings.loss.kind == LossKind.QUANTILE else 1.0
-    return np.array([row * min(_LEAF_ROWS, weight / _LEAF_ROWS)])
+    return np.array([row * min(LEAF_ROWS, weight / LEAF_ROWS)])

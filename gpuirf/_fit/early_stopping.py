@@ -15,7 +15,7 @@ import numpy as np
 
 from gpuirf._types import Array
 
-from .boosting import BoostingRun
+from .boosting import LEAF_ROWS, BoostingRun
 from .settings import BoostSettings
 from .training import Training
 from .validation import (
@@ -77,12 +77,16 @@ class Trial:
         self, settings: BoostSettings, seed: int, features: Array, most_steps: float
     ) -> list[Job[HeldOut]]:
         """One for each fold. `run` takes them."""
-        drawn = settings.trees.max_samples
+        drawn, leaf = settings.trees.max_samples, settings.trees.min_samples_leaf
+        weight = settings.min_child_weight
         if isinstance(drawn, Integral) and int(drawn) <= self.n_rows:
             drawn = int(drawn) / self.n_rows
+        if isinstance(leaf, Integral):
+            leaf = math.ceil(self._leaf_size(int(leaf)))
         light = replace(
             settings,
-            trees=replace(settings.trees, n_estimators=1, max_samples=drawn),
+            trees=replace(settings.trees, n_estimators=1, max_samples=drawn, min_samples_leaf=leaf),
+            min_child_weight=weight and self._leaf_size(weight),
             learning_rate=max(settings.learning_rate, _TRIAL_RATE),
             penalty=settings.penalty if self.by_environment else 0.0,
         )
@@ -104,6 +108,10 @@ class Trial:
         jobs = [partial(counted, job) for folds in models for job in folds]
         found = iter(side_by_side(jobs, self.sample.settings.n_jobs))
         return [self._join([next(found) for _ in folds]) for folds in models]
+
+    def _leaf_size(self, asked: float) -> float:
+        """A size above the usual one shrinks with the sample, or it could forbid every split."""
+        return max(asked * len(self.sample.y) / self.n_rows, min(asked, LEAF_ROWS))
 
     def _join(self, folds: Sequence[HeldOut]) -> HeldOut:
         """The steps are the most that a fold needed, and more for a fit that is less noisy."""

@@ -204,7 +204,8 @@ def regression_loss(name: str, quantile: float | None = None, tweedie_power: flo
     """The loss for a regressor's checked parameters."""
     if name in ("absolute_error", "quantile"):
         return Quantile(float(quantile or 0.5) if name == "quantile" else 0.5)
-    powers = {"poisson": 1.0, "gamma": 2.0, "tweedie": float(tweedie_power)}
+    # The deviance divides by the power's distance from 1 and from 2, which must not be mere fuzz.
+    powers = {"poisson": 1.0, "gamma": 2.0, "tweedie": round(float(tweedie_power), 9)}
     return Tweedie(powers[name]) if name in powers else SquaredError()
 
 

@@ -20,9 +20,8 @@ from .validation import env_of_rows
 # so much more, as they can lose real differences in level.
 _MARGIN, _INTERCEPTS_MARGIN = 0.01, 0.2
 _DIRECTIONAL_STEPS = 6
-_STANDARD_ERRORS = (
-    2.5  # of margin for the outermost quantiles: 2 at 10% and 90%, and 0 at the median
-)
+# Of margin for the outermost quantiles: 2 at 10% and 90%, and 0 at the median.
+_STANDARD_ERRORS = 2.5
 
 
 def tune(
@@ -102,7 +101,8 @@ def _error(loss: Loss, y: Array, scores: Array, weight: Array, env: Array) -> fl
         np.add.reduceat(weight[:, None] * own, first) for own in loss.derivatives(y, scores)
     )
     level = gradient / (hessian + weight.mean() * hessian.sum(axis=0) / weight.sum() + 1e-300)
-    errors = [np.sqrt(weight @ loss.error(y, own)) for own in (scores, scores - level[index])]
+    with np.errstate(over="ignore", invalid="ignore"):  # counts that a fold had ruled out
+        errors = [np.sqrt(weight @ loss.error(y, own)) for own in (scores, scores - level[index])]
     return float(errors[0] * errors[1])
 
 

@@ -351,3 +351,11 @@ def test_a_hedged_booster_is_the_mean_of_two():
         clone(alone).fit(X, train.y, env=train.env)._scores(X) for X in (train.X, train.X[:, :5])
     ]
     np.testing.assert_allclose(model._scores(train.X), np.mean(both, axis=0), atol=1e-9)
+
+
+@pytest.mark.parametrize("limit", ["min_samples_leaf", "min_child_weight"])
+def test_a_large_leaf_does_not_cut_short_a_fit_whose_trials_take_a_sample(limit, monkeypatch):
+    monkeypatch.setattr("gpuirf._fit.early_stopping.TRIAL_ROWS", 300)
+    model = StableBoostingRegressor(**ORDINARY, n_jobs=1, random_state=0, **{limit: 150})
+    model.fit(*smooth(3000), env=np.arange(3000) % 3)
+    assert model.n_estimators_ > 80 and model.score(*smooth(1000, seed=1, noise=0)) > 0.95

@@ -92,6 +92,31 @@ def test_an_interval_is_widened_for_environments_with_new_levels(monkeypatch):
     assert coverage() < 0.65
 
 
+@pytest.mark.parametrize("level", [0.001, 0.01, 0.99])
+def test_an_outer_quantile_stays_near_a_value_that_most_rows_share(level):
+    X, y, _ = amounts("tweedie", 0)
+    y = np.sign(0.5 - level) * y * (X[:, 2] > 1)
+    model = StableBoostingRegressor(40, loss="quantile", quantile=level, **FIXED)
+    assert np.abs(model.fit(X, y, env=ENV).predict(X[X[:, 2] < 0])).max() < 0.2 * y.std()
+
+
+@pytest.mark.filterwarnings("error")
+def test_counts_in_one_environment_alone_overflow_nothing():
+    X, y, _ = amounts("poisson", 0)
+    model = StableBoostingRegressor(loss="poisson", **FIXED).fit(X, y * (ENV == 5), env=ENV)
+    assert 0 < model.predict(X).mean() < y.mean()
+
+
+@pytest.mark.parametrize(("loss", "power"), [("poisson", 1 + 1e-15), ("gamma", 2 - 1e-15)])
+def test_a_power_within_rounding_of_an_end_is_that_end(loss, power):
+    X, y, _ = amounts("gamma", 0)
+    near, exact = (
+        StableBoostingRegressor(loss=own, tweedie_power=power, **FIXED).fit(X, y, env=ENV)
+        for own in ("tweedie", loss)
+    )
+    np.testing.assert_array_equal(near.predict(X), exact.predict(X))
+
+
 def test_a_small_table_grows_a_quantile():
     X, y = smooth(200)
     model = StableBoostingRegressor(3, loss="quantile", quantile=0.9, **FIXED)
