@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpuirf._input.periods import Timeline, timeline
+from gpuirf._input.periods import JOINER, Timeline, timeline
 from gpuirf._input.vectors import encode_environments
 from gpuirf._reader.wording import some
 
@@ -22,10 +22,10 @@ def read_environments(table: pd.DataFrame, period: str | None, labels: Sequence[
     first, *rest = (_read_column(column, period, name in labels) for name, column in table.items())
     if not rest:
         return first
-    joined = first.astype(str).str.cat([column.astype(str) for column in rest], sep=" / ")
+    joined = first.astype(str).str.cat([column.astype(str) for column in rest], sep=JOINER)
     if joined.nunique() < len(pd.concat([first, *rest], axis=1).drop_duplicates()):
-        raise ValueError(f"The labels of {some(table)} hold ' / ', which joins them. Rename them.")
-    return joined.astype(object).rename(" / ".join(table))
+        raise ValueError(f"The labels of {some(table)} hold {JOINER!r}, their joiner. Rename them.")
+    return joined.astype(object).rename(JOINER.join(table))
 
 
 def _read_column(column: pd.Series, period: str | None, keep_text: bool) -> pd.Series:

@@ -132,7 +132,7 @@ def _ordered(args: Namespace, envs: list[Any], timeline: Timeline | None) -> boo
         )
     if args.ordered is not None:
         return args.ordered
-    return True if timeline and (walks or args.env_period) else "auto"
+    return True if walks or (timeline and args.env_period and len(args.env) == 1) else "auto"
 
 
 def _implied_task(args: Namespace) -> str | None:

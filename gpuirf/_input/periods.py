@@ -5,10 +5,12 @@ Labels have an order only if they are spelled in one of these ways:
 - an ordered category, or values that sort by nature: dates, periods, durations and numbers;
 - dates as text with the year in full, such as 2024-03-15, 15/03/2024 or Mar 2024;
 - text that differs only in its numbers, where the year can be told from the rest, as in 2024-03,
-  Q1 2024, 24Q1 and 2024 week 9, or where only one number changes, as in week 9.
+  Q1 2024, 24Q1 and 2024 week 9, or where only one number changes, as in week 9;
+- any words with one number each, if those are years or count from 1, as in 1-before and 2-after.
 
 Numbers that may be dates with the year last, such as 122019 and 12020, have none. Nor have those
-that may have started again, such as week 52 and week 1.
+that may have started again, such as week 52 and week 1. Plain numbers that may have, such as 11, 12
+and 1, keep their order, with a warning.
 """
 
 import datetime as dt
@@ -20,6 +22,7 @@ import numpy as np
 import pandas as pd
 
 from gpuirf._types import Array
+from gpuirf._warnings import warn
 
 from .dates import FORMS, LOOKS_LIKE_A_DATE, MONTH_NAME, best_readings, parse_dates
 from .frames import to_pandas
@@ -31,6 +34,8 @@ _IN_FULL = tuple(form for form in FORMS if "%Y" in form)
 _NAMES_A_MONTH = re.compile(rf"(?i){MONTH_NAME}\W*{_YEAR}|{_YEAR}\W*{MONTH_NAME}")
 # The words that stand beside a year in the name of a period, and not in that of a place.
 _PERIOD_WORDS = re.compile(r"([\W_]|fy|cy|q|quarter|h|m|month|w|wk|week|y|year)*")
+# Between the labels of several columns. Their whole numbers may as well be a site and a year.
+JOINER = " / "
 _MONTH, _DAY, _SHORT_YEAR = r"0?[1-9]|1[0-2]", r"0?[1-9]|[12]\d|3[01]", r"1[3-9]|[23]\d"
 # Dates without their marks, which as numbers may be out of order.
 _PACKED_DATES = [
@@ -75,6 +80,13 @@ def encode_periods(
             f"{envs[:12].tolist()} do not show for certain how time runs. Write them with the year "
             "first and in full, as in 2024-03 or 2024Q1, or pass dates or an ordered category."
         )
+    is_small = envs.dtype.kind in "iuf" and not found.evident and envs.max() < 100
+    if is_small and _may_wrap(envs, ""):
+        warn(
+            f"{needed_by} takes the environments in the order {envs[:12].tolist()}. If they are "
+            "periods that start again with a new year, that trains on the future. Add the year, "
+            "as in 202401."
+        )
     return envs[found.order], np.argsort(found.order).astype(codes.dtype)[codes], True
 
 
@@ -91,15 +103,17 @@ def timeline(envs: Array, declared: pd.Index | None = None) -> Timeline | None:
 
 
 def are_plain_words(envs: Array) -> bool:
-    """Whether the labels have no numbers and are not months, so that no order contradicts them."""
-    if not all(isinstance(label, str) for label in envs) or not _all_match(r"\D*", envs):
+    """Whether the labels show no order, and hold neither months nor anything like a year."""
+    if not all(isinstance(label, str | tuple) for label in envs) or timeline(envs):
         return False
-    return sum(bool(re.fullmatch(MONTH_NAME, label.lower())) for label in envs) < 2
+    labels = [_as_text(label).lower() for label in envs]
+    n_months = sum(bool(re.search(rf"^[\W\d]*{MONTH_NAME}[\W\d]*$", label)) for label in labels)
+    return n_months < 2 and not any(re.search(r"\d\d", label) for label in labels)
 
 
 def _as_text(label: Any) -> str:
     if isinstance(label, tuple):
-        return " ".join(map(_as_text, label))
+        return JOINER.join(map(_as_text, label))
     return (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
 
 
@@ -120,9 +134,22 @@ def _of_text(labels: pd.Series) -> Timeline | None:
 
     pieces = [re.split(r"([0-9]+)", label.lower()) for label in labels]
     if len({tuple(own[::2]) for own in pieces}) > 1 or len(pieces[0]) == 1:
-        return Timeline(np.arange(1), False) if len(labels) == 1 else None
+        return Timeline(np.arange(1), False) if len(labels) == 1 else _of_numbered_words(pieces)
     words, fields = " ".join(pieces[0][::2]), list(zip(*(own[1::2] for own in pieces), strict=True))
-    return _of_fields(words, fields)
+    found = _of_fields(words, fields)
+    return found._replace(evident=False) if found and JOINER in labels.iloc[0] else found
+
+
+def _of_numbered_words(pieces: list[list[str]]) -> Timeline | None:
+    """Of labels whose words differ. The pieces of each are words and digits in turn."""
+    if any(len(own) != 3 for own in pieces):
+        return None
+    numbers = [int(own[1]) for own in pieces]
+    counts = min(numbers) <= 1 and max(numbers) - min(numbers) < len(numbers)
+    in_order = (counts and not any(own[0] for own in pieces)) or _all_match(
+        _YEAR, map(str, numbers)
+    )
+    return _agreed([numbers], False) if in_order else None
 
 
 def _of_fields(words: str, fields: list[tuple[str, ...]]) -> Timeline | None:
@@ -130,6 +157,7 @@ def _of_fields(words: str, fields: list[tuple[str, ...]]) -> Timeline | None:
     values = [np.array([int(digits) for digits in field], object) for field in fields]
     years = [j for j, field in enumerate(fields) if _all_match(_YEAR, field)]
     evident = bool(years and len(fields) > 1 and _PERIOD_WORDS.fullmatch(words))
+    evident &= all(max(own) < 100 for j, own in enumerate(values) if j not in years)
     if not years and len(fields) == 2 and re.search(r"\b[qh]\b", words):
         years = [j for j, field in enumerate(fields) if _all_match(r"\d\d", field)]
         years = years if len(years) == 1 and not _may_wrap(values[years[0]], "y") else []
@@ -159,7 +187,9 @@ def _may_wrap(numbers: Array, words: str) -> bool:
     """Whether small numbers may have started again, like weeks 51, 52, 1 or years 98, 99, 00."""
     steps, unit = np.diff(np.sort(numbers)), words.strip()[:1]
     last = {"q": [4], "m": [12], "w": [52, 53], "": [12, 52, 53]}.get(unit, [])
-    if min(numbers) == 1 and max(numbers) in last and np.count_nonzero(steps > 1) == 1:
+    # One month or week that is missing is a hole in the data, far more often than a new year.
+    skips = np.count_nonzero(steps > 1) == 1 and (unit == "q" or steps.max() > 2)
+    if min(numbers) == 1 and max(numbers) in last and skips:
         return True
     return unit not in ("d", "w") and max(numbers) >= 90 and steps.max(initial=0) > 50
 

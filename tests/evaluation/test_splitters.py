@@ -114,9 +114,10 @@ def test_labels_that_leave_time_in_doubt_are_refused(labels):
         )
 
 
-def test_plain_words_are_walked_with_a_warning():
+@pytest.mark.parametrize("labels", [["market a", "market b", "mayor"], ["v1.0", "v1.1", "v2.0"]])
+def test_plain_words_are_walked_with_a_warning(labels):
     with pytest.warns(UserWarning, match="alphabetical order.*ordered category"):
-        assert walk(["market b", "mayor", "market a"]) == [({"market a", "market b"}, {"mayor"})]
+        assert walk(labels[::-1]) == [(set(labels[:2]), {labels[2]})]
 
 
 @pytest.mark.parametrize(

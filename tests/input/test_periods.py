@@ -9,6 +9,8 @@ import pytest
 
 from gpuirf._input.periods import as_environments, encode_periods
 
+pytestmark = pytest.mark.filterwarnings("error::gpuirf.GpuirfWarning")
+
 SEASONS = ["spring", "summer", "autumn"]
 
 
@@ -39,7 +41,7 @@ def encode(labels, ordered):
         ["20191231T0900", "20191231T1000", "20200101T0900"],
         ["15/01/2020", "14/02/2020", "13/03/2020"],
         ["01/12/2019", "01/01/2020", "01/02/2020"],
-        [(12, 2019), (1, 2020), (2, 2020)],
+        [(2019, "Dec"), (2020, "Jan")],
         [dt.date(2019, 12, 31), dt.date(2020, 1, 1)],
         np.array(["2019", "2020"], "M8[ns]"),
         pd.period_range("2019-11", periods=3, freq="M"),
@@ -73,6 +75,11 @@ def test_periods_are_evident(labels):
         ["Q4 19", "Q1 20", "Q2 20"],
         ["19Q4", "20Q1", "20Q2"],
         ["store 2019-1", "store 2019-2"],
+        ["2019-1043", "2020-0007"],
+        [(12, 2019), (1, 2020), (2, 2020)],
+        ["1-before", "2-during", "3-after"],
+        ["2019 autumn", "2020 spring"],
+        [f"week {n}" for n in range(1, 53) if n != 30],
         ["only"],
         ["Q1", "Q2", "Q3", "Q4"],
         ["sales_2019_12_31", "sales_2020_01_01"],
@@ -102,7 +109,9 @@ def test_other_labels_have_an_order_when_asked(labels):
         [20199, 201910, 20201],
         ["2020-01", "2020-1"],
         ["2019", "2020", "total"],
-        ["north 2019", "south 2020"],
+        ["north 2019", "south 2019"],
+        ["15 Okt", "1 Dez"],
+        ["autumn 1", "spring 2"],
         ["M122019", "M012020"],
         [2019.9, 2019.11, 2019.12],
     ],
@@ -112,6 +121,12 @@ def test_labels_in_doubt_are_refused(labels):
     with pytest.raises(ValueError, match=r"ordered=True needs.*year first"):
         encode(labels, True)
     assert not encode(labels, "auto")[1]
+
+
+@pytest.mark.parametrize("labels", [[11, 12, 1], [51.0, 52.0, 1.0, 2.0], [98, 99, 0]])
+def test_numbers_that_may_have_started_again_are_told(labels):
+    with pytest.warns(UserWarning, match="start again.*Add the year"):
+        assert encode(labels, True)[0] == np.argsort(np.argsort(labels)).tolist()
 
 
 @pytest.mark.parametrize(
