@@ -40,7 +40,7 @@ def find_header(
     if excel := re.match(r'"?sep=([^"\n])', lines[0], re.IGNORECASE):
         separators = separators if len(separators) == 1 else excel[1]
     wanted, best, most = {loosely(name) for name in needed}, None, -1
-    for row in _rows(lines, separators, skip_rows or 0):
+    for row in _rows(lines, separators, int(bool(excel)) if skip_rows is None else skip_rows):
         held = len(wanted.intersection(map(loosely, row.names)))
         if held == len(wanted) or skip_rows is not None:
             return row
@@ -96,5 +96,7 @@ def match_names(names: list[str], needed: Sequence[str], path: Path) -> list[str
             )
         spelled[alike[0]] = name
     if repeated := [name for name, n in Counter(names).items() if n > 1]:
-        raise ValueError(f"{path} has several columns named {some(repeated)}. Rename them.")
+        raise ValueError(
+            f"{path} has several columns named {some(repeated)}. Rename them. {layout_advice()}"
+        )
     return [spelled.get(name, name) for name in names]

@@ -90,10 +90,12 @@ def read_table(
             raise ValueError(f"{name}={mark!r} is not valid. Pass one ASCII character.")
     if skip_rows is not None and not (isinstance(skip_rows, Integral) and skip_rows >= 0):
         raise ValueError(f"skip_rows={skip_rows!r} is not valid. Pass a number of lines.")
+    if isinstance(na_values, Mapping):
+        raise TypeError("na_values is a dict, but its marks hold in every column. Pass a list.")
     layout = sep, decimal, thousands, encoding, skip_rows, no_header, multiline
     given = Reading(*layout, date_format, _texts(na_values))
     asked = asked_kinds(_texts(categories), _texts(dates))
-    others = {name: asked.get(name) for name in _texts(() if keep is None else keep)}
+    others = {name: asked.get(name) for name in _texts(keep)}
     if model is not None:
         if unused := [name for name in asked if name not in others]:
             raise ValueError(
@@ -101,6 +103,8 @@ def read_table(
                 "are. With a model, they are for the columns in keep."
             )
         table = read_for_model(Path(path), given, model, others)[1]
+    elif keep is not None and not others:
+        raise ValueError("keep is empty, and there is no model. Name a column, or pass None.")
     else:
         file = TableFile(Path(path), [*others, *asked], given)
         names = file.names() if keep is None else list(others)
@@ -148,4 +152,4 @@ def read_for_model(
 
 def _texts(values: Any) -> list[str]:
     several = isinstance(values, Iterable) and not isinstance(values, str)
-    return [str(value) for value in (values if several else [values])]
+    return [str(value) for value in (values if several else [values]) if value is not None]

@@ -45,6 +45,17 @@ def test_without_a_model_every_column_is_read(table):
     assert_same_forest(fitted(found), fitted(table))
 
 
+def test_excels_line_that_names_the_separator_is_no_header():
+    Path("t.csv").write_text("sep=;\na;b\n1;2\n")
+    assert gpuirf.read_table("t.csv").to_dict("list") == {"a": [1], "b": [2]}
+
+
+def test_none_names_no_column_and_no_mark():
+    Path("t.csv").write_text("cover\nNone\nFull\n")
+    found = gpuirf.read_table("t.csv", na_values=None, categories=None, dates=None)
+    assert list(found.cover) == ["None", "Full"]
+
+
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
@@ -53,6 +64,9 @@ def test_without_a_model_every_column_is_read(table):
         ("a,b\n1,1\n2,1\nx,1\n", {}, "na_values=.*categories="),
         ("a,b\né,1\n", {"encoding": "ascii"}, "encoding='cp1252'"),
         ("a,b\n1,1\n", {"keep": ["c"]}, "sep=, skip_rows= or no_header=True"),
+        ("a,b\n1,1\n", {"keep": []}, "keep is empty"),
+        ("a,b\n1,1\n", {"na_values": {"a": [1]}}, "na_values is a dict"),
+        ("1,1\n2,3\n", {}, "several columns named '1'.*no_header=True"),
         ("a,b\n1,1\n", {"sep": ";;"}, "sep=';;' is not valid"),
         ("a,b\n1,1\n", {"skip_rows": -1}, "skip_rows=-1 is not valid"),
         ("a,b\n1,1\n", {"dates": ["a"], "categories": ["a"]}, "Choose one"),
