@@ -1,13 +1,9 @@
 """`gpuirf fit`."""
 
-import logging
 import shlex
 import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
-from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import gpuirf
@@ -50,8 +46,7 @@ def fit(args: Namespace) -> None:
     rows.check_envs_to_train_on(len(rows.env_names()))
     print(rows.describe(), flush=True)
     forest.set_params(verbose="verbose" in args or sys.stderr.isatty())
-    with _logged() as records:
-        forest.fit(rows.X, rows.y, sample_weight=rows.weight, env=rows.env)
+    forest.fit(rows.X, rows.y, sample_weight=rows.weight, env=rows.env)
     forest._amend(reading=asdict(rows.reading))
     gpuirf.save(forest.set_params(verbose=type(forest)().verbose), with_folder(args.out))
     print(f"\nFitted the {forest._kind.title} on {forest.backend_}, and wrote {args.out}.")
@@ -61,33 +56,11 @@ def fit(args: Namespace) -> None:
         print(f"Its members' weights: {weights_of(forest)}.")
     if forest._kind.stable:
         print(_dropped(forest.drop_reasons_, forest.n_features_in_))
-        _print_the_rest(records, list(forest.drop_reasons_.values()))
+        if hedged := list(rows.X.columns[forest.features_hedged_]):
+            print(f"It hedged {some(hedged)}: in doubt, so used by only part of the model.")
     words = ["gpuirf", "predict", str(args.out), str(args.table)]
     words += ["--encoding", args.encoding] if args.encoding else []
     print(f"To predict a file like this one: {shlex.join(words)}")
-
-
-@contextmanager
-def _logged() -> Iterator[list[logging.LogRecord]]:
-    """Collect what the library logs. Its warnings still show at once."""
-    logger, collector = logging.getLogger("gpuirf"), BufferingHandler(sys.maxsize)
-    level, handlers = logger.level, logger.handlers
-    logger.setLevel(logging.INFO)
-    logger.handlers = [*(handlers or filter(None, [logging.lastResort])), collector]
-    try:
-        yield collector.buffer
-    finally:
-        logger.handlers = handlers
-        logger.setLevel(level)
-
-
-def _print_the_rest(records: list[logging.LogRecord], said: list[str]) -> None:
-    notes = [r.getMessage().removeprefix("gpuirf: ") for r in records if r.levelno == logging.INFO]
-    notes = [note for note in notes if not note.endswith(tuple(said))]
-    for note in notes[:_MOST_REASONS]:
-        print(f"It {note}")
-    if len(notes) > _MOST_REASONS:
-        print(f"And {len(notes) - _MOST_REASONS:,} more, which `gpuirf info` lists.")
 
 
 def _dropped(reasons: dict[str | int, str], n_features: int) -> str:

@@ -9,10 +9,6 @@ from typing import Any, TextIO
 
 import pandas as pd
 
-from gpuirf._reader.files import need
-
-__all__ = ["check_outputs", "need", "with_folder", "write_csv"]
-
 _FORMULA = re.compile(r"(?![-+][\d.,]+([eE][-+]?\d+)?\Z)(\s*[-+=@]|[\t\r])")
 
 

@@ -12,17 +12,7 @@ from gpuirf._version import __version__
 
 from . import adapt, check, compare, demo, export, fit, info, predict, sweep
 
-COMMANDS = [
-    compare,
-    sweep,
-    fit,
-    predict,
-    check,
-    adapt,
-    export,
-    info,
-    demo,
-]
+COMMANDS = [compare, sweep, fit, predict, check, adapt, export, info, demo]
 _DEBUG: dict[str, Any] = {"action": "store_true", "help": "show the traceback of an error"}
 
 

@@ -10,14 +10,14 @@ from sklearn.base import is_classifier
 
 from gpuirf._evaluation.drift import warn_of_drift
 from gpuirf._io.atomic import replacing
-from gpuirf._reader.files import is_parquet
+from gpuirf._reader.files import is_parquet, need
 from gpuirf._reader.wording import count, some
 from gpuirf._warnings import warn
 
 from . import flags
 from .forests import load_model
 from .model_rows import read_model_rows
-from .output import check_outputs, need, with_folder, write_csv
+from .output import check_outputs, with_folder, write_csv
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -9,12 +9,13 @@ import pandas as pd
 import gpuirf
 from gpuirf._io.atomic import replacing
 from gpuirf._model.kinds import KINDS
+from gpuirf._reader.files import need
 from gpuirf._reader.wording import count
 
 from . import flags
 from .folds import plan_folds
 from .forests import make_forest
-from .output import check_outputs, need, with_folder, write_csv
+from .output import check_outputs, with_folder, write_csv
 from .training_rows import read_training_rows
 
 _PENALTIES = (0, 0.1, 1, 10, 100)
@@ -34,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         **flags.LIST,
         type=_penalties,
         metavar="PENALTY",
-        help="numbers, or FIRST:LAST:flags.COUNT for a logarithmic range (default: 0 0.1 1 10 100)",
+        help="numbers, or FIRST:LAST:COUNT for a logarithmic range (default: 0 0.1 1 10 100)",
     )
     add("--n-repeats", **flags.COUNT, default=3, help="seeds to take the spread over (default: 3)")
     flags.add_forest(parser)

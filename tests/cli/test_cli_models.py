@@ -54,10 +54,12 @@ def test_a_year_and_a_month_can_be_walked(cli, table):
         ("--env day --env-period year", "2004"),
         ("--env day --env-period month --no-ordered", None),
         ("--env month", "May 2004"),
+        ("--env shop site", None),
+        ("--env shop day --env-period year", None),
     ],
 )
 def test_periods_make_a_booster_ordered(cli, table, flags, last):
-    save(table.assign(month=table.day.dt.strftime("%b %Y")))
+    save(table.assign(month=table.day.dt.strftime("%b %Y"), shop=table.listed + 1))
     out = cli(f"{BOOST} {flags}").out
     assert (f"the period after {last}." in out) == gpuirf.load("model").ordered_ == bool(last)
     assert facts(cli)["Ordered"].endswith(last or "no")
@@ -146,7 +148,7 @@ def test_predict_warns_of_a_column_in_other_units(cli, table):
     assert "'size'" in cli("predict model t.csv").err
 
 
-def test_fit_shows_each_column_that_is_logged_once(cli, table, monkeypatch):
+def test_fit_names_the_dropped_and_the_hedged_columns(cli, table, monkeypatch):
     def judge_features(training, *arguments):
         screen, _ = judge(training, *arguments)
         place = np.arange(4)
@@ -156,6 +158,5 @@ def test_fit_shows_each_column_that_is_logged_once(cli, table, monkeypatch):
     monkeypatch.setattr(selection, "judge_features", judge_features)
     save(table)
     out = cli(f"fit t.csv {FIT}").out
-    assert "It dropped 1 of 4 features:\n  'région'" in out
-    assert "'région': It reverses.\nIt hedged column 'day'. It may reverse.\nTo predict" in out
+    assert "It dropped 1 of 4 features:\n  'région': It reverses.\nIt hedged 'day': in" in out
     assert facts(cli).items() >= {"Dropped": "'région'", "Hedged": "'day'"}.items()
