@@ -102,7 +102,7 @@ class Columns:
         return {j: checks.gap_marks(labels) for j, labels in self.categories.items()}
 
     @cached_property
-    def _respellable(self) -> dict[int, dict[float, str]]:
+    def _respellable(self) -> dict[int, dict[Any, str]]:
         return {j: checks.respellable(labels) for j, labels in self.categories.items()}
 
 
