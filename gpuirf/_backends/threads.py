@@ -59,6 +59,9 @@ class Pool:
             self.close()
             raise
 
+    def __len__(self) -> int:
+        return len(self._threads)
+
     def submit(self, task: Callable[[T], R], item: T) -> Future[R]:
         future: Future[R] = Future()
         if self._threads:

@@ -256,6 +256,34 @@ def test_a_fit_needs_no_new_thread(expected, monkeypatch):
     assert scope["fit"]() == expected
 
 
+def test_one_large_tree_needs_no_new_thread_and_fits_at_exit(expected, tmp_path):
+    """The handler is the first one registered, and so runs last."""
+    script = """
+        import atexit, faulthandler, threading
+
+        def fit():
+            model = gpuirf.StableBoostingClassifier(
+                2, trees_per_round=1, invariance_penalty=1, backend="cpu", n_jobs=2, random_state=0
+            )
+            faulthandler.dump_traceback_later(300, exit=True)
+            print(model.fit(train.X, train.y, env=train.env).predict_proba(train.X).sum(axis=0))
+
+        def refuse(thread):
+            raise RuntimeError("can't start new thread")
+
+        atexit.register(fit)
+        import gpuirf
+
+        train, _ = gpuirf.datasets.make_classification_task(5000, random_state=0)
+        fit()
+        start, threading.Thread.start = threading.Thread.start, refuse
+        fit()
+        threading.Thread.start = start
+    """
+    first, *others = run(script, folder=tmp_path)
+    assert others == [first] * 2
+
+
 def test_a_task_s_error_reaches_the_caller_and_cancels_the_rest():
     begun, release = [], threading.Event()
 

@@ -115,3 +115,20 @@ def test_the_running_scores_are_those_of_the_finished_trees(seed, monkeypatch):
     X = np.where(table.bins.codes == 255, np.nan, table.bins.codes)
     found = getattr(model, "decision_function", model.predict)(X).reshape(len(X), -1)
     np.testing.assert_allclose(model.base_score_ + scores.T, found, atol=1e-12)
+
+
+def test_threads_totals_for_many_environments_take_no_more_room_than_the_scores(
+    small_pieces, monkeypatch
+):
+    X, y, _ = make_table(n_rows=1200, n_classes=3)
+    shares, close = [], boost.CpuBooster.close
+
+    def note(own):
+        shares.append(own._totals.nbytes / own._shared.scores.nbytes)
+        close(own)
+
+    monkeypatch.setattr(boost.CpuBooster, "close", note)
+    model = gpuirf.StableBoostingClassifier(1, invariance_penalty=0, env_intercepts=False)
+    model.set_params(max_instability=None, ordered=False, backend="cpu", n_jobs=8)
+    model.fit(X, y, env=np.arange(1200) % 200)
+    assert shares == [1]

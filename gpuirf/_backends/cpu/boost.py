@@ -120,7 +120,9 @@ class CpuBooster:
             frozen(rounds.min_weight_leaf, np.float64),
         )
         threads = max(1, min(threads, n_rows * self._n_trees // _ROWS_PER_THREAD))
-        self._pass_threads = max(1, min(threads, n_rows * n_outputs // _SCORES_PER_THREAD))
+        worth_waking = n_rows * n_outputs // _SCORES_PER_THREAD
+        # Each has 3 totals per environment. Together they take no more room than the scores.
+        self._pass_threads = max(1, min(threads, worth_waking, n_rows // (3 * n_envs)))
         sums = np.empty((n_outputs, n_rows, N_SUMS), np.int64)
         leaf_of = np.zeros((self._n_trees, n_rows), np.int32)
         self._team, self._workspaces = workspace.make_team(
@@ -146,7 +148,7 @@ class CpuBooster:
         # The caller's thread is one of the team, unless it has to stay free to take Ctrl-C.
         self._caller_works = n_rows * self._n_trees * len(plan.features) <= _LONG_ROUND
         self._pool = Pool(threads - self._caller_works, daemon=True)
-        self._stop_pool = weakref.finalize(self, self._pool.close)
+        weakref.finalize(self, self._pool.close)
 
     def evaluate(self, offsets: Array, smoothing: float) -> Array:
         self._shared.offsets[:], self._totals[:] = offsets, 0
@@ -180,7 +182,7 @@ class CpuBooster:
         return extract_rounds(self._kept, self._rounds, self._table)
 
     def close(self) -> None:
-        self._stop_pool()
+        self._pool.close()  # a finalizer does nothing once the interpreter is exiting
         self._pool.join()
         for name in "_team", "_workspaces", "_shared", "_own", "_out":
             vars(self).pop(name, None)
@@ -211,7 +213,7 @@ class CpuBooster:
 
     def _run(self, task: Callable[[int], None], n_threads: int) -> None:
         """Call `task` for each thread's number. The first does all that the others have not."""
-        if n_threads == 1 and self._caller_works:
+        if not self._pool or (n_threads == 1 and self._caller_works):
             task(0)
             return
 
