@@ -141,14 +141,18 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
 
 def main(flags: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, help="a folder for scaling.csv")
+    parser.add_argument("--out", type=Path, help="a folder for scaling.csv, saved after each part")
     args = parser.parse_args(flags)
-    taken = start_up() | one_row() | growth() | _apart("one_thread", "measure") | shuffles_gain()
-    results = pd.DataFrame(taken.items(), columns=["what", "seconds"])
+    file = args.out and args.out / "scaling.csv"
+    taken = dict(pd.read_csv(file).to_numpy()) if file and file.exists() else {}
+    for part in partial(_apart, "one_thread", "measure"), shuffles_gain, start_up, one_row, growth:
+        taken |= part()
+        results = pd.DataFrame(taken.items(), columns=["what", "seconds"])
+        if file:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            results.to_csv(file, index=False, float_format="%.4g")
     for table in tables(results).values():
         print(markdown(*table), end="\n\n")
-    if args.out:
-        results.to_csv(args.out / "scaling.csv", index=False, float_format="%.4g")
 
 
 if __name__ == "__main__":

@@ -198,13 +198,14 @@ def draw(table: pd.DataFrame, path: Path, threads: int) -> None:
 
 def _save(table: pd.DataFrame, folder: Path, threads: int) -> None:
     """A workload's rows replace all of its earlier ones, so that each ratio is from one run."""
+    redraws = len(_of_forests(table)) > 0
     if (file := folder / "speed.csv").exists():
         old = pd.read_csv(file)
         table = pd.concat([old[~old["workload"].isin(table["workload"])], table])
     table = pd.concat(table[table["workload"] == name] for name in WORKLOADS)
     table.to_csv(file, index=False, float_format="%.3f")
-    if len(forests := _of_forests(table)):
-        draw(forests, folder / "speed.png", threads)
+    if redraws:
+        draw(_of_forests(table), folder / "speed.png", threads)
 
 
 def main(flags: list[str] | None = None) -> None:
