@@ -25,7 +25,7 @@ def choose_backend(name: str, n_jobs: int | None, X: Any = None) -> Backend:
             return CudaBackend(device)
         if name == "cuda":
             raise RuntimeError(f'backend="cuda" cannot be used. {problem} Or pass backend="cpu".')
-        if runtime.FULL in problem or runtime.WRONG in problem:
+        if any(cause in problem for cause in (runtime.FULL, runtime.WRONG, runtime.FAILS)):
             warn(f"{problem} This runs on the CPU instead.")
     return CpuBackend(thread_count(n_jobs))
 

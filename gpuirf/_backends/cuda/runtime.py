@@ -4,14 +4,14 @@ import gc
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
+from gpuirf._backends.threads import Pool
 from gpuirf._types import Array, Matrix
 
 from . import self_check
@@ -19,7 +19,11 @@ from .backend import CudaBackend
 from .device import Device, Memory
 from .source import OPTIONS
 
-FULL, WRONG = "is full", "gives wrong results"
+FULL, WRONG, FAILS = "is full", "gives wrong results", "fails a small test fit"
+_REPORT = (
+    "Update the NVIDIA driver and CuPy, and if that does not help, report it with the output of "
+    "`gpuirf info`."
+)
 _INSTALL = "pip install 'gpuirf[cuda13]' (or 'gpuirf[cuda12]', for a driver older than 580)."
 # Longer rows are sorted one at a time, which gets a radix sort where a batch gets a merge sort.
 _LONG_ROW = 1 << 16
@@ -30,9 +34,16 @@ _CHUNK_BYTES, _COPYING_THREADS = 2 << 20, 8
 _FIRST_BLOCK_BYTES = 32 << 20
 
 
+class _CompileError(RuntimeError):
+    """A kernel could not be compiled or loaded."""
+
+
 @cache
 def _kernel(cupy: Any, program: str, name: str, device: int) -> Any:
-    return cupy.RawModule(code=program, options=OPTIONS).get_function(name)
+    try:
+        return cupy.RawModule(code=program, options=OPTIONS).get_function(name)
+    except Exception as error:
+        raise _CompileError(error) from error
 
 
 @cache
@@ -167,9 +178,8 @@ class CupyDevice:
             for _, own in stages:
                 own.synchronize()
 
-        threads = ThreadPoolExecutor(n_threads, thread_name_prefix="gpuirf")
-        copies = [threads.submit(copy, thread) for thread in range(n_threads)]
-        threads.shutdown(wait=False)
+        with closing(Pool(n_threads)) as threads:
+            copies = [threads.submit(copy, thread) for thread in range(n_threads)]
 
         def finish() -> None:
             for done in copies:
@@ -230,17 +240,17 @@ def find_device() -> tuple[Device | None, str]:
     try:
         if wrong := _wrong_fits(cupy, *gpu):
             return None, (
-                f"The {name} {WRONG}: a small test {wrong[0]} differs from the CPU's. Update the "
-                "NVIDIA driver and CuPy, and if that does not help, report it with the output of "
-                "`gpuirf info`."
+                f"The {name} {WRONG}: a small test {wrong[0]} differs from the CPU's. {_REPORT}"
             )
         return CupyDevice(cupy), ""
     except Exception as error:
         # With no room even for a context, the error is the runtime's or the driver's own.
         if isinstance(error, MemoryError) or "out of memory" in str(error):
             return None, f"The {name} {FULL}. Free some of its memory, and try again."
+        if not isinstance(error, _CompileError):
+            return None, f"The {name} {FAILS} ({_brief(error)}). {_REPORT}"
         return None, (
-            f"Kernels do not compile or run on the {name} ({_brief(error)}). "
+            f"Kernels do not compile for the {name} ({_brief(error)}). "
             f"NVRTC may be missing or too old; it comes with {_INSTALL}"
         )
 

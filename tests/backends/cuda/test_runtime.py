@@ -272,6 +272,36 @@ def test_a_gpu_that_was_full_is_tried_again(cupy, monkeypatch):
     assert fit().backend_ == "cuda"
 
 
+def test_a_gpu_whose_kernels_crash_is_not_passed_over_in_silence(cupy):
+    crash = failing("CUDA_ERROR_ILLEGAL_ADDRESS")
+    cupy.RawModule = lambda **_: SimpleNamespace(get_function=lambda name: crash)
+    says = r"stand-in fails a small test fit \(CUDA_ERROR_ILLEGAL_ADDRESS\). Update"
+    with pytest.warns(gpuirf.GpuirfWarning, match=f"{says}.*on the CPU instead"):
+        assert fit().backend_ == "cpu"
+    with pytest.raises(RuntimeError, match=says):
+        fit(backend="cuda")
+
+
+def test_this_machines_gpu_passes_its_self_check():
+    """If it did not, the parity tests would run on the harness in its place, and pass."""
+    device, problem = find_real_device()
+    assert runtime.WRONG not in problem and runtime.FAILS not in problem
+    if device is None:
+        pytest.skip(problem)
+
+
+@pytest.mark.parametrize("threads_start", [True, False])
+def test_a_large_table_is_sent_after_the_main_thread_has_ended(threads_start, cupy, monkeypatch):
+    monkeypatch.setattr(runtime, "_CHUNK_BYTES", 100)
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    if not threads_start:
+        monkeypatch.setattr(threading.Thread, "start", failing("can't create new thread"))
+    device, data = runtime.CupyDevice(cupy), np.arange(1050).astype(np.uint8)
+    device.upload(memory := device.allocate(len(data)), data)()
+    np.testing.assert_array_equal(device.download(memory, len(data)), data)
+
+
 def own_pool(cupy):
     return runtime._pool(cupy, os.getpid(), None)
 
