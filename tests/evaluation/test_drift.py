@@ -161,6 +161,24 @@ def test_nor_has_any_in_odd_tables(seed):
         assert report["drift"].between(0, 1).all()
 
 
+@pytest.mark.parametrize("size", [6, 20, 150, 1200])
+def test_nor_has_a_small_environment_that_is_unlike_the_rest(size):
+    rng = np.random.default_rng(size)
+    env = np.where(np.arange(20_000) < size, 2, rng.choice([0, 1, 3], 20_000))
+    X = rng.lognormal(size=(20_000, 6))
+    X[:size, :4] *= [0, np.nan, 30, 1 / 30]
+    model = fit(X, X[:, 5], env)
+    assert problems(model, X[:size]) == {}
+    assert [*problems(model, X[-200:] * [1, 1, 1, 1, 12, 1])] == [4]
+
+
+def test_many_tiny_environments_do_not_hide_a_fault():
+    X = np.random.default_rng(0).integers(2, size=(6000, 2)).astype(float)
+    X[::2, 1] = np.nan
+    env = np.random.default_rng(1).permutation(6000) // 6
+    assert {*problems(fit(X, X[:, 0], env), np.tile([1, np.nan], (200, 1)))} == {0, 1}
+
+
 def test_drift_is_the_share_of_rows_that_moved(model):
     rows = patients(3, 20_000)[0]
 
