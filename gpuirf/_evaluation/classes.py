@@ -10,17 +10,13 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import (
-    average_precision_score,
-    brier_score_loss,
-    get_scorer,
-    make_scorer,
-    roc_auc_score,
-)
+from sklearn import metrics
+from sklearn.metrics import average_precision_score, get_scorer, make_scorer, roc_auc_score
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
@@ -36,25 +32,55 @@ _MEANS_OVER_CLASSES = (
     "roc_auc_ovr",
     "roc_auc_ovr_weighted",
 )
+# Of two classes. scikit-learn gives every model 0 for rows with no positive one.
+_NEED_POSITIVES = ("average_precision", "recall")
 # Gives the model that predicts some rows. Only stored predictions depend on which those are.
 ModelFor = Callable[[Dataset], Any]
+
+
+def classes_of(model: Any) -> Array | None:
+    """None for a regressor, even if it has an empty `classes_`, as CatBoost's does."""
+    classes = np.asarray(getattr(model, "classes_", None))
+    return classes if classes.ndim == 1 and len(classes) else None
+
+
+def _positive(classes: Array) -> Any:
+    return 1 if 1 in classes.tolist() else classes[1]
+
+
+def scorer_for(scoring: Any, classes: Array | None) -> Any:
+    """`scoring`, told which of two classes is positive: the second, where neither is 1."""
+    if classes is None or len(classes) != 2:
+        return scoring
+    told = partial(make_scorer, pos_label=classes[1])
+    if scoring == "neg_brier_score":  # which is the same for either class
+        metric = metrics.brier_score_loss
+        return told(metric, response_method="predict_proba", greater_is_better=False)
+    if _positive(classes) == 1:
+        return scoring
+    if scoring == "average_precision":
+        return told(average_precision_score, response_method=("decision_function", "predict_proba"))
+    if scoring in ("f1", "jaccard", "precision", "recall"):
+        return told(getattr(metrics, f"{scoring}_score"))
+    return scoring
 
 
 def score_rows(scoring: Any, model_for: ModelFor, data: Dataset) -> float:
     """A scikit-learn scorer's score, or NaN where the classes of `data` leave it undefined."""
     model = model_for(data)
-    own = np.asarray(getattr(model, "classes_", None))
-    if scoring == "neg_brier_score" and own.shape == (2,):  # which cannot guess among text labels
-        options = {"response_method": "predict_proba", "greater_is_better": False}
-        scoring = make_scorer(brier_score_loss, pos_label=own[1], **options)
-    if own.ndim != 1 or set(own) == set(pd.unique(data.y)):
+    if (own := classes_of(model)) is None:
         return _call(scoring, model, data)
+    if len(own) == 2 and scoring in _NEED_POSITIVES and not (data.y == _positive(own)).any():
+        return np.nan
+    scorer = scorer_for(scoring, own)
+    if set(own) == set(pd.unique(data.y)):
+        return _call(scorer, model, data)
     is_new = ~np.isin(data.y, own)
     if len(own) != 2 or not is_new.any():
-        return _score_by_name(scoring, model_for, data, own)
+        return _score_by_name(scorer, model_for, data, own)
     if scoring != "average_precision":  # which would become a mean over three classes
         with suppress(ValueError):
-            return _score_by_name(scoring, model_for, data, own)
+            return _score_by_name(scorer, model_for, data, own)
     # The score is one of two classes, and the new rows are not of the second.
     return score_rows(scoring, model_for, replace(data, y=np.where(is_new, own[0], data.y)))
 

@@ -24,6 +24,7 @@ from gpuirf._types import Array
 from gpuirf._warnings import warn
 
 from .candidates import Candidate, fit_one, is_as_built, near_the_backend, score_candidates
+from .classes import classes_of, scorer_for
 from .folds import Dataset, Folds, warn_unless_forward
 from .leaks import find_leak
 from .scorers import choose_scoring
@@ -192,7 +193,7 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
     @property
     def scorer_(self) -> Any:
         """`scoring_` as a function of (estimator, X, y)."""
-        return get_scorer(self.scoring_)
+        return get_scorer(scorer_for(self.scoring_, classes_of(self)))
 
     @property
     def classes_(self) -> Array:

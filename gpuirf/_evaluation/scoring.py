@@ -13,7 +13,7 @@ from gpuirf._input.vectors import encode_environments
 from gpuirf._types import Array, Matrix
 from gpuirf._warnings import warn
 
-from .classes import ModelFor, score_rows
+from .classes import ModelFor, classes_of, score_rows
 from .folds import Dataset
 from .scorers import ACCURACY, AUC, MSE, choose_scoring
 from .separate import env_column_of
@@ -61,8 +61,7 @@ class EnvScorer:
         if self.is_built_in(model):
             scores = self._score_one_prediction(model)
         else:
-            classes = np.asarray(getattr(model, "classes_", None))
-            if classes.ndim == 1:
+            if (classes := classes_of(model)) is not None:
                 if self._scoring == AUC:
                     _check_two_classes(classes)
                 self._tell_of_new_classes(classes)
@@ -190,7 +189,8 @@ def score_by_env(
     scoring : str, callable or None, default=None
         A scikit-learn scorer. None is AUC for two classes, accuracy for more, and negative mean
         squared error for regression. A booster or an ensemble with another `loss` is scored by
-        that loss, negated. With weights, the scorer must take `sample_weight`.
+        that loss, negated. With weights, the scorer must take `sample_weight`. For a score such as
+        "f1", the positive class is 1 or, if there is no such class, the second in sorted order.
 
     Returns
     -------
@@ -201,9 +201,9 @@ def score_by_env(
     """
     column = env_column_of(estimator) if env is None else None
     data = Dataset.read(column, X, y, env, sample_weight, ours=predicts_as_built(estimator))
-    if hasattr(estimator, "classes_"):
-        check_labels(data, estimator.classes_)
-    scoring = choose_scoring(scoring, [estimator], getattr(estimator, "classes_", data.y))
+    if (classes := classes_of(estimator)) is not None:
+        check_labels(data, classes)
+    scoring = choose_scoring(scoring, [estimator], data.y if classes is None else classes)
     scorer = EnvScorer(data, scoring)
     scores = drop_undefined(pd.DataFrame({"env": scorer.envs, "score": scorer(estimator)}))
     return scores.set_index("env")["score"]

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from sklearn import metrics
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import make_scorer
 
-from gpuirf import GpuirfWarning, InvariantRandomForestClassifier, penalty_sweep
+from gpuirf import GpuirfWarning, InvariantRandomForestClassifier, compare, penalty_sweep
 from gpuirf.model_selection import EnvGridSearchCV, WalkForward, score_by_env
 from tests.helpers import make_table
 
@@ -158,3 +158,48 @@ def test_a_sweep_scores_a_year_with_a_new_class_and_tells_once(scoring):
     last = X[env == 3], y[env == 3]
     expected = log_loss(model, *last) if scoring else model.score(*last)
     assert result.summary()["env 3"].iloc[-1] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("scoring", ["f1", "precision", "recall", "jaccard", "average_precision"])
+@pytest.mark.parametrize("kind", ["ours", "other"])
+def test_the_positive_class_is_1_or_else_the_second(kind, scoring):
+    def scores(names):
+        """The second environment holds only the second class, and the third a new one too."""
+        model, X, y, env = fitted(kind, 2, np.array(names))
+        y[env == 1] = names[1]
+        y[np.flatnonzero(env == 2)[:3]] = names[2]
+        with pytest.warns(GpuirfWarning, match="never saw"):
+            return score_by_env(model, X, y, env=env, scoring=scoring)
+
+    for names in NAMES, [2, 4, 3]:
+        np.testing.assert_allclose(scores(names), scores([0, 1, 2]))
+    model, X, y, _ = fitted(kind, 2, np.array([1, 2]))
+    [score] = score_by_env(model, X, y, env=np.zeros(len(y)), scoring=scoring)
+    assert score == metrics.get_scorer(scoring)(model, X, y)
+
+
+@pytest.mark.parametrize("scoring", ["recall", "average_precision"])
+@pytest.mark.parametrize(("names", "negative"), [(NAMES, "bee"), ([0, 1], 0), ([1, 2], 2)])
+def test_a_year_with_no_positive_row_is_left_out_and_not_the_worst(names, negative, scoring):
+    model, X, y, env = fitted("other", 2, np.array(names))
+    y[env == 1] = negative
+    with pytest.warns(GpuirfWarning, match="undefined.*environments 1,"):
+        assert 1 not in score_by_env(model, X, y, env=env, scoring=scoring).index
+
+
+def test_the_scorer_of_a_search_knows_the_positive_class():
+    _, X, y, env = fitted("ours", 2)
+    search = EnvGridSearchCV(forest(), {"max_depth": [2]}, scoring="f1", cv=2).fit(X, y, env=env)
+    assert search.scorer_(search, X, y) == metrics.f1_score(y, search.predict(X), pos_label="cat")
+
+
+def test_a_regressor_with_empty_classes_is_scored_as_any_other():
+    class WithClasses(LinearRegression):
+        classes_ = np.array([])
+
+    X, _, env = make_table()
+    X, y = X[:, 1:], X[:, 0]
+    models = {"with": WithClasses(), "without": LinearRegression()}
+    fitted = [score_by_env(model.fit(X, y), X, y, env=env) for model in models.values()]
+    np.testing.assert_array_equal(*fitted)
+    np.testing.assert_array_equal(*compare(X, y, env=env, models=models).by_env().to_numpy().T)
