@@ -1,6 +1,7 @@
 """The predictions of the model in use, read into a form that any scorer takes."""
 
 import re
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from gpuirf._evaluation.folds import Dataset
 from gpuirf._input.frames import to_pandas
 from gpuirf._input.vectors import as_vector, plain_labels
 from gpuirf._types import Array, on_device
+
+from .folds import HeldOut
 
 BASELINE = "baseline"
 _READS_RANKS = ("roc_auc", "average_precision")
@@ -59,16 +62,24 @@ def read_baseline(
     return _read_column(as_vector(given, BASELINE, n_rows), trained, every, scoring)
 
 
-def check_complete(baseline: Baseline, scored: Dataset, rows: Array) -> None:
-    """Rows that are only trained on need no prediction."""
-    rows = np.intersect1d(rows, scored.counted)
-    missing = rows[~np.isfinite(baseline.values[rows]).all(axis=1)]
+def where_it_predicts(baseline: Baseline, held: HeldOut) -> tuple[HeldOut, Array]:
+    """`held` with the baseline, and the environments in which it has no prediction at all.
+
+    Those are only trained on, as the periods before the model was put to use must be.
+    """
+    scored = replace(held.test, baseline=baseline.values)
+    known = np.isfinite(baseline.values).all(axis=1)
+    covered = pd.Series(known).groupby(pd.factorize(scored.env)[0]).transform("any").to_numpy()
+    rows = np.intersect1d(np.concatenate([test for _, test in held.folds]), scored.counted)
+    missing = rows[~known[rows] & covered[rows]] if covered[rows].any() else rows
     if len(missing):
         raise ValueError(
             f"baseline is missing or infinite in {len(missing):,} of the rows to score, such as "
             f"row {missing[0]}, in environment {scored.env[missing[0]]}. Fill it in, or drop those "
             "rows, so that all models are scored on the same ones."
         )
+    folds = [(train, test[covered[test]]) for train, test in held.folds if covered[test].any()]
+    return held._replace(test=scored, folds=folds), pd.unique(scored.env[rows[~covered[rows]]])
 
 
 def handicaps(baseline: Baseline, scored: Dataset, scoring: str) -> list[str]:

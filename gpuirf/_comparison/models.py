@@ -49,6 +49,13 @@ def check_models(models: Any) -> tuple[dict[str, Any], bool]:
     return {str(name): estimator for name, estimator in models.items()}, True in kinds
 
 
+def without_env_column(estimator: Any, column: str) -> Any:
+    """A clone that is given `env`, where it would look for that column, which X no longer has."""
+    params = estimator.get_params()
+    own = [key for key in params if key.split("__")[-1] == "env_column" and params[key] == column]
+    return clone(estimator).set_params(**dict.fromkeys(own))
+
+
 def fit_model(estimator: Any, train: Dataset, test: Dataset) -> tuple[Any, Dataset]:
     """A fitted copy, and `test` as it reads it.
 

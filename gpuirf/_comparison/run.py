@@ -13,16 +13,17 @@ from gpuirf._evaluation.folds import Dataset, warn_unless_forward
 from gpuirf._evaluation.leaks import find_leak
 from gpuirf._evaluation.scorers import ACCURACY, choose_scoring, name_of_scoring
 from gpuirf._evaluation.scoring import EnvScorer, check_labels, drop_undefined
+from gpuirf._evaluation.separate import env_column_of
 from gpuirf._input.frames import as_table, split_env_column
 from gpuirf._input.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
 from gpuirf._input.vectors import as_vector, check_targets, encode_classes
 from gpuirf._plots.axes import names_of
 from gpuirf._warnings import warn
 
-from .baseline import BASELINE, Baseline, check_complete, handicaps, read_baseline
+from .baseline import BASELINE, Baseline, handicaps, read_baseline, where_it_predicts
 from .columns import study_columns
 from .folds import HeldOut, hold_out
-from .models import check_models, default_models, fit_model, naming
+from .models import check_models, default_models, fit_model, naming, without_env_column
 from .result import Comparison
 
 # Up to so many whole numbers are taken as classes, and more as a quantity, with a warning.
@@ -49,8 +50,9 @@ def compare(
     ----------
     X, y, sample_weight
         As in `fit`. Weights count in the scores too.
-    env : array-like of shape (n_samples,), or str
+    env : array-like of shape (n_samples,), str or None
         Each row's environment, or the column of X that holds it, which is then no feature.
+        None is the `env_column` of the models.
     models : dict or None, default=None
         From names to any scikit-learn estimators or pipelines, which are cloned and fitted in each
         fold. Only those that take `env` are given it. One that refuses text, as LightGBM does, gets
@@ -60,8 +62,9 @@ def compare(
         The predictions of the model in use, for the rows of X or, with `holdout`, for its rows.
         They must have been made without seeing those rows' targets. They are quantities; or
         labels; or probabilities, with a column for each class, in sorted order or named for it;
-        or, with two classes, the probability of the second. They may be missing in rows that are
-        never scored. To fit a baseline in each fold instead, name one of `models` "baseline".
+        or, with two classes, the probability of the second. An environment that has none is
+        only trained on, with a warning. To fit a baseline in each fold instead, name one of
+        `models` "baseline".
     cv : int, splitter or iterable of folds, default=None
         None leaves out one environment at a time or, of more than 20, a tenth at a time. An int
         deals whole environments into so many folds. A splitter gets the environments as its
@@ -99,6 +102,10 @@ def compare(
             raise ValueError(f"task={task!r} is not that of the models. Leave it out.")
         if baseline is not None and BASELINE in models:
             raise ValueError(f"Both baseline and a model named {BASELINE!r} are given. Rename it.")
+        if env is None:
+            env = next(filter(None, map(env_column_of, models.values())), None)
+        if isinstance(env, str):
+            models = {name: without_env_column(model, env) for name, model in models.items()}
     held, ordered = hold_out(*_read_rows(X, y, env, sample_weight, holdout), cv)
     models = models or default_models(classifies, ordered)
     if holdout is None:
@@ -109,11 +116,12 @@ def compare(
     if baseline is not None:
         rows_of = "X" if holdout is None else "the holdout"
         stored = read_baseline(baseline, held.test, classes, scoring, rows_of)
-        check_complete(stored, held.test, np.concatenate([test for _, test in held.folds]))
-        held = held._replace(test=replace(held.test, baseline=stored.values))
+        held, uncovered = where_it_predicts(stored, held)
+        if len(uncovered):
+            cautions.append(_note("have no baseline, so no model is scored on them", uncovered))
         if stored.only_labels and scoring is None:
             scoring = ACCURACY
-        cautions = handicaps(stored, held.test, name_of_scoring(scoring))
+        cautions += handicaps(stored, held.test, name_of_scoring(scoring))
     scoring = choose_scoring(scoring, [*models.values()], held.train.y[held.train.counted])
 
     scores, notes = _where_all_are_defined(_score(models, stored, held, scoring), held.envs)
@@ -168,7 +176,8 @@ def _check_targets(held: HeldOut, classifies: bool) -> Any:
     """The classes of the training rows, if there are classes."""
     train, test = (data.y[data.counted] for data in (held.train, held.test))
     if not classifies:
-        check_targets(np.concatenate([train, test]))
+        check_targets(train)
+        check_targets(test)
         return None
     classes = encode_classes(train)[0]
     encode_classes(test)
@@ -213,9 +222,9 @@ def _where_all_are_defined(scores: pd.DataFrame, envs: Any) -> tuple[pd.DataFram
             np.unique(place[defined & (sizes < _FEW_ROWS)])
         ),
     }
-    return kept, [
-        f"These environments {what}: {', '.join(names_of(envs[own[:10]]))}"
-        f"{' and more' if len(own) > 10 else ''}."
-        for what, own in noted.items()
-        if len(own)
-    ]
+    return kept, [_note(what, envs[own]) for what, own in noted.items() if len(own)]
+
+
+def _note(what: str, envs: Any) -> str:
+    more = " and more" if len(envs) > 10 else ""
+    return f"These environments {what}: {', '.join(names_of(envs[:10]))}{more}."

@@ -53,7 +53,10 @@ def label_environments(ax: "Axes", envs: Array, room: int = 64, most: int = 30) 
 def names_of(envs: Any) -> list[str]:
     """Environments as text. Dates lose a time of day that none of them has."""
     index = pd.Index(envs, tupleize_cols=False)
-    return [str(label) for label in (index if index.dtype == object else index.astype(str))]
+    return [
+        f"({', '.join(map(str, label))})" if isinstance(label, tuple) else str(label)
+        for label in (index if index.dtype == object else index.astype(str))
+    ]
 
 
 def score_in_words(scoring: str) -> str:

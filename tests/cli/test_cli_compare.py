@@ -51,7 +51,7 @@ def test_a_holdout_takes_its_own_rows_of_a_baseline_of_labels(cli, sales):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--baseline old", "baseline is missing or infinite in 60 of the rows"),
+        ("--baseline b --scoring accuracy", "is no probability"),
         ("--baseline older", "older"),
         ("--baseline sold", "two roles"),
         ("--out sales.csv", "would replace an input"),

@@ -1,5 +1,7 @@
 """`compare`, against plain loops over scikit-learn's metrics."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -105,6 +107,22 @@ def test_env_may_name_a_column_and_a_holdouts_columns_go_by_name():
         pd.testing.assert_frame_equal(named.scores, given.scores)
 
 
+@pytest.mark.parametrize("named", ["site", None])
+def test_models_with_an_env_column_get_it_and_the_others_never_see_it(named):
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(site=env)
+
+    def models(**settings):
+        return {"ours": forest(**settings), "piped": make_pipeline(forest(**settings)), **LINEAR}
+
+    result = compare(frame, y, env=named, models=models(env_column="site"))
+    pd.testing.assert_frame_equal(result.scores, compare(X, y, env=env, models=models()).scores)
+
+
+def test_crossed_environments_are_named_plainly():
+    crossed = list(zip(env // 2, np.array(["a", "b"])[env % 2], strict=True))
+    assert re.search(r"in \([01], [ab]\)\.", str(compare(X, y, env=crossed, models=LINEAR)))
+
+
 def test_an_environment_with_no_score_is_left_out_for_all_and_noted():
     with pytest.warns(GpuirfWarning, match="undefined.*environments 3,"):
         result = compare(X, y * (env < 3), env=env, models=LINEAR, baseline=noise)
@@ -207,6 +225,11 @@ def test_a_failure_names_the_model_and_the_mend(model, given, message):
         ({"holdout": (X, y.astype(str), env)}, ValueError, "none of the classes"),
         ({"task": "regression"}, ValueError, "not that of the models"),
         ({"y": np.where(y, np.nan, 0)}, ValueError, "y is missing"),
+        (
+            {"y": np.where(env, noise, np.nan), "models": {"line": LinearRegression()}},
+            ValueError,
+            "in 60 of 240 rows",
+        ),
     ],
 )
 def test_bad_arguments_are_refused(given, error, message):
@@ -281,11 +304,17 @@ def test_a_baseline_of_quantities_for_a_holdout_and_a_scorer_that_reads_the_rows
 
 
 @pytest.mark.parametrize("values", [chance, pd.array(words[y], "string")])
-def test_a_baseline_may_be_missing_only_where_nothing_is_scored(values):
+def test_a_baseline_may_be_missing_only_in_whole_environments(values):
     given = {"env": env, "models": LINEAR, "baseline": pd.Series(values).where(env > 0)}
     assert len(compare(X, words[y], cv=WalkForward(), **given).by_env()) == 2
-    with pytest.raises(ValueError, match=r"missing or infinite in 60 .* environment 0"):
-        compare(X, words[y], **given)
+    with pytest.warns(GpuirfWarning, match=r"have no baseline.*: 0\.$"):
+        result = compare(X, words[y], **given)
+    whole = compare(X, words[y], **given | {"baseline": values})
+    pd.testing.assert_frame_equal(result.by_env(), whole.by_env()[1:])
+    assert "have no baseline" in result.verdict()
+    for known, n_missing in (np.arange(240) != 7, 1), (env < 0, 240):
+        with pytest.raises(ValueError, match=f"missing or infinite in {n_missing} of"):
+            compare(X, words[y], **given | {"baseline": pd.Series(values).where(known)})
 
 
 @pytest.mark.parametrize(
