@@ -35,7 +35,7 @@ class Terms(NamedTuple):
     values: Array  # float64 (terms, 256)
     direction: Array  # 1 or -1 where the coefficient must have that sign, or else 0
 
-    def of(self, term: int, codes: Array) -> Array:
+    def of(self, term: np.integer, codes: Array) -> Array:
         """One term's value in each row."""
         return self.values[term].take(codes[:, self.column[term]], mode="clip")
 
