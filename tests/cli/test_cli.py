@@ -92,6 +92,7 @@ def test_the_demo_needs_no_extra():
     assert float(auc["plain"]) < 0.4 < 0.7 < float(auc["invariant"])
 
 
+@pytest.mark.slow
 def test_an_error_is_one_line_and_leaves_nothing(tmp_path):
     done = run(f"sweep {TRAINING} --holdout 2019 --out deep/result")
     assert (done.returncode, done.stdout) == (1, "")
