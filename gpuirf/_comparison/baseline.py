@@ -68,7 +68,7 @@ def where_it_predicts(baseline: Baseline, held: HeldOut) -> tuple[HeldOut, Array
     Those are only trained on, as the periods before the model was put to use must be.
     """
     scored = replace(held.test, baseline=baseline.values)
-    known = np.isfinite(baseline.values).all(axis=1)
+    known: Any = np.isfinite(baseline.values).all(axis=1)
     covered = pd.Series(known).groupby(pd.factorize(scored.env)[0]).transform("any").to_numpy()
     rows = np.intersect1d(np.concatenate([test for _, test in held.folds]), scored.counted)
     missing = rows[~known[rows] & covered[rows]] if covered[rows].any() else rows

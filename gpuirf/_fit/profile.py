@@ -54,7 +54,7 @@ def _pairs(rows: Array, bounds: Array, most: int) -> tuple[Array, Array]:
 
     All the pairs' first rows come before their second ones.
     """
-    sizes = np.diff(bounds.astype(np.int64))
+    sizes: Array = np.diff(bounds.astype(np.int64))
     counts = np.clip(sizes - 1, 1, most)
     starts, run = np.cumsum(counts) - counts, np.repeat(np.arange(len(sizes)), counts)
     place = np.arange(len(run)) - starts[run]
