@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuirf._backends.protocol import Criterion
 from gpuirf._types import Array
+from gpuirf._warnings import warn
 
 from .boosting import row_weights
 from .early_stopping import MOST_STEPS, USUAL_STEPS, HeldOut, Trial
@@ -32,6 +33,11 @@ def tune(
     first = replace(options[0], n_rounds=settings.n_rounds or settings.rounds_for(USUAL_STEPS))
     decided = settings.n_rounds and len(options) == 1 and not first.intercepts and not calibrate
     if decided or (trial := Trial.of(training)) is None:
+        if calibrate:
+            warn(
+                f"{len(training.y)} rows are too few to calibrate a quantile on held-out ones, so "
+                "it may cover less than its share. Pass more rows, or calibrate it with MAPIE."
+            )
         return first, 0.0
     if not trial.by_environment:
         options = [replace(options[0], intercepts=False)]

@@ -121,6 +121,8 @@ def test_a_small_table_grows_a_quantile():
     X, y = smooth(200)
     model = StableBoostingRegressor(3, loss="quantile", quantile=0.9, **FIXED)
     assert model.fit(X, y, env=ENV[:200]).n_nodes_.min() > 1
+    with pytest.warns(GpuirfWarning, match="60 rows are too few to calibrate"):
+        model.fit(X[:60], y[:60], env=ENV[:60])
 
 
 def test_mapie_takes_fitted_quantiles():
