@@ -166,10 +166,10 @@ def test_the_other_environments_pick_the_winner_when_one_has_a_single_class():
     assert "env_3_test_score" not in search.cv_results_
 
 
-@pytest.mark.filterwarnings("ignore:.*have no split", "ignore:No positive class")
+@pytest.mark.filterwarnings("ignore:.*have no split", "ignore:F-score is ill-defined")
 def test_an_environment_in_which_all_score_zero_does_not_pick_the_winner():
     grid = {"min_samples_leaf": [1000, 1, 1]}
-    search = EnvGridSearchCV(small(), grid, cv=2, scoring="average_precision")
+    search = EnvGridSearchCV(small(), grid, cv=2, scoring="f1")
     X, y, env = make_table(n_rows=400, n_envs=4)
     search.fit(X, y * (env < 3), env=env)
     assert search.cv_results_["worst_test_score"].tolist() == [0, 0, 0]
