@@ -225,6 +225,7 @@ SHAPING: dict[str, Source] = {
     "computers": _quantity("quarter", "Stengos, Zacharias, in Ecdat", in_time=True),
     "doctor": _count("site", "the RAND Health Insurance Experiment"),
     "mines": _count("state", "US Mine Safety and Health Administration, in CASdatasets"),
+    "shoppers": Source("month", "Sakar et al. (UCI)", in_time=True),
 }
 # These judge what was chosen on the others. A prototype of the ensemble was tried on them too.
 HELD_BACK: dict[str, Source] = {
@@ -235,7 +236,6 @@ HELD_BACK: dict[str, Source] = {
     "stops": Source("precinct", "Minneapolis Police Department, in carData"),
     "strikes": Source("state", "US Federal Aviation Administration, in openintro"),
     "crashes": Source("sampling area", "NHTSA's NASS CDS, in DAAG"),
-    "shoppers": Source("month", "Sakar et al. (UCI)", in_time=True),
     "loans": Source("year", "US Small Business Administration; Li, Mickel, Taylor", in_time=True),
     "incomes": _quantity("year", _GSS, in_time=True),
     "lifespan": _quantity("five years", "Gapminder, in dslabs", in_time=True),

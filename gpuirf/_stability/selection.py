@@ -16,11 +16,11 @@ from gpuirf._model.fitted import Selection
 from gpuirf._types import Array
 
 from .screen import REVERSED, Screen, screen_features
-from .stake import StakeTrial
+from .stake import Stake, StakeTrial
 
 # The shares of the error at stake from which features are hedged, and from which they are dropped.
 _SOME_STAKE, _HIGH_STAKE = 0.01, 0.025
-_STEADY_SHARE, _LITTLE_DRIFT, _CLEAR_CONTRAST = 0.75, 0.25, 5.0
+_STEADY_SHARE, _STRONG_REST, _LITTLE_DRIFT, _CLEAR_CONTRAST = 0.75, 0.1, 0.25, 5.0
 
 _DROPPED = "and held-out environments show that much of the error rides on it"
 _HEDGED = "and held-out environments leave it in doubt, so only part of the model uses it"
@@ -88,7 +88,7 @@ def _try_in_turn(training: Training, screen: Screen, flagged: Array, sampled: bo
             continue
         finding[own], at_stake = (
             _KEPT,
-            stake.at_stake * stake.rest_predict * _contrast(screen, flagged),
+            stake.at_stake * _contrast(screen, flagged, stake),
         )
         if at_stake >= _HIGH_STAKE:
             finding[own] = _DROPPED
@@ -100,14 +100,17 @@ def _try_in_turn(training: Training, screen: Screen, flagged: Array, sampled: bo
     return finding
 
 
-def _contrast(screen: Screen, flagged: Array) -> float:
+def _contrast(screen: Screen, flagged: Array, stake: Stake) -> float:
     """What a stake is multiplied by, for how much steadier the other features are."""
+    if not stake.rest_predict:
+        return 0.0
     rest = screen.informative & ~flagged
     # Where most features are flagged, the rest are seldom stable, but only weaker.
     contrast = min(2 * (rest.sum() + 1) / (screen.informative.sum() + 1), 1.0) ** 2
     # Here the rest act alike everywhere, and the flagged ones differ though their values do not.
-    # That is how a spurious feature looks, and seldom a real cause.
+    # That is how a spurious feature looks, and seldom a real cause. But weak features only seem to
+    # act alike, as they give no evidence either way.
     steady = rest.any() and np.mean(screen.instability[rest] == 0) >= _STEADY_SHARE
-    if steady and screen.drift[flagged].mean() < _LITTLE_DRIFT:
+    if steady and stake.explained >= _STRONG_REST and screen.drift[flagged].mean() < _LITTLE_DRIFT:
         contrast *= _CLEAR_CONTRAST
     return float(contrast)

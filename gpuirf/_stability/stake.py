@@ -47,7 +47,8 @@ class Stake(NamedTuple):
 
     at_stake: float  # the size of what they add, times how far its slope varies beyond chance
     hedging_cost: float  # of taking only half of what they add, at the mean slope
-    rest_predict: bool  # whether the other features explain a fair part of what these add
+    explained: float  # the share of a constant's error that the other features remove
+    rest_predict: bool  # whether that is a fair part of what these add
 
 
 class StakeTrial:
@@ -70,10 +71,12 @@ class StakeTrial:
         mean_of = partial(np.average, weights=1 / (variance + _SLOPE_VARIANCE))
         mean, size = mean_of(slope), (added / error).clip(max=1.0).mean()
         spread = mean_of((slope - mean) ** 2) * len(slope) / len(found)
+        explained = 1 - error.sum() / constant.sum() if constant.any() else 0.0
         return Stake(
             at_stake=size * max(spread - mean_of(variance), 0.0),
             hedging_cost=size * (mean - 0.75),
-            rest_predict=error.sum() < (1 - _FAIR_PART * size) * constant.sum(),
+            explained=explained,
+            rest_predict=explained > _FAIR_PART * size,
         )
 
     def _slopes(self, distrusted: Array, fold: Fold, checkpoint: Checkpoint) -> list[Slope]:

@@ -1,5 +1,6 @@
 """The boosters as estimators: what they choose, what they find, and what takes them."""
 
+import importlib
 import itertools
 import signal
 import threading
@@ -322,6 +323,7 @@ def test_the_order_of_the_rows_changes_nothing(kind, n_envs, monkeypatch):
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 def test_an_interrupt_stops_every_trial_at_its_next_round(monkeypatch):
+    importlib.import_module("polars")  # its handler of Ctrl-C lets an untimed wait sleep on
     rounds, grow = itertools.count(), BoostingRun.grow_round
 
     def grow_or_interrupt(self, intercepts=False):

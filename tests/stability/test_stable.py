@@ -232,6 +232,14 @@ def test_the_main_cause_of_a_count_stays_though_its_effect_scales():
     assert model.features_kept_.all() and not model.features_hedged_.any()
 
 
+def test_weak_features_are_no_steady_ground_for_dropping_the_strong():
+    rng, env = np.random.default_rng(0), np.arange(20000) % 8
+    X = rng.normal(size=(20000, 6))
+    y = 0.1 * X[:, :5].sum(axis=1) + np.linspace(0.12, 0.45, 8)[env] * X[:, 5]
+    model = fit(datasets.Rows(X, y + rng.normal(size=20000), env), StableForestRegressor, 1)
+    assert model.feature_instability_[5] > 0.5 and model.features_kept_.all()
+
+
 def test_a_column_in_doubt_is_hedged_in_half_of_the_trees(caplog):
     train, holdout = in_doubt()
     with caplog.at_level("INFO", "gpuirf"):
