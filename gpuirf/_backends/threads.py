@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -108,6 +108,9 @@ def in_threads(
         finally:
             pool.close()
         while waiting:
+            # Ctrl-C does not end an untimed wait on Windows, or once Polars is imported.
+            while not waiting[0].done():
+                wait([waiting[0]], timeout=0.1)
             yield waiting[0].result()
             waiting.popleft()
     finally:
