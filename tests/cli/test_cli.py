@@ -18,6 +18,13 @@ from gpuirf._cli.sweep import verdict
 TRAINING = "stocks.csv --target Class --env year --drop ticker --n-estimators 5 --max-depth 4"
 FEATURES = list("abcd")
 EXTRAS = ["matplotlib", "pyarrow", "distributed", "dask", "shap", "treelite"]
+WITHOUT = """
+import runpy
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name in {} else find(name, *rest)
+runpy.run_module("gpuirf", run_name="__main__")
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -37,8 +44,7 @@ def run(line, without=()):
     """Run `python -m gpuirf`, as if the modules `without` were not installed."""
     start = ["-m", "gpuirf"]
     if without:
-        hide = f"import runpy, sys; sys.modules.update(dict.fromkeys({without}))"
-        start = ["-c", f"{hide}; runpy.run_module('gpuirf', run_name='__main__')"]
+        start = ["-c", WITHOUT.format(without)]
     return subprocess.run([sys.executable, *start, *line.split()], capture_output=True, text=True)
 
 
