@@ -75,6 +75,19 @@ def _private_copy(typing_context: Any, field: Any) -> Any:
     return types.CPointer(types.int64)(field), generate
 
 
+@intrinsic
+def _copy_bytes(typing_context: Any, source: Any, first: Any, target: Any, to: Any, n: Any) -> Any:
+    """Copy the n uint8 from `source.flat[first]` on: in a move or two, if n is a small constant."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        at = _address(context, builder, signature, args)
+        out = address(context, builder, signature.args[2], args[2], args[3])
+        memcpy = builder.module.declare_intrinsic("llvm.memcpy", [out.type, at.type, _I64])
+        builder.call(memcpy, [out, at, args[4], ir.IntType(1)(0)])
+
+    return types.void(source, types.int64, target, types.int64, types.int64), generate
+
+
 def _nonzero_finder(step: int) -> Any:
     @intrinsic
     def nonzero_bits(typing_context: Any, array: Any, index: Any) -> Any:
@@ -277,6 +290,7 @@ def _subtract_eight(typing_context: Any, array: Any, whole: Any, part: Any, swap
 prefetch: Any = _prefetch
 peek: Any = _peek
 private_copy: Any = _private_copy
+copy_bytes: Any = _copy_bytes
 nonzero_bits, nonzero_pair_bits = _nonzero_finder(step=1), _nonzero_finder(step=2)
 run_up: Any = _run_up
 add_pair: Any = _add_pair

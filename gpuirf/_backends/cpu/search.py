@@ -203,7 +203,6 @@ def search_node(
         rank += block.width
         _draw_block(key, w, s)
         if node.slot < 0:
-            block.first_place = 0
             block.gathered = ALL_GATHERED if keeps_codes(s) else NONE_GATHERED
             if is_shared(len(rows), team, s):
                 share(COUNT_BLOCK, 0, w, team, s)

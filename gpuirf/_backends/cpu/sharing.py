@@ -80,7 +80,7 @@ def _take_pieces(owner: int, w: Workspace, team: Team, s: Record) -> None:
     if helps and kind == COUNT_SLOT:
         clear_slot(slot, w.histogram, w.used_cells, s)
     elif helps:
-        s.block.width, s.block.first_place = theirs.block.width, 0
+        s.block.width = theirs.block.width
         for j in range(BLOCK):
             s.block.feature[j] = theirs.block.feature[j]
         for code in range(N_CODES if kind == SUM_BY_ENV else 0):

@@ -12,12 +12,12 @@ from gpuirf._backends.host.sampling import env_of, u64
 from gpuirf._backends.protocol import MISSING_CODE, MISSING_LEFT, TARGET, WEIGHT
 from gpuirf._types import Array, Record
 
-from .counting import LARGE_TABLE, count_block, even_width, first_cell
+from .counting import ask_for_rows, count_packed, even_width, first_cell, pack_block
 from .intrinsics import add_eight, clear_eight, subtract_eight
 from .rows import end_of_environment
-from .workspace import BLOCK, ROW, WEIGHING, Workspace
+from .workspace import BLOCK, PACKED_ROWS, ROW, WEIGHING, Workspace
 
-_SLOT_ROWS = 2048  # that stay in the cache while one block of features after another is counted
+_TILE_ROWS = 64  # that stay in the level-1 cache while they are packed
 
 
 @inline
@@ -73,25 +73,40 @@ def move_cells(source: Array, first: int, target: Array, to: int, cells: Array, 
 
 
 @inline
+def _pack_blocks(rows: Array, codes: Array, w: Workspace, s: Record) -> None:
+    """Fill `w.packed` with one block of features after another, reading each row only once."""
+    for first in range(0, len(rows), _TILE_ROWS):
+        tile, done = rows[first : first + _TILE_ROWS], 0
+        ask_for_rows(tile, _TILE_ROWS, _TILE_ROWS + len(tile), codes)
+        while done < s.fit.n_usable:
+            width = even_width(s.fit.n_usable - done, BLOCK)
+            packed = w.packed[done * len(rows) + first * width :]
+            pack_block(tile, codes, w.features[done : done + width], packed, s)
+            done += width
+
+
+@compiled
 def add_to_slot(
     rows: Array, codes: Array, amount: Array, slot: int, w: Workspace, s: Record
 ) -> None:
-    """Count every feature of some weighed rows, a cacheful of rows at a time."""
-    fit, block, first = s.fit, s.block, 0
+    """Count every feature of some weighed rows, a cacheful of rows at a time.
+
+    Counting straight from the table would fetch a cache line for every row and block, and those
+    would push the block's histograms out.
+    """
+    fit, first = s.fit, 0
     while first < len(rows):
-        some, place = rows[first : first + _SLOT_ROWS], first_place(slot, s)
+        some, place = rows[first : first + PACKED_ROWS], first_place(slot, s)
         if fit.slot_envs > 1:
             some = some[: end_of_environment(some, 0)]
             place += w.env_in_slot[u64(env_of(some[0]))] * fit.n_usable
+        _pack_blocks(some, codes, w, s)
         own, done = amount[first if fit.n_classes else 2 * first :], 0
         while done < fit.n_usable:
-            block.width = even_width(fit.n_usable - done, fit.widest_in_slot)
-            block.first_place = place + done
-            for j in range(block.width):
-                block.feature[j] = w.features[u64(done + j)]
-            cold = done == 0 and codes.size > LARGE_TABLE
-            count_block(some, codes, own, w.histogram, w.gathered, cold, s)
-            done += block.width
+            width = even_width(fit.n_usable - done, BLOCK)
+            packed = w.packed[done * len(some) :]
+            count_packed(some, codes, own, packed, width, place + done, w.histogram, s)
+            done += width
         first += len(some)
 
 

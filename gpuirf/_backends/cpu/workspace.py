@@ -28,6 +28,8 @@ AHEAD = 32
 FAR_AHEAD = 128  # the same, in a loop that does little with each row
 # The most that one thread keeps in slots for subtraction.
 _SLOT_BYTES = 16 << 20
+# Rows whose codes are laid out block by block, and then counted into a slot.
+PACKED_ROWS = 2048
 # Weighing a row takes as long as so many additions to a histogram. Scoring it across the
 # environments takes about so many for each feature that is drawn.
 WEIGHING, _SCORING = 3, 2
@@ -93,7 +95,6 @@ FIT = _record(
     pitch="i8",  # between two rows in `gathered`
     n_slots="i8",  # for subtraction
     slot_envs="i8",  # the environments that a slot keeps apart, or 1
-    widest_in_slot="i8",
     slot_cost="i8",  # of clearing and subtracting one, in additions to a histogram
     row_cost="i8",  # likewise, of a row in a node that has none
     constrained="i8",  # whether any feature is monotonic
@@ -129,7 +130,6 @@ NODE = _record(
 FEATURES = _record(
     first_rank="i8",  # how many the node drew before these
     width="i8",
-    first_place="i8",  # in `w.histogram`, where they are counted
     gathered="i8",  # which of them `w.gathered` holds
     feature=("i8", BLOCK),
     place_in_row=("u1", WIDEST),  # where a shuffle finds it
@@ -224,6 +224,7 @@ class Workspace(NamedTuple):
     partial: Array  # what the pieces of a shared pass leave for its owner
     # For a block of features.
     gathered: Array  # uint8 (rows, pitch): the node's codes; then room for a shuffle to overrun
+    packed: Array  # uint8 (blocks, rows, width): the codes of some rows on their way into a slot
     histogram: Array  # (channels, places, ROW); the block's are all 0 between uses
     # For the lanes of one feature.
     cells: Array  # (COPIES, channels, ROW): the sums between two lanes, all 0 between uses
@@ -276,12 +277,10 @@ def _plan_slots(
     n_slots = min(rule.max_depth, _SLOT_BYTES // (n_envs * n_bytes))
     if 3 * additions <= n_usable or n_slots < 2 or (table.n_classes and tried <= BLOCK):
         n_slots = 0
-    few_codes = n_used_cells * BLOCK <= PAIRED_BLOCK * N_CODES * n_usable
     return {
         "plane": (BLOCK + n_slots * n_envs * n_usable) * ROW,
         "n_slots": n_slots,
         "slot_envs": n_envs,
-        "widest_in_slot": BLOCK if table.n_classes or few_codes else PAIRED_BLOCK,
         "slot_cost": n_envs * cost,
         "row_cost": additions + WEIGHING,
     }
@@ -364,6 +363,7 @@ def make_team(
             n_threads, -1
         ),
     )
+    n_packed = min(n_rows, PACKED_ROWS) * len(plan.features) if fit["n_slots"] else 0
     free = np.zeros(len(n_codes))
     place_in_slot = np.zeros(len(n_codes), np.int64)
     place_in_slot[plan.features] = np.arange(len(plan.features))
@@ -388,6 +388,7 @@ def make_team(
             gone_right=np.empty(n_rows + 1, np.int64),
             partial=team.partial[i],
             gathered=team.gathered[i],
+            packed=np.empty(n_packed, np.uint8),
             histogram=team.histogram[i],
             cells=_aligned_zeros(COPIES * n_channels * ROW, np.int64),
             left=_aligned_zeros(n_channels * ROW, np.int64),
