@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from gpuirf._backends.protocol import Criterion
+from gpuirf._model import links
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
@@ -107,6 +108,8 @@ def _error(loss: Loss, y: Array, scores: Array, weight: Array, env: Array) -> fl
         np.add.reduceat(weight[:, None] * own, first) for own in loss.derivatives(y, scores)
     )
     level = gradient / (hessian + weight.mean() * hessian.sum(axis=0) / weight.sum() + 1e-300)
+    if loss.link == links.LOG:  # Newton's step is a ratio of means there, and would overshoot
+        level = -np.log1p(-level)
     with np.errstate(over="ignore", invalid="ignore"):  # counts that a fold had ruled out
         errors = [np.sqrt(weight @ loss.error(y, own)) for own in (scores, scores - level[index])]
     return float(errors[0] * errors[1])

@@ -5,6 +5,7 @@ import pytest
 
 import gpuirf
 from gpuirf._backends.cpu import workspace
+from gpuirf._fit import boosting
 from tests.backends.test_naive import check_tree
 from tests.helpers import assert_same_forest, make_table
 
@@ -29,6 +30,21 @@ def test_short_and_long_rows_give_the_naive_tree(n_features):
     )
     model.set_params(min_samples_env=0).fit(X, y, env=env)
     assert check_tree(model, 0, X, y, env, np.ones(len(y)), 2)[0] >= 1
+
+
+@pytest.mark.parametrize("left_out", [[], [0], [29], [5], [1, 4, 5, 13, 20, 28]])
+def test_a_slot_counts_the_usable_columns_wherever_they_lie(left_out, monkeypatch):
+    X, y, env = make_table(n_rows=5000, n_features=30, n_classes=0, missing=0.05)
+    usable = np.delete(np.arange(30), left_out)
+    make_plan = boosting.make_plan
+    monkeypatch.setattr(boosting, "make_plan", lambda *given: make_plan(*given[:3], usable))
+    model = gpuirf.StableBoostingRegressor(
+        3, invariance_penalty=0, max_features=None, backend="cpu", random_state=0
+    )
+    with_slots = model.fit(X, y, env=env).predict(X)
+    assert not model.feature_importances_[left_out].any()
+    monkeypatch.setattr(workspace, "_SLOT_BYTES", 0)
+    np.testing.assert_array_equal(with_slots, model.fit(X, y, env=env).predict(X))
 
 
 @pytest.mark.parametrize("weighted", [False, True], ids=["counts", "weights"])

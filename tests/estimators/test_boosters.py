@@ -293,6 +293,18 @@ def test_intercepts_are_used_where_levels_are_noise(seed):
     assert model.env_intercepts_ and model.score(*smooth(2000, seed=9, noise=0)) > 0.98
 
 
+@pytest.mark.parametrize("seed", [0, 2, 3])
+def test_intercepts_are_used_where_the_levels_of_counts_are_noise(seed):
+    rng, env = np.random.default_rng(seed), np.repeat(np.arange(12), 500)
+    X = rng.normal(size=(len(env), 5))
+    X[:, 4] += 3 * rng.normal(size=12)[env]  # tells the environments apart, and causes nothing
+    y = rng.poisson(np.exp(1 + 0.5 * X[:, 0] - 0.4 * X[:, 1] + rng.normal(size=12)[env]))
+    model = StableBoostingRegressor(loss="poisson", random_state=0).fit(X, y, env=env)
+    new = rng.normal(size=(2000, 5)) * [1, 1, 1, 1, 3]
+    misses = np.log(model.predict(new)) - (0.5 * new[:, 0] - 0.4 * new[:, 1])
+    assert model.env_intercepts_ and misses.std() < 0.2
+
+
 def test_intercepts_keep_the_levels_that_a_feature_explains():
     (X, y), env = smooth(2400), np.arange(2400) % 12
     X[:, 2] = env % 2
