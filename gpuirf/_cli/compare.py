@@ -1,6 +1,6 @@
 """`gpuirf compare`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 
 import pandas as pd
@@ -16,7 +16,7 @@ from .folds import plan_folds
 from .output import check_outputs, with_folder
 from .training_rows import read_training_rows
 
-_SETTINGS = ("random_state", "backend", "n_jobs", "verbose")
+_SETTINGS = ("random_state", "backend", "n_jobs", "verbose", "loss")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,6 +30,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="COLUMN",
         help="the predictions of the model in use: quantities (per unit of any --exposure), "
         "labels, or the probability of the second class; with more, repeat it for each in order",
+    )
+    add(
+        "--loss",
+        choices=["squared_error", "poisson", "gamma", "tweedie"],
+        default=SUPPRESS,
+        help="what the ensemble and the booster fit, in regression (default: squared_error)",
     )
     flags.add_folds(parser)
     flags.add_running(parser)
@@ -53,6 +59,8 @@ def compare(args: Namespace) -> None:
 
 def _run(args: Namespace) -> gpuirf.Comparison:
     rows = read_training_rows(args, args.baseline)
+    if "loss" in args and rows.task == CLASSIFICATION:
+        raise ValueError("--loss is for regression. Leave it out, or pass --task regression.")
     held, cv, plan = plan_folds(args, rows)
     print(rows.describe() + (f"\n{plan}" if cv or args.holdout else ""), flush=True)
     # Left out in turn, a period is not the one after those that were trained on.

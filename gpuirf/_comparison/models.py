@@ -18,7 +18,7 @@ from gpuirf._input.frames import to_pandas
 def default_models(classifies: bool, ordered: bool | str, **settings: Any) -> dict[str, Any]:
     """Ours, and two that give the environments no weight in what they learn."""
     ours, forest, booster = (
-        MODELS[name, classifies](**{"random_state": 0} | settings)
+        with_parameters(MODELS[name, classifies](random_state=0), **settings)
         for name in ("stable-ensemble", "invariant", "stable-boosting")
     )
     return {

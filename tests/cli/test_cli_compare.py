@@ -48,6 +48,13 @@ def test_a_holdout_takes_its_own_rows_of_a_baseline_of_labels(cli, sales):
     assert row[1] == f"{(held['guess'] == held['sold']).mean():.3f}"
 
 
+def test_the_loss_that_a_warning_advises_is_a_flag(cli, sales):
+    counts = np.round(np.exp(2 * sales["<b>price"] + sales["b"]))
+    sales.assign(sold=counts).drop(columns=["old", "guess"]).to_csv("sales.csv", index=False)
+    assert '--loss "poisson"' in cli(f"compare {COLUMNS} --task regression").err
+    assert "negative" not in cli(f"compare {COLUMNS} --loss poisson").err
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -56,6 +63,7 @@ def test_a_holdout_takes_its_own_rows_of_a_baseline_of_labels(cli, sales):
         ("--baseline sold", "two roles"),
         ("--out sales.csv", "would replace an input"),
         ("--n-jobs 0", "--n-jobs 0"),
+        ("--task classification --loss poisson", "--loss is for regression"),
     ],
 )
 def test_a_mistake_is_one_line(cli, sales, flags, message):
