@@ -29,6 +29,7 @@ import gpuirf
 train, holdout = gpuirf.datasets.make_classification_task(1000, random_state=0)
 gpuirf.StableForestClassifier(backend="cpu").fit(train.X, train.y, env=train.env).predict(holdout.X)
 """
+_TURNS = 4  # that the two sides of a comparison take, so that a slow minute hits both
 _TEN_TIMES = {
     "rows": {"n_rows": 1_000_000},
     "trees": {"n_trees": 1000},
@@ -88,11 +89,15 @@ def shuffles_gain() -> dict[str, float]:
     if not shuffles.are_present():
         return {}
     without = FEATURES.replace("+avx512vbmi2", "-avx512vbmi2")
-    return {
-        f"{name}, {title}": taken
-        for title, features in (("no shuffles", without), ("shuffles", FEATURES))
-        for name, taken in _apart("scaling", "fits_on_mid", NUMBA_CPU_FEATURES=features).items()
-    }
+    turns = [
+        {
+            f"{name}, {title}": taken
+            for title, features in (("no shuffles", without), ("shuffles", FEATURES))
+            for name, taken in _apart("scaling", "fits_on_mid", NUMBA_CPU_FEATURES=features).items()
+        }
+        for _ in range(_TURNS)
+    ]
+    return {what: min(turn[what] for turn in turns) for what in turns[0]}
 
 
 def tables(results: pd.DataFrame) -> dict[str, Table]:
