@@ -1,6 +1,6 @@
 """Measure all of the CPU's speed figures again: python -m benchmarks.cpu [part ...].
 
-It takes about 20 minutes on two cores, which must be otherwise idle. Results are saved as they
+It takes about 25 minutes on two cores, which must be otherwise idle. Results are saved as they
 come, so a run that is cut short keeps them, and a part that fails does not stop the others.
 The parts are boosters, scaling, forests, sharing and large-forests.
 """
