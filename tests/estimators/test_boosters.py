@@ -1,6 +1,5 @@
 """The boosters as estimators: what they choose, what they find, and what takes them."""
 
-import importlib
 import itertools
 import signal
 import threading
@@ -333,9 +332,17 @@ def test_the_order_of_the_rows_changes_nothing(kind, n_envs, monkeypatch):
     np.testing.assert_allclose(first._scores(X), second._scores(X), atol=1e-9)
 
 
+@pytest.fixture
+def ctrl_c():
+    """Handle Ctrl-C, which a background job ignores, as Polars does: an untimed wait sleeps on."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.siginterrupt(signal.SIGINT, False)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
-def test_an_interrupt_stops_every_trial_at_its_next_round(monkeypatch):
-    importlib.import_module("polars")  # its handler of Ctrl-C lets an untimed wait sleep on
+def test_an_interrupt_stops_every_trial_at_its_next_round(monkeypatch, ctrl_c):
     rounds, grow = itertools.count(), BoostingRun.grow_round
 
     def grow_or_interrupt(self, intercepts=False):
