@@ -35,7 +35,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--loss",
         choices=["squared_error", "poisson", "gamma", "tweedie"],
         default=SUPPRESS,
-        help="what the ensemble and the booster fit, in regression (default: squared_error)",
+        help="what the ensemble and the booster fit, in regression (default: squared_error); "
+        "it does not change the score, which --scoring sets",
     )
     flags.add_folds(parser)
     flags.add_running(parser)
