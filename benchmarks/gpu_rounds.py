@@ -11,6 +11,7 @@ import argparse
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any
 from unittest import mock
 
@@ -98,25 +99,30 @@ def round_costs(
         invariance_penalty=1, env_intercepts=False, max_instability=None, backend="cuda"
     ).set_params(random_state=0, **params)
 
-    def milliseconds(device: HostDevice) -> float:
+    def milliseconds(n_estimators: int, device: HostDevice) -> float:
+        booster.set_params(n_estimators=n_estimators)
         with mock.patch.object(runtime, "find_device", lambda: (device, "")):
             began = time.thread_time()
             booster.fit(train.X, y, env=train.env)
             return 1000 * (time.thread_time() - began)
 
-    def costs(n_estimators: int) -> dict[str, float]:
-        booster.set_params(n_estimators=n_estimators)
-        milliseconds(harness := _Harness())
+    def costs(n_estimators: int, harness: _Harness) -> dict[str, float]:
         return {
             "synchronisations": harness.traffic["uploads"] + harness.traffic["downloads"],
             "launches": harness.launches.total(),
             "clears": harness.traffic["clears"],
             "allocations": harness.traffic["allocations"],
-            "host_ms": min(milliseconds(_Playback(harness.answers)) for _ in range(repeats)),
+            "host_ms": milliseconds(n_estimators, _Playback(harness.answers)),
         }
 
-    few, many = costs(2), costs(2 + n_rounds)
-    return {name: (many[name] - few[name]) / n_rounds for name in _COUNTED}
+    fits = [(2, _Harness()), (2 + n_rounds, _Harness())]
+    for fit in fits:
+        milliseconds(*fit)
+    # The two fits take turns, or a drift in the machine's speed would pass for their difference.
+    turns = [[costs(*fit) for fit in fits] for _ in range(repeats)]
+    return {
+        name: median(many[name] - few[name] for few, many in turns) / n_rounds for name in _COUNTED
+    }
 
 
 def counting_blocks(n_rows: int, tuning: Tuning) -> list[int]:
@@ -170,7 +176,7 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu_rounds", description=__doc__)
-    parser.add_argument("--repeats", type=int, default=9, help="the least time is kept")
+    parser.add_argument("--repeats", type=int, default=50, help="the median time is kept")
     parser.add_argument("--out", type=Path, default=RESULTS)
     options = parser.parse_args(arguments)
     rows = [*_measure_rounds(options.repeats), *_measure_blocks()]
