@@ -17,7 +17,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from gpuirf._fit.ensemble import Recipe
+from gpuirf._training.ensemble import Recipe
 from gpuirf.datasets import Rows
 
 from .models import Case, ours
@@ -68,10 +68,10 @@ VARIANTS = {
     "no linear model": _recipe(linear=False),
     "no penalty in any member": _members(penalty=0.0),
     "no column dropped or hedged": Variant({"_estimators.ensembles.MAX_INSTABILITY": None}),
-    "no hedging": Variant({"_stability.selection._SOME_STAKE": 0.025}),
-    "dropping in place of hedging": Variant({"_stability.selection._HIGH_STAKE": 0.01}),
+    "no hedging": Variant({"_training.selection._SOME_STAKE": 0.025}),
+    "dropping in place of hedging": Variant({"_training.selection._HIGH_STAKE": 0.01}),
     "no allowance for the other columns": Variant(
-        {"_stability.selection._contrast": lambda *_: 1.0}
+        {"_training.selection._contrast": lambda *_: 1.0}
     ),
     "the priors as weights": _recipe(shrinkage=1e6),
     "weights not shrunk": _recipe(shrinkage=1e-6),
@@ -79,7 +79,7 @@ VARIANTS = {
     "depth 6 in every member": _members(max_depth=6),
     "no early stopping: 80 rounds": Variant(
         {
-            "_fit.settings.BoostSettings.rounds_for": lambda own, steps: round(
+            "_training.settings.BoostSettings.rounds_for": lambda own, steps: round(
                 9.6 / own.learning_rate
             )
         }

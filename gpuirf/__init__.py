@@ -3,10 +3,15 @@
 import sys as _sys
 
 from . import datasets, distributed, inspection, model_selection, plots
-from ._adapt.adapt import adapt
 from ._backends.choice import cuda_status
 from ._comparison.result import Comparison
 from ._comparison.run import compare
+from ._deploy.adapt import adapt
+from ._deploy.drift import drift_report
+from ._deploy.export import to_shap, to_treelite
+from ._deploy.onnx_graph import to_onnx
+from ._deploy.pickles import publish as _publish
+from ._deploy.storage import load, save
 from ._estimators.boosters import StableBoostingClassifier, StableBoostingRegressor
 from ._estimators.ensembles import StableEnsembleClassifier, StableEnsembleRegressor
 from ._estimators.forests import (
@@ -17,13 +22,8 @@ from ._estimators.forests import (
     TimeRobustForestClassifier,
     TimeRobustForestRegressor,
 )
-from ._evaluation.drift import drift_report
-from ._evaluation.report import InstabilityReport, instability_report
 from ._evaluation.sweep import SweepResult, penalty_path, penalty_sweep
-from ._io.export import to_shap, to_treelite
-from ._io.onnx_graph import to_onnx
-from ._io.pickles import publish as _publish
-from ._io.storage import load, save
+from ._explain.instability import InstabilityReport, instability_report
 from ._reader.table import read_table
 from ._version import __version__
 from ._warnings import GpuirfWarning

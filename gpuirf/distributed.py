@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ._estimators.base import check_forest
+from ._estimators.averages import check_forest
 from ._estimators.model import BaseModel
-from ._fit.cluster import ClusterGrower, for_the_client
+from ._training.cluster import ClusterGrower, for_the_client
 
 __all__ = ["fit"]
 

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ._data.columns import NUMBER
+from ._data.frames import as_table
+from ._data.known_classes import class_indices
+from ._data.vectors import check_environment_count, check_targets, encode_environments
+from ._deploy.export import import_extra, shap_model
+from ._deploy.layout import Layout
+from ._deploy.shap_thresholds import on_ranks
 from ._estimators.model import BaseModel
 from ._estimators.parameters import check_parameters, seed_from
 from ._evaluation.folds import Dataset
 from ._evaluation.scoring import env_column_of, score_by_env
-from ._input.columns import NUMBER
-from ._input.frames import as_table
-from ._input.known_classes import class_indices
-from ._input.vectors import check_environment_count, check_targets, encode_environments
-from ._inspection.conditions import describe_splits, feature_names
-from ._inspection.split_effects import measure_splits
-from ._io.export import import_extra, shap_model
-from ._io.layout import Layout
-from ._io.shap_thresholds import on_ranks
+from ._explain.conditions import describe_splits, feature_names
+from ._explain.split_effects import measure_splits
 from ._model.forest import Forest
 from ._types import Array
 from ._warnings import GpuirfWarning

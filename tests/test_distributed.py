@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster, SchedulerPlugin, WorkerPlugin
 from sklearn.base import clone
 
 import gpuirf
-from gpuirf._fit import cluster as _cluster
+from gpuirf._training import cluster as _cluster
 
 from .helpers import FORESTS, assert_same_forest, make_table, table_for
 

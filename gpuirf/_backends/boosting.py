@@ -1,6 +1,6 @@
 """What a backend is asked when it boosts.
 
-A loss is a class in `_fit/losses.py` and a function in each of the twins `cpu/losses.py` and
+A loss is a class in `_training/losses.py` and a function in each of the twins `cpu/losses.py` and
 `kernels/losses.cuh`. For one row and output, the twins give three numbers:
 
 - The Hessian h, in (0, `max_hessian`], scaled so that a typical row has about 1.

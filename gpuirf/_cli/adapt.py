@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 import gpuirf
-from gpuirf._evaluation.drift import warn_of_drift
+from gpuirf._deploy.drift import warn_of_drift
 from gpuirf._reader.wording import count
 
 from . import flags

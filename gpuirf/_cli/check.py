@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import pandas as pd
 
-from gpuirf._evaluation.drift import MEND, drift_report, problems_that_matter
+from gpuirf._deploy.drift import MEND, drift_report, problems_that_matter
 from gpuirf._reader.wording import count, some
 
 from . import flags

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from gpuirf._input.periods import JOINER, Timeline, timeline
-from gpuirf._input.vectors import encode_environments
+from gpuirf._data.periods import JOINER, Timeline, timeline
+from gpuirf._data.vectors import encode_environments
 from gpuirf._reader.wording import some
 
 PERIODS = {"year": "Y", "quarter": "Q", "month": "M"}

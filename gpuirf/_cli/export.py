@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from gpuirf._io.atomic import replacing
-from gpuirf._io.onnx_graph import to_onnx
+from gpuirf._deploy.atomic import replacing
+from gpuirf._deploy.onnx_graph import to_onnx
 from gpuirf._reader.wording import some
 
 from . import flags

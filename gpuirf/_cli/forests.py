@@ -5,9 +5,9 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from gpuirf._data.task import CLASSIFICATION, REGRESSION
+from gpuirf._deploy.storage import load
 from gpuirf._estimators.model import MODELS
-from gpuirf._input.task import CLASSIFICATION, REGRESSION
-from gpuirf._io.storage import load
 from gpuirf._reader.wording import flag, some
 
 from .training_rows import TrainingRows

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import gpuirf
-from gpuirf._input.text import CATEGORY, DATE
+from gpuirf._data.text import CATEGORY, DATE
 from gpuirf._reader.reading import Reading
 from gpuirf._reader.wording import count, some
 

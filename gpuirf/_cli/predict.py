@@ -8,8 +8,8 @@ from typing import TextIO
 import pandas as pd
 from sklearn.base import is_classifier
 
-from gpuirf._evaluation.drift import warn_of_drift
-from gpuirf._io.atomic import replacing
+from gpuirf._deploy.atomic import replacing
+from gpuirf._deploy.drift import warn_of_drift
 from gpuirf._reader.files import is_parquet, need
 from gpuirf._reader.wording import count, some
 from gpuirf._warnings import warn

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import gpuirf
-from gpuirf._io.atomic import replacing
+from gpuirf._deploy.atomic import replacing
 from gpuirf._model.kinds import KINDS
 from gpuirf._reader.files import need
 from gpuirf._reader.wording import count

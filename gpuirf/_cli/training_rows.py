@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpuirf._input.dates import LOOKS_LIKE_A_MONTH_OR_TIME
-from gpuirf._input.periods import Timeline
-from gpuirf._input.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
-from gpuirf._input.text import CATEGORY, NUMBER, loosely, mostly
+from gpuirf._data.dates import LOOKS_LIKE_A_MONTH_OR_TIME
+from gpuirf._data.periods import Timeline
+from gpuirf._data.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
+from gpuirf._data.text import CATEGORY, NUMBER, loosely, mostly
 from gpuirf._reader.cells import read_cells, respelled
 from gpuirf._reader.files import UNNAMED, TableFile
 from gpuirf._reader.reading import Reading

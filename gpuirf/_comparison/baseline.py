@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import stats
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
+from gpuirf._data.frames import to_pandas
+from gpuirf._data.vectors import as_vector, plain_labels
 from gpuirf._evaluation.folds import Dataset
-from gpuirf._input.frames import to_pandas
-from gpuirf._input.vectors import as_vector, plain_labels
 from gpuirf._types import Array, on_device
 
 from .folds import HeldOut

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
+from gpuirf._data.task import CLASSIFICATION, REGRESSION
 from gpuirf._estimators.model import BaseModel
-from gpuirf._evaluation.report import InstabilityReport, instability_report
 from gpuirf._evaluation.separate import env_column_of
-from gpuirf._input.task import CLASSIFICATION, REGRESSION
+from gpuirf._explain.instability import InstabilityReport, instability_report
 from gpuirf.inspection import importances_by_env
 
 from .folds import HeldOut

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, LeaveOneGroupOut
 
+from gpuirf._data.periods import encode_periods, timeline
 from gpuirf._evaluation.folds import Dataset
 from gpuirf._evaluation.splitters import WalkForward
-from gpuirf._input.periods import encode_periods, timeline
 from gpuirf._types import Array
 
 # More environments are held out in groups.

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 from sklearn.base import clone, is_classifier
 
+from gpuirf._data.frames import to_pandas
 from gpuirf._estimators.model import MODELS, BaseModel, check_model
 from gpuirf._evaluation.candidates import Candidate, fit_one
 from gpuirf._evaluation.folds import Dataset
 from gpuirf._evaluation.separate import parts_of, plain_like, with_parameters
-from gpuirf._input.frames import to_pandas
 
 
 def default_models(classifies: bool, ordered: bool | str, **settings: Any) -> dict[str, Any]:

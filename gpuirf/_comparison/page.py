@@ -12,10 +12,10 @@ from typing import Any
 
 import pandas as pd
 
-from gpuirf._evaluation.report import InstabilityReport
-from gpuirf._io.atomic import replacing
-from gpuirf._plots.axes import names_of, new_axes, score_in_words
+from gpuirf._deploy.atomic import replacing
+from gpuirf._explain.instability import InstabilityReport
 from gpuirf._version import __version__
+from gpuirf.plots._axes import names_of, new_axes, score_in_words
 
 from .baseline import BASELINE
 from .wording import number_format, sentences, summary_in_words

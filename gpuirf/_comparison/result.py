@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuirf._plots.axes import score_in_words
-from gpuirf._plots.scores import draw_scores
+from gpuirf.plots._axes import score_in_words
+from gpuirf.plots._scores import draw_scores
 
 from .baseline import BASELINE
 from .page import write_page

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from gpuirf._data.frames import as_table, split_env_column
+from gpuirf._data.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
+from gpuirf._data.vectors import as_vector, check_targets, encode_classes
 from gpuirf._evaluation.folds import Dataset, warn_unless_forward
 from gpuirf._evaluation.leaks import find_leak
 from gpuirf._evaluation.scorers import ACCURACY, choose_scoring, name_of_scoring
 from gpuirf._evaluation.scoring import EnvScorer, check_labels, drop_undefined
 from gpuirf._evaluation.separate import env_column_of
-from gpuirf._input.frames import as_table, split_env_column
-from gpuirf._input.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
-from gpuirf._input.vectors import as_vector, check_targets, encode_classes
-from gpuirf._plots.axes import names_of
 from gpuirf._warnings import warn
+from gpuirf.plots._axes import names_of
 
 from .baseline import BASELINE, Baseline, handicaps, read_baseline, where_it_predicts
 from .columns import study_columns

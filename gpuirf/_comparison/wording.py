@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuirf._plots.axes import names_of, score_in_words
+from gpuirf.plots._axes import names_of, score_in_words
 
 from .baseline import BASELINE
 from .uncertainty import LEAST_TO_TEST

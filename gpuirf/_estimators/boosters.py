@@ -6,13 +6,13 @@ import numpy as np
 from tqdm import tqdm
 
 from gpuirf._backends.protocol import Criterion
-from gpuirf._fit.boosting import add_up, grow_booster
-from gpuirf._fit.losses import Loss
-from gpuirf._fit.settings import BoostSettings, TreeSettings
-from gpuirf._fit.tuning import tune
 from gpuirf._model.limits import MAX_ROWS
-from gpuirf._stability.screen import MAX_INSTABILITY
-from gpuirf._stability.selection import select_features
+from gpuirf._training.boosting import add_up, grow_booster
+from gpuirf._training.losses import Loss
+from gpuirf._training.screen import MAX_INSTABILITY
+from gpuirf._training.selection import select_features
+from gpuirf._training.settings import BoostSettings, TreeSettings
+from gpuirf._training.tuning import tune
 from gpuirf._warnings import warn
 
 from .docstrings import documented

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
-from gpuirf._fit.ensemble import Recipe, fit_ensemble
-from gpuirf._stability.screen import MAX_INSTABILITY
-from gpuirf._stability.selection import select_features
+from gpuirf._training.ensemble import Recipe, fit_ensemble
+from gpuirf._training.screen import MAX_INSTABILITY
+from gpuirf._training.selection import select_features
 from gpuirf._warnings import warn
 
 from .docstrings import documented

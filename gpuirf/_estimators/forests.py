@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from gpuirf._backends.protocol import Criterion
-from gpuirf._fit.settings import TreeSettings, stable_multiplier
-from gpuirf._fit.training import Training
 from gpuirf._model.fitted import Selection
-from gpuirf._stability.screen import MAX_INSTABILITY
-from gpuirf._stability.selection import select_features
+from gpuirf._training.screen import MAX_INSTABILITY
+from gpuirf._training.selection import select_features
+from gpuirf._training.settings import TreeSettings, stable_multiplier
+from gpuirf._training.training import Training
 
-from .base import BaseForest, BaseForestClassifier, BaseForestRegressor
+from .averages import BaseForest, BaseForestClassifier, BaseForestRegressor
 from .docstrings import documented
 
 # Every second tree of a stable forest is a plain one. That hedges against a next environment which

@@ -11,16 +11,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuirf._backends.choice import choose_backend, cuda_status
 from gpuirf._backends.protocol import Backend
-from gpuirf._fit.profile import profile_of
-from gpuirf._fit.settings import DataSettings
-from gpuirf._fit.training import Training
-from gpuirf._input.columns import Columns, column_names
-from gpuirf._input.frames import as_table, warn_of_a_selector
-from gpuirf._input.misreading import warn_of_misreading
+from gpuirf._data.columns import Columns, column_names
+from gpuirf._data.frames import as_table, warn_of_a_selector
+from gpuirf._data.misreading import warn_of_misreading
 from gpuirf._model.fitted import Boosting, Fitted, OutOfBag, Profile, Selection, added_in_0_3
 from gpuirf._model.forest import Forest
 from gpuirf._model.kinds import KINDS, Kind
 from gpuirf._model.stored import Stored
+from gpuirf._training.profile import profile_of
+from gpuirf._training.settings import DataSettings
+from gpuirf._training.training import Training
 from gpuirf._types import Array, Matrix, on_device, on_host
 from gpuirf._warnings import warn
 

@@ -8,13 +8,13 @@ from scipy import special
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuirf._fit.boosting import TreeSum
-from gpuirf._fit.losses import Loss, SquaredError, log_loss, regression_loss
-from gpuirf._fit.settings import DataSettings
-from gpuirf._fit.training import Training, prepare
-from gpuirf._input.frames import warn_of_a_selector
+from gpuirf._data.frames import warn_of_a_selector
 from gpuirf._model.fitted import Boosting, Selection
 from gpuirf._model.links import class_scores, inverse_link
+from gpuirf._training.boosting import TreeSum
+from gpuirf._training.losses import Loss, SquaredError, log_loss, regression_loss
+from gpuirf._training.settings import DataSettings
+from gpuirf._training.training import Training, prepare
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuirf._estimators.base import SHARED_AXES, BaseForest, fit_together, plan_together
-from gpuirf._fit.cluster import for_the_client
-from gpuirf._fit.settings import DataSettings
-from gpuirf._fit.together import Grower, grow_here, score_together
-from gpuirf._fit.training import Training
+from gpuirf._estimators.averages import SHARED_AXES, BaseForest, fit_together, plan_together
+from gpuirf._training.cluster import for_the_client
+from gpuirf._training.settings import DataSettings
+from gpuirf._training.together import Grower, grow_here, score_together
+from gpuirf._training.training import Training
 from gpuirf._types import Array, Matrix
 
 from .folds import Dataset

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuirf._input.vectors import encode_environments
+from gpuirf._data.vectors import encode_environments
 from gpuirf._model.limits import MAX_ROWS
 from gpuirf._types import Array
 

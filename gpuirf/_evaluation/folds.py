@@ -12,17 +12,17 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, indexable
 
 from gpuirf._backends.choice import choose_backend
-from gpuirf._estimators.model import BaseModel
-from gpuirf._fit.settings import DataSettings
-from gpuirf._fit.training import Training, prepare
-from gpuirf._input.frames import as_table, split_env_column
-from gpuirf._input.periods import as_environments, encode_periods
-from gpuirf._input.vectors import (
+from gpuirf._data.frames import as_table, split_env_column
+from gpuirf._data.periods import as_environments, encode_periods
+from gpuirf._data.vectors import (
     as_vector,
     check_environment_count,
     check_weights,
     encode_environments,
 )
+from gpuirf._estimators.model import BaseModel
+from gpuirf._training.settings import DataSettings
+from gpuirf._training.training import Training, prepare
 from gpuirf._types import Array, on_device
 from gpuirf._warnings import warn
 

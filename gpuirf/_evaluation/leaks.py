@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuirf._input.frames import as_table
-from gpuirf._input.text import CATEGORY
-from gpuirf._input.values import kind_of, to_numbers, without_backing
+from gpuirf._data.frames import as_table
+from gpuirf._data.text import CATEGORY
+from gpuirf._data.values import kind_of, to_numbers, without_backing
 from gpuirf._types import Array, on_host
 
 from .folds import Dataset

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpuirf._plots.penalties import draw_curve
+from gpuirf.plots._penalties import draw_curve
 
 from .chance import CONSTANT, PLAIN, gains_beyond_chance
 

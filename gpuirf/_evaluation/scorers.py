@@ -6,8 +6,8 @@ from typing import Any
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer, make_scorer, mean_pinball_loss, mean_tweedie_deviance
 
+from gpuirf._data.vectors import encode_classes
 from gpuirf._estimators.model import BaseModel
-from gpuirf._input.vectors import encode_classes
 from gpuirf._types import Array
 
 from .separate import parts_of

@@ -8,8 +8,8 @@ import pandas as pd
 
 from gpuirf._backends.host.metrics import judge_rows, measure
 from gpuirf._backends.protocol import WEIGHT_UNIT, Metric, Sample
-from gpuirf._estimators.base import BaseForest, BaseForestClassifier, BaseForestRegressor
-from gpuirf._input.vectors import encode_environments
+from gpuirf._data.vectors import encode_environments
+from gpuirf._estimators.averages import BaseForest, BaseForestClassifier, BaseForestRegressor
 from gpuirf._types import Array, Matrix
 from gpuirf._warnings import warn
 

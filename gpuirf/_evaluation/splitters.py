@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import BaseCrossValidator
 
+from gpuirf._data.periods import are_plain_words, as_environments, encode_periods
+from gpuirf._data.values import is_ordered
+from gpuirf._data.vectors import as_vector, encode_environments
 from gpuirf._estimators.parameters import check_parameters, seed_from
-from gpuirf._input.periods import are_plain_words, as_environments, encode_periods
-from gpuirf._input.values import is_ordered
-from gpuirf._input.vectors import as_vector, encode_environments
 from gpuirf._model.stored import Stored
 from gpuirf._types import Array
 from gpuirf._warnings import warn

@@ -11,13 +11,13 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import LeaveOneGroupOut
 from tqdm import tqdm
 
-from gpuirf._estimators.base import fit_together
+from gpuirf._data.vectors import encode_classes, encode_environments
+from gpuirf._estimators.averages import fit_together
 from gpuirf._estimators.model import check_model
 from gpuirf._estimators.parameters import check_parameters, seed_from
-from gpuirf._fit.cluster import ClusterGrower
-from gpuirf._fit.together import grow_here
-from gpuirf._fit.training import prepare
-from gpuirf._input.vectors import encode_classes, encode_environments
+from gpuirf._training.cluster import ClusterGrower
+from gpuirf._training.together import grow_here
+from gpuirf._training.training import prepare
 from gpuirf._warnings import warn
 
 from .candidates import Candidate, grows_together, is_as_built, near_the_backend, score_candidates

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from gpuirf._input.text import CATEGORY, DATE, DURATION, NUMBER, kind_of_text
+from gpuirf._data.text import CATEGORY, DATE, DURATION, NUMBER, kind_of_text
 from gpuirf._warnings import warn
 
 from .dates import to_dates, to_durations

@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from gpuirf._input.dates import best_readings, parse_dates, what_a_number_may_be
+from gpuirf._data.dates import best_readings, parse_dates, what_a_number_may_be
 from gpuirf._warnings import warn
 
 from .files import TableFile

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuirf._input.text import loosely
+from gpuirf._data.text import loosely
 
 from .wording import count, option, some
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from gpuirf._input.numbers import UNIT, number_parser, numbers_among
+from gpuirf._data.numbers import UNIT, number_parser, numbers_among
 from gpuirf._warnings import warn
 
 from .files import TableFile

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from gpuirf._input.text import CATEGORY, DATE
+from gpuirf._data.text import CATEGORY, DATE
 from gpuirf._warnings import warn
 
 from .cells import read_cells, respelled

@@ -5,9 +5,10 @@ import pytest
 
 import gpuirf
 from gpuirf._backends.cpu import workspace
-from gpuirf._fit import boosting
-from tests.backends.test_naive import check_tree
+from gpuirf._training import boosting
 from tests.helpers import assert_same_forest, make_table
+
+from .test_naive import check_tree
 
 
 @pytest.mark.parametrize("n_classes", [2, 0])

@@ -8,7 +8,7 @@ from sklearn.model_selection import ParameterGrid
 
 import gpuirf
 from gpuirf._backends.host import score
-from gpuirf._fit import together
+from gpuirf._training import together
 from gpuirf.model_selection import EnvGridSearchCV, score_by_env
 from tests.helpers import make_table
 

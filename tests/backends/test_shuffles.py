@@ -8,8 +8,9 @@ import pytest
 
 import gpuirf
 from gpuirf._backends.cpu import shuffles
-from tests.backends.test_process import run
 from tests.helpers import assert_same_forest, make_table
+
+from .test_process import run
 
 # Each size of vector takes the rows between two of these widths.
 WIDTHS = [15, 16, 17, 32, 33, 64, 65, 127, 128, 129]
@@ -42,7 +43,7 @@ def test_a_processor_with_none_grows_the_same_trees(tmp_path):
     script = """
         import pickle
         from gpuirf._backends.cpu import shuffles
-        from tests.backends.test_shuffles import random_fits
+        from .test_shuffles import random_fits
 
         print(shuffles.are_present())
         with open("fits.pickle", "wb") as file:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gpuirf
-from gpuirf._stability import selection
+from gpuirf._training import selection
 from tests.helpers import assert_same_forest
 
 from .tables import FIT, read, save

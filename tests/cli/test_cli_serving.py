@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import gpuirf
-from tests.io.test_onnx_raw import as_inputs
+from tests.deploy.test_onnx_raw import as_inputs
 
 FIT = "fit t.csv --target y --env site --n-estimators 10 --out model"
 

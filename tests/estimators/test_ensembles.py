@@ -15,7 +15,7 @@ from sklearn.utils import estimator_checks
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from gpuirf import GpuirfWarning, StableEnsembleClassifier, StableEnsembleRegressor, datasets
-from gpuirf._fit import linear
+from gpuirf._training import linear
 from tests.helpers import assert_same_forest, make_table, smooth
 
 
@@ -147,7 +147,7 @@ def test_fits_that_overlap_leave_blas_and_the_warnings_as_they_were(monkeypatch)
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
 def test_what_is_too_rare_for_the_sample_is_not_ruled_out(n_classes, monkeypatch):
-    monkeypatch.setattr("gpuirf._fit.early_stopping.TRIAL_ROWS", 100)
+    monkeypatch.setattr("gpuirf._training.early_stopping.TRIAL_ROWS", 100)
     X, y, env = make_table(n_rows=2000)
     y = y * (n_classes == 3)
     y[:2] = 2

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gpuirf import StableBoostingRegressor, StableEnsembleRegressor
-from gpuirf._fit.boosting import BoostingRun
+from gpuirf._training.boosting import BoostingRun
 from tests.helpers import assert_same_forest, smooth
 
 FIXED = {"n_jobs": 1, "random_state": 0, "backend": "cpu"}

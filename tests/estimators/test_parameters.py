@@ -179,7 +179,7 @@ def test_verbose_shows_a_progress_bar(capsys):
 @pytest.mark.parametrize("max_samples", [None, 0.5])
 @pytest.mark.parametrize("forest_class", FORESTS[::3])
 def test_out_of_bag_matches_a_naive_computation(forest_class, max_samples, backend, monkeypatch):
-    monkeypatch.setattr("gpuirf._fit.out_of_bag._LEAVES_AT_ONCE", 130)
+    monkeypatch.setattr("gpuirf._training.out_of_bag._LEAVES_AT_ONCE", 130)
     X, y, env = table_for(forest_class, n_rows=60)
     weight = (np.arange(60) % 10 > 0).astype(float)
     same = {"n_estimators": 5, "max_samples": max_samples}

@@ -16,8 +16,9 @@ from gpuirf import (
     TimeRobustForestClassifier,
 )
 from gpuirf.model_selection import EnvGridSearchCV, EnvKFold, score_by_env
-from tests.evaluation import slow_on_cuda
 from tests.helpers import assert_same_forest, make_table
+
+from . import slow_on_cuda
 
 X, y, env = make_table(n_rows=150)
 

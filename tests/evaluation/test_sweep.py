@@ -20,10 +20,11 @@ from gpuirf import (
     penalty_path,
     penalty_sweep,
 )
-from gpuirf._fit import together
+from gpuirf._training import together
 from gpuirf.model_selection import EnvKFold
-from tests.evaluation import slow_on_cuda
 from tests.helpers import assert_same_forest, make_table
+
+from . import slow_on_cuda
 
 X, y, env = make_table(n_rows=150)
 TASKS = [

@@ -1,1 +1,0 @@
-"""Fit a trained model to a few labelled rows of one new environment."""

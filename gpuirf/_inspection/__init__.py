@@ -1,1 +1,0 @@
-"""What `gpuirf.inspection` works out about one tree."""

@@ -1,1 +1,0 @@
-"""Drawing, from plain frames. Both `gpuirf.plots` and the results' own `plot` methods call it."""

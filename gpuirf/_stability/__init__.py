@@ -1,1 +1,0 @@
-"""Which features a stable model may use: the screen, and the trial of what it flags."""

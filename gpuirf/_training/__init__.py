@@ -1,0 +1,1 @@
+"""From settings and rows to a fitted record: forests, boosters and ensembles."""

@@ -1,0 +1,146 @@
+"""A training set: checked, encoded, sorted and binned once, for any number of fits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuirf._backends.choice import choose_backend
+from gpuirf._backends.host.ordering import sort_rows
+from gpuirf._backends.protocol import WEIGHT, Backend, Table
+from gpuirf._data.columns import Columns
+from gpuirf._data.frames import as_table, split_env_column
+from gpuirf._data.periods import as_environments, encode_periods
+from gpuirf._data.ranking import encode_for_fit
+from gpuirf._data.vectors import (
+    as_vector,
+    check_targets,
+    check_total_weight,
+    check_weights,
+    encode_classes,
+)
+from gpuirf._types import Array, Matrix
+
+from .fixed_point import to_sums
+from .settings import DataSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    backend: Backend
+    table: Table
+    columns: Columns
+    X: Matrix  # encoded, with every row that the caller gave
+    order: Array  # the row of X behind each row of the table
+    y: Array  # class index or target, for each row of the table
+    classes: Array | None
+    class_weight: Array  # a row's weight in the table, over the observations that it stands for
+    envs: Array
+    settings: DataSettings
+    # X with each rare category ranked from other rows, as the trees saw it. Whatever is estimated
+    # from the training rows reads this. Most often it is X itself.
+    X_binned: Matrix
+    in_time: bool  # whether the environments are periods, from the earliest to the latest
+
+
+def prepare(
+    settings: DataSettings,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    env: Any,
+    columns: Columns | None = None,
+) -> Training:
+    """Make a training set. `columns` are an earlier fit's, where its trees are to be kept."""
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    X, env = split_env_column(as_table(X), env, settings.env_column)
+    backend, n_rows = choose_backend(settings.backend, settings.n_jobs, X), X.shape[0]
+    # A matrix of numbers needs no encoding, so it crosses to a GPU while the labels are read.
+    sending = None if isinstance(X, pd.DataFrame) or columns else backend.send(X)
+    y = as_vector(y, "y", n_rows)
+    env = np.zeros(n_rows, np.int64) if env is None else as_environments(env, n_rows)
+    weight = None if sample_weight is None else check_weights(sample_weight, n_rows)
+
+    # Narrow integers throughout: beside a float32 table, these vectors decide the peak of memory.
+    rows, weight = _positive(slice(None), weight, n_rows)
+    classes, class_weight = None, np.ones(0)
+    if settings.classifies:
+        classes, y = encode_classes(y[rows])
+        y = y.astype(np.int16)
+        class_weight = _class_weights(settings.class_weight, classes, y, weight)
+        if settings.relative_class_weight and isinstance(settings.class_weight, Mapping):
+            class_weight = class_weight / class_weight.max()
+            class_weight /= np.average(class_weight[y], weights=weight)
+        if (class_weight != 1).any():
+            lightness = 1.0 if weight is None else min(weight.mean(), 1.0)
+            weight = class_weight[y] * (1.0 if weight is None else weight)
+            check_total_weight(weight, "class_weight")
+            # Only light sample weights make a row count for more, when all are scaled up below.
+            class_weight = class_weight * lightness / min(weight[weight > 0].mean(), 1.0)
+            y = y[weight > 0]
+            rows, weight = _positive(rows, weight, n_rows)
+    else:
+        y = check_targets(y[rows])
+    envs, env, in_time = encode_periods(env[rows], settings.ordered)
+    n_classes = len(class_weight)
+    columns, encoded, to_bin = encode_for_fit(X, rows, y, n_classes, weight, columns)
+    sending = sending or backend.send(to_bin)
+
+    if weight is not None and not (weight == 1).all():
+        # Light weights are scaled up, or the half row that smooths the losses would swamp them.
+        weight = weight / min(weight.mean(), 1.0)
+    elif settings.class_weight == "balanced_subsample":
+        weight = np.ones(len(y))
+    else:
+        weight = None
+    by_group, sorted_classes, place, entries, env_start = sort_rows(
+        env, y if n_classes else None, len(envs), n_classes
+    )
+    order = by_group if isinstance(rows, slice) else rows[by_group]
+    y = sorted_classes if n_classes else y.take(by_group)
+    weight = None if weight is None else weight[by_group]
+    del rows, env, by_group, sorted_classes  # binning is where memory peaks
+    sums, units = to_sums(len(order), weight, None if n_classes else y)
+    binned = sending()
+    X = binned if to_bin is encoded else backend.send(encoded)()
+    bins = backend.bin(
+        binned, order, None if weight is None else sums[:, WEIGHT], settings.max_bins
+    )
+    table = Table(bins, entries, place, env_start, sums, n_classes, weight is not None, units)
+    return Training(
+        backend, table, columns, X, order, y, classes, class_weight, envs, settings, binned, in_time
+    )
+
+
+def _positive(
+    rows: Array | slice, weight: Array | None, n_rows: int
+) -> tuple[Array | slice, Array | None]:
+    """Those of `rows` that have any weight, and their weights."""
+    if weight is None or weight.all():
+        return rows, weight
+    return np.arange(n_rows, dtype=np.int32)[rows][weight > 0], weight[weight > 0]
+
+
+def _class_weights(class_weight: Any, classes: Array, y: Array, weight: Array | None) -> Array:
+    if class_weight == "balanced":
+        totals = np.bincount(y, weight)
+        return totals.sum() / (len(classes) * totals)
+    if class_weight == "balanced_subsample" and weight is not None:
+        # Each tree evens out its counts. That evens out its weights, if the classes' means agree.
+        return weight.mean() * np.bincount(y) / np.bincount(y, weight)
+    if class_weight is None or class_weight == "balanced_subsample":
+        return np.ones(len(classes))
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A class may be absent from a fold. It is a mistake when a present one has no weight either.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(
+            f"class_weight names {unknown}, which y does not hold. Use its classes: {labels}."
+        )
+    factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+    if not factors.any():
+        raise ValueError("Every class_weight is zero. Give at least one class a positive weight.")
+    return factors
