@@ -11,7 +11,7 @@ from ._data.columns import NUMBER
 from ._data.frames import as_table
 from ._data.known_classes import class_indices
 from ._data.vectors import check_environment_count, check_targets, encode_environments
-from ._deploy.export import import_extra, shap_model
+from ._deploy.export import shap_model
 from ._deploy.layout import Layout
 from ._deploy.shap_thresholds import on_ranks
 from ._estimators.model import BaseModel
@@ -20,6 +20,7 @@ from ._evaluation.folds import Dataset
 from ._evaluation.scoring import env_column_of, score_by_env
 from ._explain.conditions import describe_splits, feature_names
 from ._explain.split_effects import measure_splits
+from ._extras import import_extra
 from ._model.forest import Forest
 from ._types import Array
 from ._warnings import GpuirfWarning
@@ -193,7 +194,7 @@ def shap_explanation(model: BaseModel, X: Any, *, background: Any = None) -> Any
         holds the cells of X.
     """
     layout = Layout.of(model)
-    shap = import_extra("shap", "shap_explanation")
+    shap = import_extra("shap", "shap_explanation", "export")
     matrix, columns = model.encode(X), model._columns
     forest, ranks = on_ranks(layout.forest, matrix)
     masker = None

@@ -192,6 +192,6 @@ def test_wrong_arguments_are_named(ax):
 
 
 def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"gpuirf\[plot\]"):
         plots.target_by_env([0, 1], [0, 1])

@@ -9,7 +9,7 @@ import gpuirf
 from gpuirf._comparison.models import default_models
 from gpuirf._comparison.wording import summary_in_words
 from gpuirf._data.task import CLASSIFICATION
-from gpuirf._reader.files import need
+from gpuirf._extras import import_extra
 
 from . import flags
 from .folds import plan_folds
@@ -47,7 +47,7 @@ def compare(args: Namespace) -> None:
     """Score the stable ensemble beside ordinary models, and beside the one in use."""
     if args.out:
         for module in ("jinja2", "matplotlib"):
-            need(module, "Writing the page")
+            import_extra(module, "Writing the page", "cli")
         check_outputs([args.out], [args.table])
     result = _run(args)
     print(f"\n{result.method}\nThe score is {result.scoring}; higher is better.")

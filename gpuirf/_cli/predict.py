@@ -10,7 +10,8 @@ from sklearn.base import is_classifier
 
 from gpuirf._deploy.atomic import replacing
 from gpuirf._deploy.drift import warn_of_drift
-from gpuirf._reader.files import is_parquet, need
+from gpuirf._extras import import_extra
+from gpuirf._reader.files import is_parquet
 from gpuirf._reader.wording import count, some
 from gpuirf._warnings import warn
 
@@ -41,7 +42,7 @@ def predict(args: Namespace) -> None:
         _write_as_csv(_predictions(args), sys.stdout)
         return
     if is_parquet(args.out):
-        need("pyarrow", "Parquet")
+        import_extra("pyarrow", "Parquet", "cli")
     check_outputs([args.out], [args.model, args.table])
     table = _predictions(args)
     with replacing(with_folder(args.out)) as [draft]:

@@ -8,8 +8,8 @@ import pandas as pd
 
 import gpuirf
 from gpuirf._deploy.atomic import replacing
+from gpuirf._extras import import_extra
 from gpuirf._model.kinds import KINDS
-from gpuirf._reader.files import need
 from gpuirf._reader.wording import count
 
 from . import flags
@@ -63,7 +63,7 @@ def sweep(args: Namespace) -> None:
     if args.out is None:
         _report(_run(args), args)
         return
-    need("matplotlib", "Drawing the curve")
+    import_extra("matplotlib", "Drawing the curve", "cli")
     paths = [args.out / name for name in _FILES]
     check_outputs(paths, [args.table])
     result = _run(args)

@@ -11,6 +11,7 @@ from gpuirf._data.task import CLASSIFICATION, REGRESSION
 from gpuirf._estimators.model import BaseModel
 from gpuirf._evaluation.separate import env_column_of
 from gpuirf._explain.instability import InstabilityReport, instability_report
+from gpuirf._warnings import warn
 from gpuirf.inspection import importances_by_env
 
 from .folds import HeldOut
@@ -18,19 +19,21 @@ from .models import fit_model
 
 # Columns are shuffled in a sample of the largest environments that were scored.
 _MOST_FOLDS, _MOST_ENVS, _MOST_ROWS = 3, 6, 2000
-# By feature, the mean fall in score; and the report. Each is a reason if it cannot be had.
-Findings = tuple[pd.Series | str, InstabilityReport | str]
+# By feature, the mean fall in score; and the report. None if it cannot be had.
+Findings = tuple[pd.Series | None, InstabilityReport | None]
 
 
 def study_columns(estimator: Any, held: HeldOut, scores: pd.DataFrame, scoring: Any) -> Findings:
     """`scores` are the estimator's own."""
     found: list[Any] = []
-    with warnings.catch_warnings(action="ignore"):  # the comparison has given them
-        for study in (_importances, _instability):
-            try:
+    for study in (_importances, _instability):
+        try:
+            with warnings.catch_warnings(action="ignore"):  # the comparison has given them
                 found.append(study(estimator, held, scores, scoring))
-            except (TypeError, ValueError) as error:  # as for a single environment, or no table
-                found.append(str(error))
+        except (TypeError, ValueError) as error:  # as for a single environment, or no table
+            # An error may quote a row, so its text goes to the user and never on the page.
+            warn(f"The page leaves out a section on the columns. {error}")
+            found.append(None)
     return found[0], found[1]
 
 

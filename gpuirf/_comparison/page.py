@@ -14,6 +14,7 @@ import pandas as pd
 
 from gpuirf._deploy.atomic import replacing
 from gpuirf._explain.instability import InstabilityReport
+from gpuirf._extras import import_extra
 from gpuirf._version import __version__
 from gpuirf.plots._axes import names_of, new_axes, score_in_words
 
@@ -44,13 +45,8 @@ def write_page(result: Any, path: str | os.PathLike[str]) -> None:
 
 
 def _environment() -> Any:
-    try:
-        import jinja2
-        import matplotlib  # noqa: F401
-    except ImportError as error:
-        raise ImportError(
-            f"The page needs {error.name}. Install it with: pip install 'gpuirf[plot]'."
-        ) from error
+    jinja2 = import_extra("jinja2", "The page", "plot")
+    import_extra("matplotlib", "The page", "plot")
     return jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -60,8 +56,7 @@ def _contents(result: Any) -> dict[str, Any]:
     summary, by_env, scoring = result.summary(), result.by_env(), result.scoring
     by_env = by_env[summary["model"]]
     sizes = result.scores.pivot_table("n_rows", "env", "model", "sum", sort=False).iloc[:, 0]
-    unknown = "The rows are not at hand."
-    studied, importances, report = result._findings or (None, unknown, unknown)
+    studied, importances, report = result._findings or (None, None, None)
     return {
         "result": result,
         "version": __version__,
@@ -81,17 +76,17 @@ def _contents(result: Any) -> dict[str, Any]:
     }
 
 
-def _important(falls: pd.Series | str) -> dict[str, Any]:
-    if isinstance(falls, str):
-        return {"obstacle": falls}
+def _important(falls: pd.Series | None) -> dict[str, Any] | None:
+    if not isinstance(falls, pd.Series):
+        return None
     shown = falls[falls > 0.01 * falls.max()].head(_MOST_COLUMNS)
     rows = [(name, fall, 100 * fall / shown.max()) for name, fall in shown.items()]
-    return {"obstacle": None, "rows": rows, "n_columns": len(falls)}
+    return {"rows": rows, "n_columns": len(falls)}
 
 
-def _unstable(report: InstabilityReport | str) -> dict[str, Any]:
-    if isinstance(report, str):
-        return {"obstacle": report}
+def _unstable(report: InstabilityReport | None) -> dict[str, Any] | None:
+    if not isinstance(report, InstabilityReport):
+        return None
     features = report.features
     found = features[features["pattern"].isin([*_PATTERNS])]
     shown = found.head(_MOST_COLUMNS)
@@ -99,7 +94,6 @@ def _unstable(report: InstabilityReport | str) -> dict[str, Any]:
     rows = list(zip(shown.index, shown["pattern"].map(_PATTERNS), where, strict=True))
     height = max(1.6 + 0.4 * len(shown), 3)
     return {
-        "obstacle": None,
         "rows": rows,
         "n_more": len(found) - len(shown),
         "tracking": features.index[features["pattern"] == "tracks env"][:_MOST_COLUMNS].tolist(),

@@ -1,16 +1,7 @@
 """Whether environments are periods, and their order in time. Nothing else decides either.
 
-Labels have an order only if they are spelled in one of these ways:
-
-- an ordered category, or values that sort by nature: dates, periods, durations and numbers;
-- dates as text with the year in full, such as 2024-03-15, 15/03/2024 or Mar 2024;
-- text that differs only in its numbers, where the year can be told from the rest, as in 2024-03,
-  Q1 2024, 24Q1 and 2024 week 9, or where only one number changes, as in week 9;
-- any words with one number each, if those are years or count from 1, as in 1-before and 2-after.
-
-Numbers that may be dates with the year last, such as 122019 and 12020, have none. Nor have those
-that may have started again, such as week 52 and week 1. Plain numbers that may have, such as 11, 12
-and 1, keep their order, with a warning.
+`encode_periods` is the way in. An order comes only from labels that show it for certain: the table
+in docs/reference/input.md lists them. Any other is refused where an order is needed.
 """
 
 import datetime as dt
@@ -22,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from gpuirf._types import Array
-from gpuirf._warnings import warn
 
 from .dates import FORMS, LOOKS_LIKE_A_DATE, MONTH_NAME, best_readings, parse_dates
 from .frames import to_pandas
@@ -37,6 +27,8 @@ _PERIOD_WORDS = re.compile(r"([\W_]|fy|cy|q|quarter|h|m|month|w|wk|week|y|year)*
 # Between the labels of several columns. Their whole numbers may as well be a site and a year.
 JOINER = " / "
 _MONTH, _DAY, _SHORT_YEAR = r"0?[1-9]|1[0-2]", r"0?[1-9]|[12]\d|3[01]", r"1[3-9]|[23]\d"
+# A whole number is a period if it is a year, alone or before a month, a week or a day.
+_AFTER_A_YEAR = ("", r"[0-5]\d", r"[01]\d[0-3]\d")
 # Dates without their marks, which as numbers may be out of order.
 _PACKED_DATES = [
     rf"(?P<y>{_YEAR})(?P<m>\d{{1,4}})",  # 20199 and 201910, with no zero to pad them
@@ -49,7 +41,7 @@ _PACKED_DATES = [
 
 class Timeline(NamedTuple):
     order: Array  # the labels' positions, from the earliest
-    evident: bool  # whether the labels show that they are times, as whole numbers do not
+    evident: bool  # whether the labels show that they are times, as 2019 does and 7 does not
 
 
 def as_environments(env: Any, n_rows: int | None) -> Any:
@@ -62,10 +54,10 @@ def as_environments(env: Any, n_rows: int | None) -> Any:
 def encode_periods(
     env: Any, ordered: bool | str, needed_by: str = "ordered=True"
 ) -> tuple[Array, Array, bool]:
-    """`encode_environments` for labels from `as_environments`, and whether it is in time order.
+    """The distinct labels, each row's index among them, and whether those are in time order.
 
-    With `ordered` True it is, or the labels are refused. With "auto" it is if they evidently are
-    periods. Otherwise they are sorted.
+    `env` comes from `as_environments`. With `ordered` True they are in time order, or refused.
+    With "auto" they are if they evidently are periods. Otherwise they are sorted.
     """
     envs, codes = encode_environments(np.asarray(env))
     check_environment_count(len(envs), len(codes))
@@ -78,14 +70,8 @@ def encode_periods(
         raise ValueError(
             f"{needed_by} needs environments whose names give their order, and "
             f"{envs[:12].tolist()} do not show for certain how time runs. Write them with the year "
-            "first and in full, as in 2024-03 or 2024Q1, or pass dates or an ordered category."
-        )
-    is_small = envs.dtype.kind in "iuf" and not found.evident and envs.max() < 100
-    if is_small and _may_wrap(envs, ""):
-        warn(
-            f"{needed_by} takes the environments in the order {envs[:12].tolist()}. If they are "
-            "periods that start again with a new year, that trains on the future. Add the year, "
-            "as in 202401."
+            "first and in full, as in 2024-03 or 2024Q1, or pass dates, or declare the order with "
+            "pandas.Categorical(env, categories=[...], ordered=True)."
         )
     return envs[found.order], np.argsort(found.order).astype(codes.dtype)[codes], True
 
@@ -96,25 +82,27 @@ def timeline(envs: Array, declared: pd.Index | None = None) -> Timeline | None:
         return Timeline(np.argsort(declared.get_indexer(envs)), True)
     envs, as_sorted = plain_labels(envs), np.arange(len(envs))
     if envs.dtype.kind in "iuf":
-        return None if _may_sort_wrongly(envs) else Timeline(as_sorted, False)
+        return _of_numbers(envs)
     if any(isinstance(label, str | bytes | tuple) for label in envs):
         return _of_text(pd.Series([_as_text(label) for label in envs], dtype=object))
     return Timeline(as_sorted, isinstance(envs[0], dt.date | np.datetime64 | pd.Period))
-
-
-def are_plain_words(envs: Array) -> bool:
-    """Whether the labels show no order, and hold neither months nor anything like a year."""
-    if not all(isinstance(label, str | tuple) for label in envs) or timeline(envs):
-        return False
-    labels = [_as_text(label).lower() for label in envs]
-    n_months = sum(bool(re.search(rf"^[\W\d]*{MONTH_NAME}[\W\d]*$", label)) for label in labels)
-    return n_months < 2 and not any(re.search(r"\d\d", label) for label in labels)
 
 
 def _as_text(label: Any) -> str:
     if isinstance(label, tuple):
         return JOINER.join(map(_as_text, label))
     return (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
+
+
+def _of_numbers(numbers: Array) -> Timeline | None:
+    """Fractions other than quarters may be months, and 2019.11 is below 2019.2."""
+    if (numbers % 0.25).any() or _may_wrap(numbers, ""):
+        return None
+    written = [str(number).removesuffix(".0") for number in np.sort(numbers).tolist()]
+    if _are_dates_out_of_order(written):
+        return None
+    evident = any(_all_match(_YEAR + rest, written) for rest in _AFTER_A_YEAR)
+    return _agreed([numbers.tolist()], evident)
 
 
 def _of_text(labels: pd.Series) -> Timeline | None:
@@ -126,37 +114,27 @@ def _of_text(labels: pd.Series) -> Timeline | None:
             return _agreed([list(dates) for _, dates in readings.items()], True)
     numbers = pd.to_numeric(labels, errors="coerce").to_numpy()
     has_month = _all_match(rf"{_YEAR}\.({_MONTH})|({_MONTH})\.{_YEAR}", labels)
-    has_month |= _all_match(rf"{_YEAR}\.\d\d", labels)  # or a week
-    if not has_month and not pd.isna(numbers).any():
-        wraps = _all_match(r"\d\d", labels) and _may_wrap(numbers, "")
-        doubtful = wraps or _may_sort_wrongly(np.sort(numbers))
-        return None if doubtful else _agreed([numbers], False)
-
-    pieces = [re.split(r"([0-9]+)", label.lower()) for label in labels]
-    if len({tuple(own[::2]) for own in pieces}) > 1 or len(pieces[0]) == 1:
-        return Timeline(np.arange(1), False) if len(labels) == 1 else _of_numbered_words(pieces)
-    words, fields = " ".join(pieces[0][::2]), list(zip(*(own[1::2] for own in pieces), strict=True))
-    found = _of_fields(words, fields)
-    return found._replace(evident=False) if found and JOINER in labels.iloc[0] else found
-
-
-def _of_numbered_words(pieces: list[list[str]]) -> Timeline | None:
-    """Of labels whose words differ. The pieces of each are words and digits in turn."""
-    if any(len(own) != 3 for own in pieces):
-        return None
-    numbers = [int(own[1]) for own in pieces]
-    counts = min(numbers) <= 1 and max(numbers) - min(numbers) < len(numbers)
-    in_order = (counts and not any(own[0] for own in pieces)) or _all_match(
-        _YEAR, map(str, numbers)
-    )
-    return _agreed([numbers], False) if in_order else None
+    if not has_month and np.isfinite(numbers).all():
+        return _of_numbers(numbers)
+    pieces = [re.split(r"([0-9]+)", label.lower()) for label in labels]  # words and digits in turn
+    if len(labels) == 1:
+        return Timeline(np.arange(1), False)
+    if len({tuple(own[::2]) for own in pieces}) == 1:
+        fields = list(zip(*(own[1::2] for own in pieces), strict=True))
+        found = _of_fields(" ".join(pieces[0][::2]), fields)
+        return found._replace(evident=False) if found and JOINER in labels[0] else found
+    if _all_match(r"[0-9]+[^0-9]+", labels):  # as in 1-before and 2-after
+        steps = [int(own[1]) for own in pieces]
+        if min(steps) <= 1 and max(steps) - min(steps) < len(steps):
+            return _agreed([steps], False)
+    return None
 
 
 def _of_fields(words: str, fields: list[tuple[str, ...]]) -> Timeline | None:
     """Of labels with the same `words`. Each field holds one of their numbers, from every label."""
     values = [np.array([int(digits) for digits in field], object) for field in fields]
     years = [j for j, field in enumerate(fields) if _all_match(_YEAR, field)]
-    evident = bool(years and len(fields) > 1 and _PERIOD_WORDS.fullmatch(words))
+    evident = bool(years and _PERIOD_WORDS.fullmatch(words))
     evident &= all(max(own) < 100 for j, own in enumerate(values) if j not in years)
     if not years and len(fields) == 2 and re.search(r"\b[qh]\b", words):
         years = [j for j, field in enumerate(fields) if _all_match(r"\d\d", field)]
@@ -172,7 +150,7 @@ def _of_fields(words: str, fields: list[tuple[str, ...]]) -> Timeline | None:
     [j] = changing
     wraps = _all_match(r"\d\d?", fields[j]) and _may_wrap(values[j], words)
     doubtful = wraps or _are_dates_out_of_order(sorted(values[j]))
-    return None if doubtful else _agreed([values[j]], False)
+    return None if doubtful else _agreed([values[j]], evident)
 
 
 def _agreed(readings: Sequence[Any], evident: bool) -> Timeline | None:
@@ -191,19 +169,7 @@ def _may_wrap(numbers: Array, words: str) -> bool:
     skips = np.count_nonzero(steps > 1) == 1 and (unit == "q" or steps.max() > 2)
     if min(numbers) == 1 and max(numbers) in last and skips:
         return True
-    return unit not in ("d", "w") and max(numbers) >= 90 and steps.max(initial=0) > 50
-
-
-def _may_sort_wrongly(numbers: Array) -> bool:
-    """Whether ascending numbers can be dates in another order, like 1.2020 and 12.2019."""
-    if numbers.dtype.kind != "f":
-        return _are_dates_out_of_order(numbers.tolist())
-    if _all_match(rf"{_YEAR}\.[1-9]\d?", written := [str(number) for number in numbers.tolist()]):
-        parts = [tuple(map(int, text.split("."))) for text in written]
-        if parts != sorted(parts) and (numbers % 0.25).any():  # is 2019.2 or 2019.11 the earlier?
-            return True
-    shifted = ((numbers * scale).round(6) for scale in (1, 100, 10_000))
-    return any(_are_dates_out_of_order([f"{v:.10g}" for v in digits]) for digits in shifted)
+    return unit not in ("d", "w") and 90 <= max(numbers) < 100 and steps.max(initial=0) > 50
 
 
 def _are_dates_out_of_order(ascending: Sequence[Any]) -> bool:

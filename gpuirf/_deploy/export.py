@@ -1,11 +1,11 @@
 """Hand a fitted model to Treelite or to SHAP. Both then take the matrix of `model.encode(X)`."""
 
-import importlib
 from typing import Any
 
 import numpy as np
 
 from gpuirf._estimators.model import BaseModel
+from gpuirf._extras import import_extra
 from gpuirf._model.forest import Forest
 from gpuirf._model.links import IDENTITY, LOG, SOFTMAX
 from gpuirf._types import Array
@@ -32,7 +32,7 @@ def to_treelite(model: BaseModel) -> Any:
         `predict_proba`, or (n_samples, 1, 1) and equals a regressor's `predict`.
     """
     layout = Layout.of(model)
-    model_builder = import_extra("treelite", "to_treelite").model_builder
+    model_builder = import_extra("treelite", "to_treelite", "export").model_builder
     trees, n_outputs, width = layout.trees(), len(layout.base), layout.forest.value.shape[1]
     # Treelite's multiclass task needs two classes or more, and one class is one output like a mean.
     several = n_outputs > 1
@@ -118,15 +118,6 @@ def shap_model(model: BaseModel, layout: Layout) -> dict[str, Any]:
         "input_dtype": np.float64,
         "internal_dtype": np.float64,
     }
-
-
-def import_extra(module: str, user: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ImportError(
-            f"{user} needs {module}. Install it with: pip install 'gpuirf[export]'."
-        ) from error
 
 
 def _warn_if_too_deep_for_shap(forest: Forest) -> None:

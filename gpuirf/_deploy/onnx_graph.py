@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from gpuirf._estimators.model import BaseModel
+from gpuirf._extras import import_extra
 from gpuirf._model.forest import Forest
 from gpuirf._model.links import IDENTITY, LOG, SOFTMAX
 from gpuirf._types import Array
 
-from .export import import_extra
 from .layout import Layout
 from .onnx_builder import ML, Graph
 from .onnx_inputs import add_raw_inputs
@@ -48,7 +48,7 @@ def to_onnx(model: BaseModel, raw: bool = False) -> Any:
     layout = Layout.of(model)
     if not isinstance(raw, bool | np.bool_):
         raise ValueError(f"raw={raw!r} is not valid. Pass True or False.")
-    graph = Graph(import_extra("onnx", "to_onnx"))
+    graph = Graph(import_extra("onnx", "to_onnx", "export"))
     if raw:
         matrix = add_raw_inputs(graph, model._columns, model._reading or {})
     else:

@@ -150,7 +150,7 @@ _SUM_PARAMETERS = {
         'bool or "auto"',
         "Whether the environments are periods. If so, every choice is judged on periods after "
         'those trained on, and the model predicts for the period after the last. "auto" is True '
-        "for dates, periods, ordered categories and text such as 2024-03. Whole numbers need True.",
+        "for dates, years, ordered categories and text such as 2024-03. Other numbers need True.",
     ),
     "loss": (
         '{"squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile"}',

@@ -8,13 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import BaseCrossValidator
 
-from gpuirf._data.periods import are_plain_words, as_environments, encode_periods
-from gpuirf._data.values import is_ordered
+from gpuirf._data.periods import as_environments, encode_periods
 from gpuirf._data.vectors import as_vector, encode_environments
 from gpuirf._estimators.parameters import check_parameters, seed_from
 from gpuirf._model.stored import Stored
 from gpuirf._types import Array
-from gpuirf._warnings import warn
 
 # EnvKFold spreads y's values over the folds too, if it has at most this many.
 _FEW_CLASSES = 100
@@ -84,8 +82,8 @@ class WalkForward(Stored, BaseCrossValidator):
     """Test on each environment in time order, training only on earlier ones.
 
     The labels must show how time runs: numbers, dates, periods, an ordered category, or text such
-    as "2024-03", "Q1 2024", "Mar 2024" or "week 9". Labels that leave it in doubt, such as "11/19"
-    or 112019, are refused. Plain words are taken in alphabetical order, with a warning.
+    as "2024-03", "Q1 2024", "Mar 2024" or "week 9". Labels that leave it in doubt, such as "11/19",
+    112019, plain words or the months 11, 12 and 1, are refused.
 
     Parameters
     ----------
@@ -170,15 +168,7 @@ def _in_time(X: Any, env: Any) -> Array:
     if env is None:
         raise ValueError("WalkForward needs the environments. Pass them as groups= or env=.")
     labels = as_environments(env, None if X is None else _n_rows(X))
-    envs, codes, _ = encode_periods(labels, False)
-    if is_ordered(labels) or not are_plain_words(envs):
-        codes = encode_periods(labels, True, "WalkForward")[1]
-    else:
-        warn(
-            f"WalkForward takes the environments in alphabetical order, {envs[:12].tolist()}. If "
-            "that is not how time runs, it trains on the future. Pass an ordered category."
-        )
-    return codes.astype(np.int64)
+    return encode_periods(labels, True, "WalkForward")[1].astype(np.int64)
 
 
 def _n_rows(X: Any) -> int:

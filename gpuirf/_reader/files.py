@@ -4,12 +4,12 @@ import copy
 import csv
 import warnings
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from gpuirf._extras import import_extra
 from gpuirf._warnings import warn
 
 from .header import SEPARATORS, find_header, layout_advice, match_names
@@ -22,11 +22,6 @@ _LINES_SEARCHED, _ROWS_JUDGED = 100, 20
 
 def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
-
-
-def need(module: str, purpose: str) -> None:
-    if find_spec(module) is None:
-        raise ImportError(f"{purpose} needs {module}. Install it with: pip install 'gpuirf[cli]'.")
 
 
 class TableFile:
@@ -207,7 +202,7 @@ class TableFile:
     def _open_parquet(self, needed: Sequence[str]) -> pd.DataFrame:
         if given := [name for name in CSV_OPTIONS if getattr(self.reading, name)]:
             raise ValueError(f"{option(given[0])} is for CSV, and {self.path} is Parquet. Drop it.")
-        need("pyarrow", "Parquet")
+        import_extra("pyarrow", "Parquet", "cli")
         from pyarrow import parquet, types
 
         try:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gpuirf._extras import import_extra
 from gpuirf._types import Array
 
 if TYPE_CHECKING:
@@ -17,13 +18,7 @@ MARKERS = "osD^vP"
 def axes_for(ax: "Axes | None") -> "Axes":
     if ax is not None:
         return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError(
-            "Plots need matplotlib. Install it with: pip install 'gpuirf[plot]'."
-        ) from error
-    return new_axes(pyplot.figure())
+    return new_axes(import_extra("matplotlib.pyplot", "A plot", "plot").figure())
 
 
 def new_axes(figure: "Figure", height: float = 4.2) -> "Axes":

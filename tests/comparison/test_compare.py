@@ -185,7 +185,8 @@ def test_documents_are_compared_and_have_a_page(tmp_path):
     models = {"words": make_pipeline(CountVectorizer(), LinearSVC())}
     result = compare([f"a {plan} plan" for plan in PLANS], y, env=env, models=models)
     assert result.summary()["mean"].item() > 0.7
-    result.to_html(tmp_path / "page.html")
+    with pytest.warns(UserWarning, match="leaves out a section"):
+        result.to_html(tmp_path / "page.html")
     assert (tmp_path / "page.html").read_text("utf-8").count("could not be worked out") == 2
 
 

@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 import gpuirf
 
@@ -95,3 +97,13 @@ def test_a_missing_library_is_named_and_leaves_no_file(result, tmp_path, monkeyp
     with pytest.raises(ImportError, match=r"needs jinja2.*gpuirf\[plot\]"):
         result.to_html(tmp_path / "report.html")
     assert not list(tmp_path.iterdir())
+
+
+def test_an_error_that_quotes_a_row_stays_off_the_page(tmp_path):
+    X = pd.DataFrame({"x": np.arange(200) % 7, "fee": [*map(str, range(199)), "ask patient-7"]})
+    model = make_pipeline(make_column_transformer(("passthrough", ["x"])), LogisticRegression())
+    result = gpuirf.compare(X, np.arange(200) % 3 == 0, env=np.arange(200) % 4, models={"m": model})
+    with pytest.warns(gpuirf.GpuirfWarning, match="leaves out a section.*patient-7"):
+        result.to_html(tmp_path / "report.html")
+    assert "could not be worked out" in Page(tmp_path / "report.html").text
+    assert b"patient-7" not in (tmp_path / "report.html").read_bytes() + pickle.dumps(result)

@@ -24,13 +24,18 @@ def encode(labels, ordered):
 @pytest.mark.parametrize(
     "labels",
     [
+        [2019, 2020, 2021],
+        [1999.0, 2000.0],
+        ["2019", "2021"],
+        ["FY2019", "FY2020"],
+        [201911, 201912, 202001],
+        [20191231, 20200101],
         ["2019-12", "2020-01", "2020-10"],
         ["2019-12", "2020-2", "2020-10"],
         ["2019Q4", "2020Q1", "2020Q2"],
         ["Q4 2019", "Q1 2020", "Q2 2020"],
         ["2019-W52", "2020-W9", "2020-W10"],
         ["2019.8", "2019.10", "2020.1"],
-        ["2019.10", "2019.11", "2019.20"],
         ["2019-12-23/2019-12-29", "2019-12-30/2020-01-05"],
         ["11/2019", "12/2019", "1/2020"],
         ["11.2019", "12.2019", "01.2020"],
@@ -62,12 +67,11 @@ def test_periods_are_evident(labels):
     [
         [-1, 0, 7],
         list(range(90, 1300)),
-        [2019, 2020, 2021],
-        [201911, 201912, 202001],
-        [1911, 1912, 2001],
-        [20191231, 20200101],
+        [1811, 1912, 2001],
+        [20105, 20120, 20191],
+        ["store 2019", "store 2020"],
+        ["7 / 2019", "7 / 2020"],
         [2019.25, 2019.5, 2019.75],
-        [2019.09, 2019.1, 2019.11],
         ["2019.25", "2019.5", "2020"],
         ["-1", "9", "10"],
         ["week 1", "week 2", "week 10"],
@@ -78,7 +82,6 @@ def test_periods_are_evident(labels):
         ["2019-1043", "2020-0007"],
         [(12, 2019), (1, 2020), (2, 2020)],
         ["1-before", "2-during", "3-after"],
-        ["2019 autumn", "2020 spring"],
         [f"week {n}" for n in range(1, 53) if n != 30],
         ["only"],
         ["Q1", "Q2", "Q3", "Q4"],
@@ -114,6 +117,9 @@ def test_other_labels_have_an_order_when_asked(labels):
         ["autumn 1", "spring 2"],
         ["M122019", "M012020"],
         [2019.9, 2019.11, 2019.12],
+        [11, 12, 1],
+        [51.0, 52.0, 1.0, 2.0],
+        [98, 99, 0],
     ],
     ids=lambda labels: str(labels[0]),
 )
@@ -121,12 +127,6 @@ def test_labels_in_doubt_are_refused(labels):
     with pytest.raises(ValueError, match=r"ordered=True needs.*year first"):
         encode(labels, True)
     assert not encode(labels, "auto")[1]
-
-
-@pytest.mark.parametrize("labels", [[11, 12, 1], [51.0, 52.0, 1.0, 2.0], [98, 99, 0]])
-def test_numbers_that_may_have_started_again_are_told(labels):
-    with pytest.warns(UserWarning, match="start again.*Add the year"):
-        assert encode(labels, True)[0] == np.argsort(np.argsort(labels)).tolist()
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,8 @@ def test_a_walk_follows_time(labels):
     "labels",
     [
         ["Jan", "Feb", "March"],
+        ["spring", "summer", "autumn"],
+        [11, 12, 1],
         ["11/19", "12/19", "01/20"],
         ["112019", "122019", "012020"],
         [112019, 122019, 12020],
@@ -112,12 +114,6 @@ def test_labels_that_leave_time_in_doubt_are_refused(labels):
         EnvGridSearchCV(LogisticRegression(), {}, cv=WalkForward()).fit(
             X, y, env=np.take(labels, env)
         )
-
-
-@pytest.mark.parametrize("labels", [["market a", "market b", "mayor"], ["v1.0", "v1.1", "v2.0"]])
-def test_plain_words_are_walked_with_a_warning(labels):
-    with pytest.warns(UserWarning, match="alphabetical order.*ordered category"):
-        assert walk(labels[::-1]) == [(set(labels[:2]), {labels[2]})]
 
 
 @pytest.mark.parametrize(
