@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from ._estimators.averages import check_forest
-from ._estimators.model import BaseModel
+from ._estimators.model import BaseModel, check_model
 from ._training.cluster import ClusterGrower, for_the_client
 
 __all__ = ["fit"]
@@ -30,7 +29,7 @@ def fit(
             f"{type(estimator).__name__} cannot be spread over a cluster, as each round needs the "
             "one before it. Call its own fit, or pass a forest."
         )
-    check_forest(estimator)
+    check_model(estimator)
     settings = estimator._data_settings()
     grow = ClusterGrower(client, settings)
-    return estimator._fit(for_the_client(settings), X, y, sample_weight, env, grow)
+    return estimator._fit(for_the_client(settings), X, y, sample_weight, env, grow=grow)

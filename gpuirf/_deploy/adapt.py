@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from gpuirf._backends.choice import choose_backend
 from gpuirf._data.known_classes import class_indices
@@ -13,8 +14,8 @@ from gpuirf._data.vectors import as_vector, check_targets, check_weights
 from gpuirf._estimators.model import BaseModel, check_model
 from gpuirf._model.forest import Forest
 from gpuirf._model.links import LOG
-from gpuirf._training.constraints import monotonic_directions
 from gpuirf._training.losses import Loss, SquaredError, log_loss, regression_loss
+from gpuirf._training.planning import monotonic_directions
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
@@ -63,7 +64,8 @@ def adapt(model: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
     array([5.5])
     """
     check_model(model)
-    fitted, rows, loss = model._fitted(), _read_rows(model, X, y, sample_weight), _loss_of(model)
+    check_is_fitted(model)
+    fitted, rows, loss = model._fitted, _read_rows(model, X, y, sample_weight), _loss_of(model)
     if fitted.boosting and fitted.boosting.link != loss.link:
         raise ValueError(
             "The model's loss has been changed since it was fitted. Set it back, or fit it again."

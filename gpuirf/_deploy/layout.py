@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from gpuirf._estimators.model import check_model
 from gpuirf._model.forest import Forest
@@ -24,7 +25,8 @@ class Layout(NamedTuple):
     @staticmethod
     def of(model: Any) -> "Layout":
         check_model(model)
-        fitted = model._fitted()
+        check_is_fitted(model)
+        fitted = model._fitted
         forest, boosting = fitted.forest, fitted.boosting
         if boosting is None:
             return Layout(forest, np.zeros(forest.value.shape[1]), None, IDENTITY)

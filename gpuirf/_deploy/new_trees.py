@@ -56,7 +56,7 @@ class TreeGrower(NamedTuple):
         )
         # They would speak of a model and parameters that the user never sees.
         with warnings.catch_warnings(action="ignore", category=GpuirfWarning):
-            fitted = model.fit(self.X[:, self.features], y, weight)._fitted()
+            fitted = model.fit(self.X[:, self.features], y, weight)._fitted
         assert fitted.out_of_bag is not None
         forest, out_of_bag = fitted.forest, fitted.out_of_bag.values.reshape(len(y), -1)
         feature = np.where(forest.left < 0, -1, self.features[forest.feature]).astype(np.int32)

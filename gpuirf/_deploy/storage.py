@@ -179,7 +179,8 @@ def _take_apart(model: BaseModel) -> tuple[Manifest, Arrays]:
     }
     arrays = model._forest.arrays()
     names = _attribute_names(model, vars(model))
-    _store({name: getattr(model, name) for name in names}, manifest, arrays)
+    shown = model._fitted.attributes() | vars(model)
+    _store({name: shown[name] for name in names}, manifest, arrays)
     if model._profile:
         arrays |= {name: getattr(model._profile, field) for field, name in _PROFILE.items()}
     return manifest, arrays
@@ -244,10 +245,11 @@ def _assemble(manifest: Manifest, arrays: Arrays) -> BaseModel:
     shown["_forest"] = Forest(*(shown[name] for name in of_trees))
     shown["_profile"] = Profile(*(shown[name] for name in of_profile)) if of_profile else None
     shown["_reading"] = from_json(manifest["reading"])
-    columns, fitted = _columns_from(**manifest["columns"]), Fitted.from_attributes(shown)
+    shown["_columns"] = columns = _columns_from(**manifest["columns"])
+    fitted = Fitted.from_attributes(shown)
     check_columns(columns)
     check_fitted(fitted, len(columns.kinds))
-    return model._adopt(columns, fitted)
+    return model._adopt(fitted)
 
 
 def _columns_from(names: Any, kinds: Any, categories: Any, **others: Any) -> Columns:

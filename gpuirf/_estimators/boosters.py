@@ -1,22 +1,17 @@
 """The two boosters."""
 
-from typing import Any, Self
-
-import numpy as np
-from tqdm import tqdm
+from typing import Any
 
 from gpuirf._backends.protocol import Criterion
 from gpuirf._model.limits import MAX_ROWS
-from gpuirf._training.boosting import add_up, grow_booster
+from gpuirf._training.booster import BoosterSettings
 from gpuirf._training.losses import Loss
 from gpuirf._training.screen import MAX_INSTABILITY
-from gpuirf._training.selection import select_features
 from gpuirf._training.settings import BoostSettings, TreeSettings
-from gpuirf._training.tuning import tune
+from gpuirf._training.training import Training
 from gpuirf._warnings import warn
 
 from .docstrings import documented
-from .parameters import seed_from
 from .sums import BaseSumClassifier, BaseSumRegressor, BaseTreeSum
 
 _RULES = {"stable": Criterion.STABLE, "directional": Criterion.DIRECTIONAL}
@@ -49,60 +44,14 @@ class BaseBooster(BaseTreeSum):
     max_samples: int | float | None
     n_estimators_: int
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, env: Any = None) -> Self:
-        """Choose what is left at "auto", and grow the rounds.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            Any table that a forest takes.
-        y : array-like of shape (n_samples,)
-        sample_weight : array-like of shape (n_samples,), default=None
-            Frequencies. Rows of weight 0 are dropped.
-        env : array-like of shape (n_samples,), default=None
-            Each row's environment. With fewer than two this is ordinary boosting, and warns.
-
-        Returns
-        -------
-        self
-        """
-        training, loss = self._prepare(X, y, sample_weight, env)
-        if len(training.envs) == 1 and (self.invariance_penalty != 0 or self.max_instability):
-            warn(
-                "The rows come from a single environment, so this is ordinary boosting. "
-                "Pass env= with two or more environments, or set env_column."
-            )
-        seed = seed_from(self.random_state)
-        selection = select_features(training, self.max_instability)
-        kept, calibrate = selection.kept, getattr(self, "loss", None) == "quantile"
-        settings = self._boost_settings(loss)
-        settings, widening = tune(training, settings, seed, np.flatnonzero(kept), calibrate)
-        # Where features are hedged, the model is the mean of a booster with them and one without.
-        hedged = (
-            selection.hedged if selection.hedged is not None and selection.hedged.any() else None
-        )
-        sets = [kept] if hedged is None else [kept, kept & ~hedged]
-        n_rounds = settings.n_rounds or 0
-        with tqdm(total=n_rounds * len(sets), unit="round", disable=not self.verbose) as bar:
-            grown = [
-                grow_booster(training, settings, seed, np.flatnonzero(own), bar.update)
-                for own in sets
-            ]
-        total = add_up(grown, [1 / len(sets)] * len(sets))
-        if (total.forest.n_nodes == 1).all() and training.y.min() < training.y.max():
-            warn(
-                "No tree has a split, so the model predicts a constant. Pass features that vary, "
-                "or lower min_child_weight or min_samples_leaf."
-            )
-        return self._adopt_sum(
-            training,
-            loss,
-            total._replace(base=total.base + widening),
-            seed,
-            selection,
-            n_rounds=n_rounds,
-            penalty=settings.penalty,
-            intercepts=settings.intercepts,
+    def _settings(self, training: Training) -> BoosterSettings:
+        return BoosterSettings(
+            boost=self._boost_settings(self._loss(training)),
+            calibrate=getattr(self, "loss", None) == "quantile",
+            stable=True,
+            max_instability=self.max_instability,
+            uses_envs=bool(self.invariance_penalty != 0 or self.max_instability),
+            verbose=self.verbose,
         )
 
     def _boost_settings(self, loss: Loss) -> BoostSettings:

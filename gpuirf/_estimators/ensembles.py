@@ -1,19 +1,13 @@
 """The two ensembles."""
 
-from typing import Any, Self
+from typing import Any
 
-from tqdm import tqdm
-
-from gpuirf._training.ensemble import Recipe, fit_ensemble
+from gpuirf._training.ensemble import EnsembleSettings, Recipe
 from gpuirf._training.screen import MAX_INSTABILITY
-from gpuirf._training.selection import select_features
-from gpuirf._warnings import warn
+from gpuirf._training.training import Training
 
 from .docstrings import documented
-from .parameters import seed_from
 from .sums import BaseSumClassifier, BaseSumRegressor, BaseTreeSum
-
-_LONG_FIT = 3.0  # seconds
 
 
 class BaseEnsemble(BaseTreeSum):
@@ -25,51 +19,15 @@ class BaseEnsemble(BaseTreeSum):
     max_bins = 255
     weights_: dict[str, float]
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, env: Any = None) -> Self:
-        """Fit the members, and weigh them on held-out environments.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            NumPy, CuPy, SciPy, pandas or Polars. Missing values, text, categories and dates need
-            no preparation.
-        y : array-like of shape (n_samples,)
-        sample_weight : array-like of shape (n_samples,), default=None
-            Frequencies. Rows of weight 0 are dropped.
-        env : array-like of shape (n_samples,), default=None
-            Each row's environment, such as its site or its month. With fewer than two, the
-            members are weighed on held-out rows instead, with a warning.
-
-        Returns
-        -------
-        self
-        """
-        training, loss = self._prepare(X, y, sample_weight, env)
-        if len(training.envs) == 1:
-            warn(
-                "The rows come from a single environment, so nothing guards against shift. "
-                "Pass env= with two or more environments, or set env_column."
-            )
-        seed, automatic = seed_from(self.random_state), self.verbose == "auto"
-        with tqdm(
-            total=1.0,
-            bar_format="Fitting the ensemble: {percentage:3.0f}%|{bar}| {elapsed}",
-            disable=None if automatic else not self.verbose,
-            delay=_LONG_FIT if automatic else 0,
-            leave=not automatic,
-        ) as bar:
-            selection = select_features(training, MAX_INSTABILITY)
-            total, weights = fit_ensemble(
-                training,
-                loss,
-                self.monotonic_cst,
-                seed,
-                selection,
-                self._recipe,
-                lambda share: bar.update(min(share, 1 - bar.n)),
-            )
-            bar.update(1 - bar.n)
-        return self._adopt_sum(training, loss, total, seed, selection, weights=weights)
+    def _settings(self, training: Training) -> EnsembleSettings:
+        return EnsembleSettings(
+            loss=self._loss(training),
+            monotonic_cst=self.monotonic_cst,
+            recipe=self._recipe,
+            stable=True,
+            max_instability=MAX_INSTABILITY,
+            verbose=self.verbose,
+        )
 
 
 @documented

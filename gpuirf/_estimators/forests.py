@@ -4,11 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from gpuirf._backends.protocol import Criterion
-from gpuirf._model.fitted import Selection
 from gpuirf._training.screen import MAX_INSTABILITY
-from gpuirf._training.selection import select_features
 from gpuirf._training.settings import TreeSettings, stable_multiplier
-from gpuirf._training.training import Training
 
 from .averages import BaseForest, BaseForestClassifier, BaseForestRegressor
 from .docstrings import documented
@@ -47,9 +44,6 @@ class _Stable(BaseForest):
         settings = super()._tree_settings()
         penalty = stable_multiplier(settings.penalty)
         return replace(settings, penalty=penalty, plain_every=_PLAIN_EVERY, resample_envs=True)
-
-    def _select_features(self, training: Training) -> Selection:
-        return select_features(training, self.max_instability, bool(self.bootstrap))
 
 
 @documented

@@ -1,6 +1,7 @@
 """What all models share: their columns, their fitted state and where they predict."""
 
 import copy
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -14,17 +15,18 @@ from gpuirf._backends.protocol import Backend
 from gpuirf._data.columns import Columns, column_names
 from gpuirf._data.frames import as_table, warn_of_a_selector
 from gpuirf._data.misreading import warn_of_misreading
-from gpuirf._model.fitted import Boosting, Fitted, OutOfBag, Profile, Selection, added_in_0_3
+from gpuirf._model.fitted import Fitted, Profile, added_in_0_3
 from gpuirf._model.forest import Forest
 from gpuirf._model.kinds import KINDS, Kind
 from gpuirf._model.stored import Stored
-from gpuirf._training.profile import profile_of
-from gpuirf._training.settings import DataSettings
-from gpuirf._training.training import Training
+from gpuirf._training.fit import fit_models
+from gpuirf._training.forest import Grower, grow_here
+from gpuirf._training.settings import DataSettings, ModelSettings
+from gpuirf._training.training import Training, prepare
 from gpuirf._types import Array, Matrix, on_device, on_host
 from gpuirf._warnings import warn
 
-from .parameters import check_parameters
+from .parameters import check_parameters, seed_from
 
 # Fewer host rows than this are predicted on the CPU, as uploading the forest would take longer.
 # The results are the same.
@@ -35,7 +37,7 @@ MODELS: "dict[tuple[str, bool], type[BaseModel]]" = {}
 
 
 class BaseModel(Stored, BaseEstimator):
-    """The fitted state is `_forest`, `_columns` and the public attributes."""
+    """A shell: parameters go down as settings, and a `Fitted` record comes back."""
 
     __metadata_request__fit: ClassVar = {"env": True}
     _records: ClassVar = {"_forest": Forest, "_columns": Columns, "_profile": Profile}
@@ -43,12 +45,7 @@ class BaseModel(Stored, BaseEstimator):
     _classifies: ClassVar[bool]
     _name: ClassVar[str]
     _kind: ClassVar[Kind]  # follows from `_name`
-    _forest: Forest
-    _columns: Columns
-    _reading: dict[str, Any] | None = None
-    _profile: Profile | None = None
-    _link: str  # in a sum of trees, as is the next
-    _nonnegative: bool
+    _fitted: Fitted
     max_bins: int
     env_column: Any
     backend: str
@@ -67,12 +64,46 @@ class BaseModel(Stored, BaseEstimator):
             if "__init__" in vars(cls):
                 MODELS[cls._name, cls._classifies] = cls
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The record is stored in parts, by names that no release may change."""
+        state = dict(vars(self))
+        if fitted := state.pop("_fitted", None):
+            state = {k: v for k, v in fitted.attributes().items() if v is not None} | state
+        return self._as_plain_data(state)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(added_in_0_3(state) | state)
+        if "_forest" in state:
+            self._fitted = Fitted.from_attributes(vars(self))
+            for name in self._fitted.attributes():
+                if name.startswith("_"):
+                    self.__dict__.pop(name, None)
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments untouched, as scikit-learn asks."""
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, env: Any = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            NumPy, CuPy, SciPy, pandas or Polars. Missing values, text, categories and dates need
+            no preparation.
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+            Frequencies. Rows of weight 0 are dropped.
+        env : array-like of shape (n_samples,), default=None
+            Each row's environment, such as its site or its month, as labels of any ordinary type.
+            With fewer than two, nothing guards against shift, and `fit` warns.
+
+        Returns
+        -------
+        self
+        """
+        self._check_parameters()
+        return self._fit(self._data_settings(), X, y, sample_weight, env)
 
     def apply(self, X: Any) -> Array:
         """Return the leaf that each row reaches in each tree, of shape (n_samples, n_trees).
@@ -105,7 +136,7 @@ class BaseModel(Stored, BaseEstimator):
         return self._forest.n_nodes
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_forest")
+        return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -127,52 +158,50 @@ class BaseModel(Stored, BaseEstimator):
             self.backend,
             self.n_jobs,
             relative_class_weight=self._kind.stable,
+            ordered=getattr(self, "ordered", False),
+            boosts=self._kind.sums_trees,
         )
 
-    def _adopt_fit(
-        self,
-        training: Training,
-        forest: Forest,
-        seed: int,
-        *,
-        selection: Selection | None = None,
-        boosting: Boosting | None = None,
-        out_of_bag: OutOfBag | None = None,
-    ) -> Self:
-        """End a fit: take the trees, and all that a model remembers of its training set."""
-        fitted = Fitted(
-            forest,
-            training.backend.name,
-            seed,
-            training.envs,
-            training.classes,
-            selection,
-            out_of_bag,
-            boosting=boosting,
-            profile=profile_of(training),
-        )
-        return self._adopt(training.columns, fitted)
+    def _settings(self, training: Training) -> ModelSettings:
+        raise NotImplementedError
 
-    def _amend(self, **changes: Any) -> Self:
-        """Replace some fields of this model's `Fitted`."""
-        return self._adopt(self._columns, replace(self._fitted(), **changes))
+    def _prepare(self, data: DataSettings, *rows: Any) -> tuple[Training, int]:
+        """The training set for X, y, sample_weight and env, and the seed."""
+        return prepare(data, *rows), seed_from(self.random_state)
 
-    def _adopt(self, columns: Columns, fitted: Fitted) -> Self:
-        """Set the fitted attributes, in place of an earlier fit's. Nothing else sets any."""
-        return self._set(_column_attributes(columns) | {"n_outputs_": 1} | fitted.attributes())
+    def _fit(self, data: DataSettings, *rows: Any, grow: Grower = grow_here) -> Self:
+        training, seed = self._prepare(data, *rows)
+        [(_, fitted)] = fit_models([self._settings(training)], training, seed, grow)
+        return self._adopt(fitted)
 
-    def _fitted(self) -> Fitted:
-        """The inverse of `_adopt`."""
-        check_is_fitted(self)
-        return Fitted.from_attributes(vars(self))
-
-    def _set(self, attributes: dict[str, Any]) -> Self:
-        for name, value in attributes.items():
-            if value is None:
-                self.__dict__.pop(name, None)
-            else:
+    def _adopt(self, fitted: Fitted) -> Self:
+        """Take a record in place of an earlier fit's. Nothing else sets a fitted attribute."""
+        self._fitted = fitted
+        for name, value in fitted.attributes().items():
+            self.__dict__.pop(name, None)
+            if value is not None and not name.startswith("_"):
                 setattr(self, name, value)
         return self
+
+    def _amend(self, **changes: Any) -> Self:
+        """Replace some fields of this model's record."""
+        return self._adopt(replace(self._fitted, **changes))
+
+    @property
+    def _forest(self) -> Forest:
+        return self._fitted.forest
+
+    @property
+    def _columns(self) -> Columns:
+        return self._fitted.columns
+
+    @property
+    def _profile(self) -> Profile | None:
+        return self._fitted.profile
+
+    @property
+    def _reading(self) -> dict[str, Any] | None:
+        return self._fitted.reading
 
     # Predicting.
 
@@ -205,7 +234,8 @@ class BaseModel(Stored, BaseEstimator):
 
     def _encode_as(self, columns: Columns, X: Any) -> Matrix:
         """X as a fit that found `columns` would encode it. This model need not be fitted."""
-        reader = copy.copy(self)._set(_column_attributes(columns))
+        nothing: Any = None
+        reader = copy.copy(self)._adopt(Fitted(columns, nothing, "cpu", 0, nothing, None))
         return columns.encode(reader._match_columns(as_table(X)))
 
     def _place(self, matrix: Matrix) -> tuple[Backend, Matrix]:
@@ -222,9 +252,18 @@ class BaseModel(Stored, BaseEstimator):
         return backend, on_host(matrix) if backend.name == "cpu" else matrix
 
 
-def _column_attributes(columns: Columns) -> dict[str, Any]:
-    names = None if columns.names is None else np.array(columns.names, object)
-    return {"_columns": columns, "n_features_in_": len(columns.kinds), "feature_names_in_": names}
+def is_ours(estimator: Any) -> bool:
+    """Whether this is one of our own classes. A user's subclass may fit in its own way."""
+    return type(estimator) in MODELS.values()
+
+
+def fit_together(
+    estimators: Sequence[BaseModel], training: Training, seed: int, grow: Grower = grow_here
+) -> Iterator[tuple[int, BaseModel]]:
+    """Yield (index, fitted copy) for unfitted models that differ only along `SHARED_AXES`."""
+    settings = [estimator._settings(training) for estimator in estimators]
+    for i, fitted in fit_models(settings, training, seed, grow):
+        yield i, copy.copy(estimators[i])._adopt(fitted)
 
 
 def check_model(estimator: Any) -> None:

@@ -1,7 +1,6 @@
 """What boosters and ensembles share: their leaves add up to a score under a link."""
 
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
@@ -9,12 +8,10 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpuirf._data.frames import warn_of_a_selector
-from gpuirf._model.fitted import Boosting, Selection
+from gpuirf._model.fitted import Boosting
 from gpuirf._model.links import class_scores, inverse_link
-from gpuirf._training.boosting import TreeSum
-from gpuirf._training.losses import Loss, SquaredError, log_loss, regression_loss
-from gpuirf._training.settings import DataSettings
-from gpuirf._training.training import Training, prepare
+from gpuirf._training.losses import Loss, log_loss, regression_loss
+from gpuirf._training.training import Training
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
@@ -46,39 +43,13 @@ class BaseTreeSum(BaseModel):
                 f'this {self._kind.title} share one loss. Pass class_weight="balanced".'
             )
 
-    def _data_settings(self) -> DataSettings:
-        return replace(super()._data_settings(), ordered=self.ordered)
-
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, env: Any) -> tuple[Training, Loss]:
-        self._check_parameters()
-        training = prepare(self._data_settings(), X, y, sample_weight, env)
-        loss = self._loss(training)
-        loss.check_target(training.y)
-        return training, loss
-
     def _loss(self, training: Training) -> Loss:
         raise NotImplementedError
 
-    def _adopt_sum(
-        self,
-        training: Training,
-        loss: Loss,
-        total: TreeSum,
-        seed: int,
-        selection: Selection,
-        **chosen: Any,
-    ) -> Self:
-        """`chosen` are the fields of `Boosting` that a booster or an ensemble has of its own."""
-        boosting = Boosting(
-            total.base,
-            None,
-            None,
-            None,
-            loss.link,
-            training.in_time,
-            nonnegative=isinstance(loss, SquaredError) and bool(training.y.min() >= 0),
-        )._replace(**chosen)
-        return self._adopt_fit(training, total.forest, seed, selection=selection, boosting=boosting)
+    @property
+    def _sum(self) -> Boosting:
+        assert self._fitted.boosting
+        return self._fitted.boosting
 
     def _scores(self, X: Any) -> Array:
         """float64 (rows, outputs)."""
@@ -104,12 +75,12 @@ class BaseSumClassifier(ClassifierMixin, BaseTreeSum):
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class, in the order of `classes_`."""
         scores = self._scores(X)
-        return inverse_link(self._link, scores)
+        return inverse_link(self._sum.link, scores)
 
     def predict_log_proba(self, X: Any) -> Array:
         """Return the logarithm of `predict_proba`."""
         scores = self._scores(X)
-        return special.log_softmax(class_scores(self._link, scores), axis=1)
+        return special.log_softmax(class_scores(self._sum.link, scores), axis=1)
 
     def _loss(self, training: Training) -> Loss:
         return log_loss(training.table.n_classes)
@@ -123,8 +94,8 @@ class BaseSumRegressor(RegressorMixin, BaseTreeSum):
     def predict(self, X: Any) -> Array:
         """Return each row's mean, or its quantile, by `loss`. Environments are not needed."""
         scores = self._scores(X)
-        predicted = inverse_link(self._link, scores)[:, 0]
-        if self._nonnegative and (predicted < 0).any():
+        predicted = inverse_link(self._sum.link, scores)[:, 0]
+        if self._sum.nonnegative and (predicted < 0).any():
             warn(
                 "Some predictions are negative, though y never was. For counts or amounts, pass "
                 'loss="poisson" or "tweedie", which predict none. Or clip them at 0.'
@@ -132,7 +103,9 @@ class BaseSumRegressor(RegressorMixin, BaseTreeSum):
         return predicted
 
     def _loss(self, training: Training) -> Loss:
-        return regression_loss(self.loss, getattr(self, "quantile", None), self.tweedie_power)
+        loss = regression_loss(self.loss, getattr(self, "quantile", None), self.tweedie_power)
+        loss.check_target(training.y)
+        return loss
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuirf._estimators.averages import SHARED_AXES, BaseForest, fit_together, plan_together
+from gpuirf._estimators.averages import BaseForest
+from gpuirf._estimators.model import fit_together, is_ours
 from gpuirf._training.cluster import for_the_client
+from gpuirf._training.fit import SHARED_AXES, score_forests
+from gpuirf._training.forest import Grower, grow_here
 from gpuirf._training.settings import DataSettings
-from gpuirf._training.together import Grower, grow_here, score_together
 from gpuirf._training.training import Training
 from gpuirf._types import Array, Matrix
 
@@ -30,8 +32,8 @@ class Candidate(NamedTuple):
 
 
 def grows_together(estimator: Any) -> bool:
-    """Whether this is a forest of ours whose `fit` no subclass has replaced."""
-    return isinstance(estimator, BaseForest) and type(estimator).fit is BaseForest.fit
+    """Whether this is a forest of ours, and no user's subclass."""
+    return isinstance(estimator, BaseForest) and is_ours(estimator)
 
 
 def is_as_built(estimator: Any) -> bool:
@@ -127,9 +129,8 @@ def _score_shared(
             matrix = forests[0]._encode_as(training.columns, scorer.X)
             sent[id(scorer.X)] = training.backend.send(matrix)()
         samples.append(scorer.sample(sent[id(scorer.X)], training.classes))
-    plan, _ = plan_together(forests, training, seed)
-    settings = [forest._tree_settings() for forest in forests]
-    for at, found in score_together(settings, training, plan, samples, grow=grow):
+    settings = [forest._settings(training) for forest in forests]
+    for at, found in score_forests(settings, training, seed, samples, grow):
         yield at, [scorer.signed(own) for scorer, own in zip(scorers, found, strict=True)]
 
 

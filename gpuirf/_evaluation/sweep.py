@@ -12,11 +12,10 @@ from sklearn.model_selection import LeaveOneGroupOut
 from tqdm import tqdm
 
 from gpuirf._data.vectors import encode_classes, encode_environments
-from gpuirf._estimators.averages import fit_together
-from gpuirf._estimators.model import check_model
+from gpuirf._estimators.model import check_model, fit_together
 from gpuirf._estimators.parameters import check_parameters, seed_from
 from gpuirf._training.cluster import ClusterGrower
-from gpuirf._training.together import grow_here
+from gpuirf._training.forest import grow_here
 from gpuirf._training.training import prepare
 from gpuirf._warnings import warn
 
@@ -71,7 +70,7 @@ def penalty_path(
     if not grows_together(estimator):
         return [fit_separately(forest, seed, X, y, sample_weight, env) for forest in forests]
     training = prepare(estimator._data_settings(), X, y, sample_weight, env)
-    fitted = dict(fit_together(forests, training, seed, progress=bool(estimator.verbose)))
+    fitted = dict(fit_together(forests, training, seed))
     return [fitted[i] for i in range(len(forests))]
 
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from gpuirf._types import Array
 
 from .forest import Forest
 from .links import links_for
+
+if TYPE_CHECKING:
+    from gpuirf._data.columns import Columns
 
 N_PERCENTILES = 101
 
@@ -81,6 +84,7 @@ BOOSTING = {
     "nonnegative": "_nonnegative",
 }
 _OWN = {
+    "columns": "_columns",
     "forest": "_forest",
     "backend": "backend_",
     "seed": "seed_",
@@ -98,6 +102,9 @@ def out_of_bag_names(classifies: bool) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Fitted:
+    """All that a fit gives. An estimator holds it whole, and shows parts of it as attributes."""
+
+    columns: "Columns"
     forest: Forest
     backend: str
     seed: int
@@ -110,23 +117,31 @@ class Fitted:
     profile: Profile | None = None  # None in a model from release 0.1 or 0.2
 
     def attributes(self) -> dict[str, Any]:
-        """The estimator's attributes. None stands for one that it does not have."""
+        """Its parts, by the names that estimators show and that pickles and files store.
+
+        None stands for one that it does not have.
+        """
         shown = {name: getattr(self, field) for field, name in _OWN.items()}
+        names = self.columns.names
+        shown["feature_names_in_"] = None if names is None else np.array(names, object)
+        shown["n_features_in_"], shown["n_outputs_"] = len(self.columns.kinds), 1
         shown["n_classes_"] = None if self.classes is None else len(self.classes)
         records: list[tuple[Any, dict[str, str]]] = [
             (self.selection, SELECTION),
             (self.boosting, BOOSTING),
             (self.out_of_bag, out_of_bag_names(self.classes is not None)),
         ]
-        for record, names in records:
+        for record, named in records:
             # Copies, as the models of one path share their records.
-            shown |= {name: copy.copy(getattr(record, f, None)) for f, name in names.items()}
+            shown |= {name: copy.copy(getattr(record, f, None)) for f, name in named.items()}
         if self.selection and self.selection.hedged is None:
             shown["features_hedged_"] = np.zeros_like(self.selection.kept)
         return shown
 
     @staticmethod
     def from_attributes(shown: Mapping[str, Any]) -> "Fitted":
+        """The record of a stored model."""
+
         def record(kind: Any, names: dict[str, str]) -> Any:
             values = {field: shown.get(name) for field, name in names.items()}
             return None if values[kind._fields[0]] is None else kind(**values)

@@ -15,7 +15,9 @@ class Stored:
     _records: ClassVar[Mapping[str, Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(vars(self))
+        return self._as_plain_data(dict(vars(self)))
+
+    def _as_plain_data(self, state: dict[str, Any]) -> dict[str, Any]:
         for name, kind in self._records.items():
             if name in state:
                 state[name] = _fields_of(kind, state[name])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import TracebackType
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,13 +18,15 @@ from gpuirf._backends.boosting import (
     Objective,
     RoundPlan,
 )
-from gpuirf._backends.protocol import CLASS_SHIFT, WEIGHT, Criterion, Units
+from gpuirf._backends.protocol import CLASS_SHIFT, Criterion, Units
+from gpuirf._model.fitted import Boosting, Fitted
 from gpuirf._model.forest import Forest
 from gpuirf._model.limits import MAX_CLASSES
 from gpuirf._model.links import inverse_link
 from gpuirf._types import Array
 
 from .fixed_point import weight_unit
+from .losses import Loss, SquaredError
 from .period import at_last_period, with_period
 from .planning import make_plan
 from .settings import BoostSettings, stable_multiplier
@@ -59,6 +61,17 @@ def add_up(sums: Sequence[TreeSum], weights: Sequence[float]) -> TreeSum:
     return TreeSum(np.sum(bases, axis=0), forest)
 
 
+def as_record(
+    blank: Fitted, training: Training, loss: Loss, total: TreeSum, **chosen: Any
+) -> Fitted:
+    """`chosen` are the fields of `Boosting` that a booster or an ensemble has of its own."""
+    nonnegative = isinstance(loss, SquaredError) and bool(training.y.min() >= 0)
+    boosting = Boosting(
+        total.base, None, None, None, loss.link, training.in_time, nonnegative=nonnegative
+    )
+    return replace(blank, forest=total.forest, boosting=boosting._replace(**chosen))
+
+
 def grow_booster(
     training: Training,
     settings: BoostSettings,
@@ -81,7 +94,7 @@ def grow_booster(
 class BoostingRun:
     """One fit, a round at a time. Use it in a `with`, which frees its threads and memory.
 
-    Only the environments marked in `learned` grow the trees, but all are scored.
+    Only the environments marked in `train` grow the trees, but all are scored.
     """
 
     def __init__(
@@ -90,21 +103,21 @@ class BoostingRun:
         settings: BoostSettings,
         seed: int,
         features: Array,
-        learned: Array | None = None,
+        train: Array | None = None,
     ) -> None:
         if settings.period:
             features = np.append(features, len(training.table.bins.low))
             training = with_period(training)
         self._period_column = features[-1] if settings.period else None
         loss, table, trees = settings.loss, training.table, settings.trees
-        y, weight = training.y.astype(np.float64, copy=False), row_weights(training)
-        keep_trees = learned is None
-        self._learned = learned = np.ones(len(training.envs), bool) if learned is None else learned
+        y, weight = training.y.astype(np.float64, copy=False), training.row_weights()
+        keep_trees = train is None
+        self._train = train = np.ones(len(training.envs), bool) if train is None else train
         self._loss, self._scaling = loss, (scaling := loss.scaling(y, weight))
         self._env_weight = np.add.reduceat(weight, table.env_start[:-1])
-        rows = slice(None) if learned.all() else np.repeat(learned, np.diff(table.env_start))
+        rows = slice(None) if train.all() else np.repeat(train, np.diff(table.env_start))
         self.base = loss.best_constant(y[rows], weight[rows])
-        self._intercepts = np.zeros((loss.n_outputs, len(learned)))
+        self._intercepts = np.zeros((loss.n_outputs, len(train)))
         # Softmax moves all its outputs at once, and each step alone would do the work of all.
         self._damping = 1 - 1 / loss.n_outputs if loss.n_outputs > 1 else 1.0
         self._smoothing, self._most_smoothing = 0.0, scaling.max_step
@@ -117,7 +130,7 @@ class BoostingRun:
 
         one = weight_unit(weight) / scaling.max_hessian
         least = _least_hessians(settings, weight[rows].sum(), self.base, scaling.hessian_unit)
-        asked = (settings.penalty or 0.0) if learned.sum() > 1 else 0.0
+        asked = (settings.penalty or 0.0) if train.sum() > 1 else 0.0
         rounds = RoundPlan(
             penalty=stable_multiplier(asked) if trees.criterion == Criterion.STABLE else asked,
             trees_per_output=trees.n_estimators,
@@ -126,7 +139,7 @@ class BoostingRun:
             keep_trees=keep_trees,
         )
         plan = make_plan(trees, training, seed, features)
-        draw_start = np.concatenate([[0], np.cumsum(np.diff(plan.draw_start) * learned)])
+        draw_start = np.concatenate([[0], np.cumsum(np.diff(plan.draw_start) * train)])
         objective = Objective(
             y if scaling.y_unit == 1 else y / scaling.y_unit,
             weight if one >= _FINEST_UNIT else weight * (one / _FINEST_UNIT),
@@ -161,17 +174,18 @@ class BoostingRun:
     def grow_round(self, intercepts: bool = False) -> None:
         """With `intercepts`, the round learns only from differences within the environments.
 
-        Those that are not learned get one too, so their error is what remains beside their level.
+        Validation environments get one too, so their error is what remains beside their level.
         """
         if intercepts:
             self._intercepts += self._newton_step(self.totals)
             self._totals = None
-        totals = self.totals
+        self._evaluate()
+        totals = self.totals if self._smoothing else None
         self._booster.grow_round()
         self._totals = None
-        if self._smoothing:
-            level, learned = self._loss.parameter, self._learned
-            mean = totals[0, learned, ERROR].sum() / self._env_weight[learned].sum()
+        if totals is not None:
+            level, train = self._loss.parameter, self._train
+            mean = totals[0, train, ERROR].sum() / self._env_weight[train].sum()
             self._smooth(mean * max(level, 1 - level) * self._scaling.max_step)
 
     def drop_intercepts(self) -> None:
@@ -182,7 +196,7 @@ class BoostingRun:
         self._intercepts[:] = 0.0
         for _ in range(_BASE_STEPS):
             self._totals = None
-            self.base = self.base + self._newton_step(self.totals[:, self._learned].sum(axis=1))
+            self.base = self.base + self._newton_step(self.totals[:, self._train].sum(axis=1))
         self._totals = None
 
     def error(self, envs: Array) -> float:
@@ -200,9 +214,13 @@ class BoostingRun:
     @property
     def totals(self) -> Array:
         """`Booster.evaluate` for the rounds so far, as float64 with a weight of 1 for its unit."""
+        return np.asarray(self._evaluate()) / self._unit
+
+    def _evaluate(self) -> Array:
+        """A backend may put off fetching the result until it is made an array."""
         if self._totals is None:
             offsets = (self.base - math.log(self._scaling.y_unit))[:, None] + self._intercepts
-            self._totals = self._booster.evaluate(offsets, self._smoothing) / self._unit
+            self._totals = self._booster.evaluate(offsets, self._smoothing)
         return self._totals
 
     def leaf_sums(self) -> Array:
@@ -224,11 +242,6 @@ class BoostingRun:
         level, least = self._loss.parameter, 2.0**-30 * self._scaling.max_step
         typical = mean_loss / (2 * level * (1 - level))
         self._smoothing = float(np.clip(_SMOOTHING * typical, least, self._most_smoothing))
-
-
-def row_weights(training: Training) -> Array:
-    table = training.table
-    return table.sums[:, WEIGHT] / table.units.one if table.weighted else np.ones(len(training.y))
 
 
 def _least_hessians(settings: BoostSettings, weight: float, base: Array, unit: float) -> Array:

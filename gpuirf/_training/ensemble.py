@@ -6,27 +6,36 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from gpuirf._backends.choice import choose_backend, thread_count
 from gpuirf._backends.protocol import Criterion
-from gpuirf._model.fitted import Selection
+from gpuirf._model.fitted import Fitted, Selection
 from gpuirf._types import Array
 
-from .boosting import TreeSum, add_up, grow_booster
-from .constraints import monotonic_directions
-from .early_stopping import USUAL_STEPS, HeldOut, Trial
-from .linear import Terms, fit_linear, make_terms
+from .boosting import TreeSum, add_up, as_record, grow_booster
+from .linear import Terms, fit_linear, make_terms, solver_settings
 from .losses import Loss
-from .settings import BoostSettings, TreeSettings
-from .solvers import solver_settings
+from .planning import monotonic_directions
+from .settings import BoostSettings, ModelSettings, TreeSettings
 from .training import Training
-from .validation import Checkpoint, Fold, Job, sample_rows, side_by_side
+from .validation import (
+    USUAL_STEPS,
+    Checkpoint,
+    Fold,
+    InnerCV,
+    Job,
+    OutOfFold,
+    sample_rows,
+    side_by_side,
+)
 from .weighing import weigh
 
 LINEAR = "linear"
+_LONG_FIT = 3.0  # seconds
 # Above so many rows, one booster keeps every thread busy, and several would only take more memory.
 _SIDE_BY_SIDE_ROWS = 100_000
-_TRIALS_SHARE = 0.4  # of a fit's time, roughly, for its progress
+_FOLDS_SHARE = 0.4  # of a fit's time, roughly, for its progress
 
 
 class Member(NamedTuple):
@@ -65,8 +74,38 @@ class _Booster(NamedTuple):
     prior: float
 
 
+@dataclass(frozen=True, kw_only=True)
+class EnsembleSettings(ModelSettings):
+    loss: Loss
+    monotonic_cst: Any = None
+    recipe: Recipe = Recipe()
+
+
+def train_ensemble(model: EnsembleSettings, training: Training, blank: Fitted) -> Fitted:
+    assert blank.selection
+    automatic = model.verbose == "auto"
+    with tqdm(
+        total=1.0,
+        bar_format="Fitting the ensemble: {percentage:3.0f}%|{bar}| {elapsed}",
+        disable=None if automatic else not model.verbose,
+        delay=_LONG_FIT if automatic else 0,
+        leave=not automatic,
+    ) as bar:
+        total, weights = _fit_members(
+            training,
+            model.loss,
+            model.monotonic_cst,
+            blank.seed,
+            blank.selection,
+            model.recipe,
+            lambda share: bar.update(min(share, 1 - bar.n)),
+        )
+        bar.update(1 - bar.n)
+    return as_record(blank, training, model.loss, total, weights=weights)
+
+
 @solver_settings()
-def fit_ensemble(
+def _fit_members(
     training: Training,
     loss: Loss,
     monotonic_cst: Any,
@@ -85,24 +124,24 @@ def fit_ensemble(
     weights = np.array(list(priors.values())) / sum(priors.values())
     steps: dict[str, float] = dict.fromkeys(boosters, USUAL_STEPS)
 
-    if trial := Trial.of(training):
-        jobs = [trial.jobs(*own[:3], recipe.most_steps) for own in boosters.values()]
+    if cv := InnerCV.of(training):
+        jobs = [cv.jobs(*own[:3], recipe.most_steps) for own in boosters.values()]
         if terms:
-            jobs.append([partial(_hold_out_linear, trial, f, terms, loss) for f in trial.folds])
-        held_out = trial.run(jobs, lambda share: advance(_TRIALS_SHARE * share))
+            jobs.append([partial(_hold_out_linear, cv, f, terms, loss) for f in cv.folds])
+        held_out = cv.run(jobs, lambda share: advance(_FOLDS_SHARE * share))
         scores = [own.scores for own in held_out]
-        weights = weigh(trial, loss, scores, np.array(list(priors.values())), recipe.shrinkage)
+        weights = weigh(cv, loss, scores, np.array(list(priors.values())), recipe.shrinkage)
         steps = {name: own.steps for name, own in zip(priors, held_out, strict=True)}
     weight_of = dict(zip(priors, weights.tolist(), strict=True))
     used = {name: weight for name, weight in weight_of.items() if weight}
 
     shared, n_at_once = _share_threads(training, len(used) - (LINEAR in used))
     finals: dict[str, Job[TreeSum]] = {
-        name: partial(_grow, shared, own, steps[name], advance, (1 - _TRIALS_SHARE) / len(used))
+        name: partial(_grow, shared, own, steps[name], advance, (1 - _FOLDS_SHARE) / len(used))
         for name, own in boosters.items()
     }
     if terms:
-        sample = trial.sample if trial else sample_rows(training, len(training.y))
+        sample = cv.sample if cv else sample_rows(training, len(training.y))
         finals[LINEAR] = partial(_linear_trees, sample, terms, loss)
     members = side_by_side([finals[name] for name in used], n_at_once)
     return add_up(members, list(used.values())), weight_of
@@ -158,10 +197,10 @@ def _share_threads(training: Training, n_boosters: int) -> tuple[Training, int]:
 
 
 def _hold_out_linear(
-    trial: Trial, fold: Fold, terms: Terms, loss: Loss, checkpoint: Checkpoint
-) -> HeldOut:
-    model = fit_linear(trial.sample, trial.rows_of(fold.learned), terms, loss)
-    return HeldOut(model.scores(trial.sample.table.bins.codes[trial.rows_of(fold.scored)]))
+    cv: InnerCV, fold: Fold, terms: Terms, loss: Loss, checkpoint: Checkpoint
+) -> OutOfFold:
+    model = fit_linear(cv.sample, cv.rows_of(fold.train), terms, loss)
+    return OutOfFold(model.scores(cv.sample.table.bins.codes[cv.rows_of(fold.validation)]))
 
 
 def _grow(

@@ -3,12 +3,18 @@
 It is flat beyond the training range, as a tree is.
 """
 
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge, TweedieRegressor
+from threadpoolctl import ThreadpoolController
 
 from gpuirf._backends.boosting import LossKind
 from gpuirf._backends.host.thresholds import thresholds
@@ -16,7 +22,7 @@ from gpuirf._backends.protocol import ALL_VALUES, MISSING_CODE, N_CODES, SPLIT, 
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 
-from .boosting import TreeSum, row_weights
+from .boosting import TreeSum
 from .losses import Loss
 from .training import Training
 
@@ -100,7 +106,7 @@ def fit_linear(sample: Training, rows: Array, terms: Terms, loss: Loss) -> Linea
 
     Of too many terms, those are taken along which the loss falls fastest.
     """
-    codes, y, weight = sample.table.bins.codes[rows], sample.y[rows], row_weights(sample)[rows]
+    codes, y, weight = sample.table.bins.codes[rows], sample.y[rows], sample.row_weights()[rows]
     base = loss.best_constant(y.astype(np.float64), weight)
     effects = np.zeros((codes.shape[1], N_CODES, loss.n_outputs))
     used = np.arange(len(terms.column))
@@ -189,3 +195,34 @@ def _leaf_ranges(n_leaves: int) -> tuple[Array, Array]:
     for node in range(n_leaves - 2, -1, -1):
         first[node], stop[node] = first[2 * node + 1], stop[2 * node + 2]
     return first, stop
+
+
+_thread_pools = cache(ThreadpoolController)  # finding them takes longer than a small fit
+_lock, _filters, _n_inside = threading.Lock(), ExitStack(), 0
+
+
+@contextmanager
+def solver_settings() -> Iterator[None]:
+    """BLAS on one thread, as more would give other bits, and no warning of a rough solution.
+
+    Where fits overlap, one that restored what it had found could restore another's for good. So
+    only a fit that changes a limit restores it, and only the last to leave restores the filters.
+    """
+    global _n_inside
+    with ExitStack() as stack:
+        with _lock:
+            blas = _thread_pools().select(user_api="blas")
+            threaded = [own["filepath"] for own in blas.info() if own["num_threads"] != 1]
+            stack.enter_context(blas.select(filepath=threaded).limit(limits=1))
+            if not _n_inside:
+                _filters.enter_context(
+                    warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
+                )
+            _n_inside += 1
+        try:
+            yield
+        finally:
+            with _lock:
+                _n_inside -= 1
+                if not _n_inside:
+                    _filters.close()

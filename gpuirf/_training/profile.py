@@ -5,7 +5,6 @@ the extremes: their counts are weighted, and new rows come with no weights.
 """
 
 from collections.abc import Callable
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.special import bdtrc
@@ -24,17 +23,8 @@ _ENOUGH_PAIRS, _SIGNIFICANCE, _LEAST_CHANCE = 32, 1e-5, 0.05
 _APART = 4.0  # the factor between two scales
 _FEATURES_AT_ONCE = 256
 
-_FOUND: WeakKeyDictionary[Training, Profile] = WeakKeyDictionary()
-
 
 def profile_of(training: Training) -> Profile:
-    """Worked out once, for all the models that share a training set."""
-    if training not in _FOUND:
-        _FOUND[training] = _measure(training)
-    return _FOUND[training]
-
-
-def _measure(training: Training) -> Profile:
     env_start = training.table.env_start
     per_env = int(np.clip(_ENV_PAIRS // (len(env_start) - 1), *_PAIRS_PER_ENV))
     # The table keeps the caller's order within each environment and class.

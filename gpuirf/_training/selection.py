@@ -6,7 +6,6 @@ those whose effect reverses are tried alone.
 
 import logging
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -34,11 +33,6 @@ class Verdict(NamedTuple):
     reasons: list[str]  # a sentence for each flagged feature, dropped or not, and "" for the rest
 
 
-# By training set: its screen, and its verdict for each `max_instability` and `sampled`.
-_FOUND: WeakKeyDictionary[Training, tuple[Screen, dict[tuple[float | None, bool], Verdict]]]
-_FOUND = WeakKeyDictionary()
-
-
 def select_features(
     training: Training, max_instability: float | None, sampled: bool = True
 ) -> Selection:
@@ -55,20 +49,23 @@ def select_features(
 def judge_features(
     training: Training, max_instability: float | None, sampled: bool = True
 ) -> tuple[Screen, Verdict]:
-    if training not in _FOUND:
-        _FOUND[training] = screen_features(training), {}
-    screen, verdicts = _FOUND[training]
-    if (key := (max_instability, sampled)) not in verdicts:
-        flagged = screen.instability >= (max_instability or np.inf)
-        finding = _try_in_turn(training, screen, flagged, sampled)
-        reasons, envs = [""] * len(flagged), training.envs
-        env_names = pd.Index(envs).astype(str) if envs.dtype.kind == "M" else envs
-        for j in np.flatnonzero(flagged):
-            change = "reverses" if screen.instability[j] > REVERSED else "fades"
-            where = env_names[screen.weakest[j]]
-            reasons[j] = f"Its effect {change} in environment {where}, {finding[j]}."
-        verdicts[key] = Verdict(finding == _DROPPED, finding == _HEDGED, reasons)
-    return screen, verdicts[key]
+    screen = training.once("screen", lambda: screen_features(training))
+    key = "verdict", max_instability, sampled
+    return screen, training.once(key, lambda: _judge(training, screen, max_instability, sampled))
+
+
+def _judge(
+    training: Training, screen: Screen, max_instability: float | None, sampled: bool
+) -> Verdict:
+    flagged = screen.instability >= (max_instability or np.inf)
+    finding = _try_in_turn(training, screen, flagged, sampled)
+    reasons, envs = [""] * len(flagged), training.envs
+    env_names = pd.Index(envs).astype(str) if envs.dtype.kind == "M" else envs
+    for j in np.flatnonzero(flagged):
+        change = "reverses" if screen.instability[j] > REVERSED else "fades"
+        where = env_names[screen.weakest[j]]
+        reasons[j] = f"Its effect {change} in environment {where}, {finding[j]}."
+    return Verdict(finding == _DROPPED, finding == _HEDGED, reasons)
 
 
 def _try_in_turn(training: Training, screen: Screen, flagged: Array, sampled: bool) -> Array:

@@ -22,6 +22,7 @@ class DataSettings:
     n_jobs: int | None = -1
     relative_class_weight: bool = False  # scale it to keep the total weight, so only ratios count
     ordered: bool | str = False
+    boosts: bool = False  # whether boosters will be grown on it
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,16 @@ class BoostSettings:
     def rounds_for(self, steps: float) -> int:
         """A step is a whole one of Newton's: 1 / `learning_rate` rounds."""
         return math.ceil(round(steps / self.learning_rate, 9))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """What any kind of model says of its fit. Each kind has a subclass, beside its trainer."""
+
+    stable: bool = False  # whether it judges its columns
+    max_instability: float | None = None
+    uses_envs: bool = True  # if so, a fit on a single environment is warned of
+    verbose: int | str = 0
 
 
 def stable_multiplier(penalty: float) -> float:

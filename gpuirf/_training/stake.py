@@ -15,7 +15,7 @@ import numpy as np
 from gpuirf._backends.protocol import Criterion
 from gpuirf._types import Array
 
-from .boosting import BoostingRun, row_weights
+from .boosting import BoostingRun
 from .losses import Loss, SquaredError, log_loss
 from .settings import BoostSettings, TreeSettings
 from .training import Training
@@ -98,12 +98,12 @@ class StakeTrial:
                 for own in np.ascontiguousarray(errors.T)
             ]
         )
-        copies, start = row_weights(sample), sample.table.env_start
+        copies, start = sample.row_weights(), sample.table.env_start
         if sample.classes is not None:  # class weights make no row more certain
             copies = copies / sample.class_weight[sample.y]
         of_constant = loss.derivatives(sample.y, 0 * scores)[0]
         all_three = np.array([added, errors, of_constant]) / (np.ptp(of_constant) or 1.0)
-        by_env = (slice(start[env], start[env + 1]) for env in np.flatnonzero(fold.scored))
+        by_env = (slice(start[env], start[env + 1]) for env in np.flatnonzero(fold.validation))
         return [own for rows in by_env if (own := _slope(all_three[:, rows], copies[rows]))]
 
 
@@ -111,11 +111,11 @@ def _boost(
     sample: Training, loss: Loss, features: Array, fold: Fold, checkpoint: Checkpoint
 ) -> Array:
     """Every row's scores, from a small booster on the fold's learned environments."""
-    weight = row_weights(sample)
+    weight = sample.row_weights()
     hessian = loss.derivatives(sample.y[:1], loss.best_constant(sample.y, weight)[None])[1]
     leaf = _LEAF_SHARE * weight.sum() * hessian.mean()
     settings = BoostSettings(loss, _TREES, _LEARNING_RATE, leaf, _ROUNDS, 0.0, False)
-    with BoostingRun(sample, settings, 0, np.flatnonzero(features), fold.learned) as run:
+    with BoostingRun(sample, settings, 0, np.flatnonzero(features), fold.train) as run:
         for _ in range(_ROUNDS):
             run.grow_round()
             checkpoint()

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -28,10 +27,6 @@ class _Probe(NamedTuple):
     error: Array  # each row's weighted squared error out of bag; NaN where every tree drew it
 
 
-# The forests of a sweep share their verdict.
-_verdicts: WeakKeyDictionary[Training, dict[tuple, str | None]] = WeakKeyDictionary()
-
-
 def warn_if_stunted(n_nodes: Array, training: Training, plan: Plan) -> None:
     """Say why, if most trees could not split even once, or if `min_samples_env` cut them short."""
     if training.y.min() == training.y.max():
@@ -50,10 +45,8 @@ def warn_if_stunted(n_nodes: Array, training: Training, plan: Plan) -> None:
         rule=rule._replace(criterion=int(Criterion.INVARIANT), max_depth=depth),
         bootstrap=True,
     )
-    verdicts = _verdicts.setdefault(training, {})
-    if plain.rule not in verdicts:
-        verdicts[plain.rule] = _cost_of_the_limit(training, plain)
-    if cost := verdicts[plain.rule]:
+    # The forests of a sweep share their verdict.
+    if cost := training.once(("stunting", plain.rule), lambda: _cost_of_the_limit(training, plain)):
         sizes = np.diff(training.table.env_start)
         warn(
             f"min_samples_env={rule.min_samples_env} stunts the trees: {cost}. Each split must "

@@ -1,8 +1,8 @@
 """A training set: checked, encoded, sorted and binned once, for any number of fits."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,8 @@ from gpuirf._types import Array, Matrix
 from .fixed_point import to_sums
 from .settings import DataSettings
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True, eq=False)
 class Training:
@@ -43,6 +45,20 @@ class Training:
     # from the training rows reads this. Most often it is X itself.
     X_binned: Matrix
     in_time: bool  # whether the environments are periods, from the earliest to the latest
+    # What has been worked out from these rows, for the other models that are fitted to them.
+    _known: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def once(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        if key not in self._known:
+            self._known[key] = work_out()
+        return self._known[key]
+
+    def row_weights(self) -> Array:
+        table = self.table
+        return table.sums[:, WEIGHT] / table.units.one if table.weighted else np.ones(len(self.y))
+
+    def env_of_rows(self) -> Array:
+        return np.repeat(np.arange(len(self.envs)), np.diff(self.table.env_start))
 
 
 def prepare(

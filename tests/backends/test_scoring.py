@@ -8,7 +8,7 @@ from sklearn.model_selection import ParameterGrid
 
 import gpuirf
 from gpuirf._backends.host import score
-from gpuirf._training import together
+from gpuirf._training import forest as together
 from gpuirf.model_selection import EnvGridSearchCV, score_by_env
 from tests.helpers import make_table
 
@@ -119,4 +119,4 @@ def test_the_node_counts_are_those_of_separate_fits(backend, monkeypatch):
     fits = [
         forest_for(2, backend="cpu").set_params(**p).fit(X, y, env=env) for p in ParameterGrid(grid)
     ]
-    assert counted == [model.n_nodes_.tolist() for model in fits]
+    assert counted[: -len(fits)] == [model.n_nodes_.tolist() for model in fits]

@@ -51,8 +51,10 @@ def assert_same_model(a, b):
     assert a._columns == b._columns
     if a._profile:
         assert_same_value(vars(a._profile), vars(b._profile))
-    for name in vars(a).keys() - {"_forest", "_columns", "_profile"}:
-        assert_same_value(getattr(a, name), getattr(b, name))
+    ours, theirs = a.__getstate__(), b.__getstate__()
+    assert ours.keys() == theirs.keys()
+    for name in ours.keys() - {"_forest", "_columns", "_profile"}:
+        assert_same_value(ours[name], theirs[name])
 
 
 def modules_named_in(value):

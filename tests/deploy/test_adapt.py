@@ -124,7 +124,7 @@ def test_constraints_hold_against_rows_that_say_otherwise(family, task):
 @pytest.mark.parametrize("family", ["StableForest", "StableBoosting"])
 def test_a_dropped_feature_stays_out(family):
     model = copy.copy(fitted(family, 2))
-    model._amend(selection=model._fitted().selection._replace(kept=np.array([False, True, True])))
+    model._amend(selection=model._fitted.selection._replace(kept=np.array([False, True, True])))
     X, y = site(2, 400, 2, twist=1)
     local = gpuirf.adapt(model, X, y ^ (X[:, 0] > 1))
     added = local._forest.trees(len(model.n_nodes_), len(local.n_nodes_))

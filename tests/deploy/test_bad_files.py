@@ -97,7 +97,7 @@ def test_bad_nodes(name, index, value, cause, path):
 def test_a_node_that_is_its_own_child(path):
     model = fit(n_estimators=1, max_depth=1)
     left = np.array([-1, 1, -1], np.int32)
-    model._forest = dataclasses.replace(model._forest, left=left)
+    model._amend(forest=dataclasses.replace(model._forest, left=left))
     pack(path, *_storage._take_apart(model))
     assert_refused(path, "before its children")
     with pytest.raises(ValueError, match="before its children"):

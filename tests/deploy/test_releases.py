@@ -110,7 +110,7 @@ def test_stored_estimators_fit_again(old):
 def test_boosters_of_release_0_2_get_what_was_added_since():
     old = READERS["pickle"](FOLDER / "release-0.2.0")
     boosters = [value for name, value in old.items() if name.startswith("StableBoosting")]
-    assert [model._link for model in boosters] == ["identity", "logistic", "softmax"]
+    assert [model._sum.link for model in boosters] == ["identity", "logistic", "softmax"]
     for model in boosters:
         assert model.ordered_ is False and not hasattr(model, "weights_")
         assert model.features_hedged_.tolist() == [False] * 5

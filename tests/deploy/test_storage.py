@@ -313,7 +313,7 @@ def test_earlier_files_predict_as_they_did(version):
     if version > 1:
         booster = gpuirf.load(folder / "booster.gpuirf")
         assert booster.decision_function(frame).tolist() == expected["booster"]
-        assert booster._link == "softmax"
+        assert booster._sum.link == "softmax"
     assert classifier.features_hedged_.dtype == bool
     assert (classifier._profile is None) == (version < 3)
     if version > 2:

@@ -42,7 +42,7 @@ def test_a_booster_of_any_loss(loss, ordered, path):
     X, y, env = rows(0, 0)
     model = gpuirf.StableBoostingRegressor(4, loss=loss, ordered=ordered, random_state=0)
     model.set_params(**{"quantile": 0.8} if loss == "quantile" else {}).fit(X, y, env=env)
-    assert model._link == ("log" if loss in ("poisson", "gamma", "tweedie") else "identity")
+    assert model._sum.link == ("log" if loss in ("poisson", "gamma", "tweedie") else "identity")
     assert model.ordered_ is ordered and not hasattr(model, "weights_")
     assert_comes_back(model, X, path)
 
@@ -71,7 +71,7 @@ def test_hedged_features_come_back(path):
     X, y, env = rows(0, 2)
     model = gpuirf.StableForestClassifier(2).fit(X, y, env=env)
     hedged = np.array([False, True, False, True])
-    model._amend(selection=model._fitted().selection._replace(hedged=hedged))
+    model._amend(selection=model._fitted.selection._replace(hedged=hedged))
     assert reload(model, path).features_hedged_.tolist() == hedged.tolist()
 
 

@@ -113,7 +113,7 @@ def test_intercepts_keep_levels_out_of_the_trees():
 
 @pytest.mark.parametrize("most_rows", [25_000, 700], ids=["all rows", "thinned"])
 def test_held_out_environments_decide_how_they_count(most_rows, monkeypatch):
-    monkeypatch.setattr("gpuirf._training.early_stopping.TRIAL_ROWS", most_rows)
+    monkeypatch.setattr("gpuirf._training.validation.SAMPLE_ROWS", most_rows)
     rng = np.random.default_rng(0)
     env, noise = np.arange(1800) % 18, rng.normal(size=(1800, 2))
     model = StableBoostingRegressor(6, max_instability=None, max_features=None, **QUICK)
@@ -184,7 +184,7 @@ def test_a_class_may_lie_in_one_environment():
 
 def test_it_warns_of_one_environment_and_of_no_split():
     X, y, env = make_table()
-    with pytest.warns(gpuirf.GpuirfWarning, match="ordinary boosting"):
+    with pytest.warns(gpuirf.GpuirfWarning, match="single environment"):
         assert StableBoostingClassifier(2).fit(X, y).invariance_penalty_ == 0
     with pytest.warns(gpuirf.GpuirfWarning, match="lower min_child_weight"):
         StableBoostingClassifier(2, min_child_weight=100).fit(X, y, env=env)
@@ -322,7 +322,7 @@ def test_a_few_rows_in_an_environment_of_their_own_do_no_harm(n_apart):
 @pytest.mark.parametrize("n_envs", [1, 4])
 @pytest.mark.filterwarnings("ignore:.*single environment")
 def test_the_order_of_the_rows_changes_nothing(kind, n_envs, monkeypatch):
-    monkeypatch.setattr("gpuirf._training.early_stopping.TRIAL_ROWS", 500)
+    monkeypatch.setattr("gpuirf._training.validation.SAMPLE_ROWS", 500)
     X, y, env = table_for(kind, n_rows=900, n_envs=n_envs)
     first, second = (
         kind(random_state=0).fit(X[rows], y[rows], env=env[rows])
@@ -352,7 +352,7 @@ def test_an_interrupt_stops_every_trial_at_its_next_round(monkeypatch, ctrl_c):
         grow(self, intercepts)
 
     monkeypatch.setattr(BoostingRun, "grow_round", grow_or_interrupt)
-    monkeypatch.setattr("gpuirf._training.early_stopping.FEW_STEPS", 60)  # 200 rounds in each trial
+    monkeypatch.setattr("gpuirf._training.validation.FEW_STEPS", 60)  # 200 rounds in each trial
     X, y = smooth(600)
     with pytest.raises(KeyboardInterrupt):
         StableBoostingRegressor(n_jobs=2).fit(X, y, env=np.arange(600) % 6)
@@ -376,7 +376,7 @@ def test_a_hedged_booster_is_the_mean_of_two():
 
 @pytest.mark.parametrize("limit", ["min_samples_leaf", "min_child_weight"])
 def test_a_large_leaf_does_not_cut_short_a_fit_whose_trials_take_a_sample(limit, monkeypatch):
-    monkeypatch.setattr("gpuirf._training.early_stopping.TRIAL_ROWS", 300)
+    monkeypatch.setattr("gpuirf._training.validation.SAMPLE_ROWS", 300)
     model = StableBoostingRegressor(**ORDINARY, n_jobs=1, random_state=0, **{limit: 150})
     model.fit(*smooth(3000), env=np.arange(3000) % 3)
     assert model.n_estimators_ > 80 and model.score(*smooth(1000, seed=1, noise=0)) > 0.95

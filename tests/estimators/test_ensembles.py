@@ -147,7 +147,7 @@ def test_fits_that_overlap_leave_blas_and_the_warnings_as_they_were(monkeypatch)
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
 def test_what_is_too_rare_for_the_sample_is_not_ruled_out(n_classes, monkeypatch):
-    monkeypatch.setattr("gpuirf._training.early_stopping.TRIAL_ROWS", 100)
+    monkeypatch.setattr("gpuirf._training.validation.SAMPLE_ROWS", 100)
     X, y, env = make_table(n_rows=2000)
     y = y * (n_classes == 3)
     y[:2] = 2
@@ -214,7 +214,7 @@ def test_a_quantile_is_sent_to_the_booster(loss):
 def test_a_long_fit_shows_progress_in_a_terminal(verbose, terminal, seconds, shown, monkeypatch):
     screen = type("Screen", (io.StringIO,), {"isatty": lambda self: terminal})()
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr("gpuirf._estimators.ensembles._LONG_FIT", seconds)
+    monkeypatch.setattr("gpuirf._training.ensemble._LONG_FIT", seconds)
     X, y, env = make_table()
     clone(ensemble(2, verbose=verbose)).fit(X, y, env=env)
     assert ("Fitting the ensemble" in screen.getvalue()) == shown

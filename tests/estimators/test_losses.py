@@ -88,7 +88,7 @@ def test_an_interval_is_widened_for_environments_with_new_levels(monkeypatch):
         return np.mean((low <= new_y) & (new_y <= high))
 
     assert 0.75 < coverage() < 0.95
-    monkeypatch.setattr("gpuirf._training.tuning._widening", lambda *args: 0.0)
+    monkeypatch.setattr("gpuirf._training.booster._widening", lambda *args: 0.0)
     assert coverage() < 0.65
 
 

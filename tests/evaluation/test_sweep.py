@@ -20,7 +20,7 @@ from gpuirf import (
     penalty_path,
     penalty_sweep,
 )
-from gpuirf._training import together
+from gpuirf._training import forest as together
 from gpuirf.model_selection import EnvKFold
 from tests.helpers import assert_same_forest, make_table
 

@@ -1,22 +1,23 @@
-"""Decide what a booster leaves at "auto", by its error on held-out environments."""
+"""Train a booster. What it leaves at "auto" is decided by its error on held-out environments."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from tqdm import tqdm
 
 from gpuirf._backends.protocol import Criterion
 from gpuirf._model import links
+from gpuirf._model.fitted import Fitted
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
-from .boosting import row_weights
-from .early_stopping import MOST_STEPS, USUAL_STEPS, HeldOut, Trial
+from .boosting import add_up, as_record, grow_booster
 from .losses import Loss
-from .settings import BoostSettings
+from .settings import BoostSettings, ModelSettings
 from .training import Training
-from .validation import env_of_rows
+from .validation import MOST_STEPS, USUAL_STEPS, InnerCV, OutOfFold
 
 # The share of the error that a setting must save to displace an earlier one. Intercepts must save
 # so much more, as they can lose real differences in level.
@@ -26,32 +27,67 @@ _DIRECTIONAL_STEPS = 6
 _STANDARD_ERRORS = 2.5
 
 
-def tune(
+@dataclass(frozen=True, kw_only=True)
+class BoosterSettings(ModelSettings):
+    boost: BoostSettings
+    calibrate: bool = False  # whether its quantile is moved outward, to hold in new environments
+
+
+def train_booster(model: BoosterSettings, training: Training, blank: Fitted) -> Fitted:
+    assert blank.selection
+    loss, seed = model.boost.loss, blank.seed
+    kept, hedged = blank.selection.kept, blank.selection.hedged
+    settings, widening = _tune(training, model.boost, seed, np.flatnonzero(kept), model.calibrate)
+    # Where features are hedged, the model is the mean of a booster with them and one without.
+    sets = [kept, kept & ~hedged] if hedged is not None and hedged.any() else [kept]
+    n_rounds = settings.n_rounds or 0
+    with tqdm(total=n_rounds * len(sets), unit="round", disable=not model.verbose) as bar:
+        grown = [
+            grow_booster(training, settings, seed, np.flatnonzero(own), bar.update) for own in sets
+        ]
+    total = add_up(grown, [1 / len(sets)] * len(sets))
+    if (total.forest.n_nodes == 1).all() and training.y.min() < training.y.max():
+        warn(
+            "No tree has a split, so the model predicts a constant. Pass features that vary, "
+            "or lower min_child_weight or min_samples_leaf."
+        )
+    return as_record(
+        blank,
+        training,
+        loss,
+        total._replace(base=total.base + widening),
+        n_rounds=n_rounds,
+        penalty=settings.penalty,
+        intercepts=settings.intercepts,
+    )
+
+
+def _tune(
     training: Training, settings: BoostSettings, seed: int, features: Array, calibrate: bool
 ) -> tuple[BoostSettings, float]:
     """The settings with all decided, and what to add to the scores of a quantile to `calibrate`."""
     options = _options(settings, training)
     first = replace(options[0], n_rounds=settings.n_rounds or settings.rounds_for(USUAL_STEPS))
     decided = settings.n_rounds and len(options) == 1 and not first.intercepts and not calibrate
-    if decided or (trial := Trial.of(training)) is None:
+    if decided or (cv := InnerCV.of(training)) is None:
         if calibrate:
             warn(
                 f"{len(training.y)} rows are too few to calibrate a quantile on held-out ones, so "
                 "it may cover less than its share. Pass more rows, or calibrate it with MAPIE."
             )
         return first, 0.0
-    if not trial.by_environment:
+    if not cv.by_environment:
         options = [replace(options[0], intercepts=False)]
     # The directional rule soon uses up the splits that environments agree on, and takes the rest.
     most_steps: float = _DIRECTIONAL_STEPS if _is_directional(settings) else MOST_STEPS
     if settings.n_rounds:
         most_steps = settings.n_rounds * settings.learning_rate
-    jobs = [trial.jobs(option, seed, features, most_steps) for option in options]
+    jobs = [cv.jobs(option, seed, features, most_steps) for option in options]
 
-    candidates: list[tuple[BoostSettings, HeldOut]] = []
-    for option, held_out in zip(options, trial.run(jobs), strict=True):
+    candidates: list[tuple[BoostSettings, OutOfFold]] = []
+    for option, held_out in zip(options, cv.run(jobs), strict=True):
         n_rounds = settings.rounds_for(min(held_out.steps, most_steps))
-        option = option if trial.by_environment else first
+        option = option if cv.by_environment else first
         candidates.append((replace(option, n_rounds=settings.n_rounds or n_rounds), held_out))
         if held_out.with_levels is not None:
             extra = settings.rounds_for(min(held_out.with_levels.steps, USUAL_STEPS))
@@ -59,9 +95,9 @@ def tune(
             option = replace(option, n_rounds=n_rounds, level_rounds=min(extra, n_rounds // 2))
             candidates.append((option, held_out.with_levels))
 
-    rows = trial.scored_rows
-    y, weight = trial.sample.y[rows], row_weights(trial.sample)[rows]
-    env, least = env_of_rows(trial.sample)[rows], math.inf
+    rows = cv.validation_rows
+    y, weight = cv.sample.y[rows], cv.sample.row_weights()[rows]
+    env, least = cv.sample.env_of_rows()[rows], math.inf
     chosen, scores = candidates[0][0], candidates[0][1].scores
     for option, held_out in candidates if len(candidates) > 1 else ():
         error = _error(settings.loss, y, held_out.scores, weight, env)

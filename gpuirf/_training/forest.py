@@ -1,8 +1,8 @@
-"""Grow several forests on one training set, sharing all the growth that they have in common."""
+"""Train forests. Several on one training set share all the growth that they have in common."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from tqdm import tqdm
@@ -11,10 +11,14 @@ from gpuirf._backends.choice import thread_count
 from gpuirf._backends.host.extract import extract
 from gpuirf._backends.host.score import score_branches
 from gpuirf._backends.protocol import Branches, Plan, Sample, Wanted
+from gpuirf._model.fitted import Fitted, Selection
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
+from gpuirf._warnings import warn
 
-from .settings import TreeSettings
+from .out_of_bag import score_out_of_bag
+from .planning import make_plan
+from .settings import ModelSettings, TreeSettings
 from .stunting import warn_if_stunted
 from .training import Training
 
@@ -28,14 +32,69 @@ def grow_here(training: Training, plan: Plan, trees: range, penalties: Array) ->
     return training.backend.grow(training.table, plan, trees, penalties)
 
 
-def grow_together(
+@dataclass(frozen=True, kw_only=True)
+class ForestSettings(ModelSettings):
+    trees: TreeSettings
+    oob_score: bool | Callable[[Array, Array], float] = False
+    earlier: Fitted | None = None  # the fit whose trees a warm start keeps
+
+
+def train_forests(
+    models: Sequence[ForestSettings], training: Training, blank: Fitted, grow: Grower
+) -> Iterator[tuple[int, Fitted]]:
+    """They differ only in their penalty, depth and size. Only a single one may start warm."""
+    forests, earlier = [model.trees for model in models], models[0].earlier
+    plan, kept = _plan(forests, training, blank), earlier.forest.n_trees if earlier else 0
+    if earlier and earlier.selection and blank.selection:
+        blank = replace(blank, selection=_with_kept_trees(blank.selection, earlier.selection))
+    grown: Iterable[tuple[int, Forest]]
+    if earlier and kept == forests[0].n_estimators:
+        warn("A warm start adds no trees until n_estimators is raised.")
+        grown = [(0, earlier.forest)]
+    else:
+        grown = _grow_together(forests, training, plan, kept, grow, bool(models[0].verbose))
+        if earlier:
+            grown = [(i, Forest.join([earlier.forest, forest])) for i, forest in grown]
+    for i, forest in grown:
+        own, asked = plan.for_penalty(forests[i].penalty), models[i].oob_score
+        warn_if_stunted(forest.n_nodes, training, own)
+        metric = asked if callable(asked) else None
+        out_of_bag = score_out_of_bag(forest, training, own, metric, kept) if asked else None
+        yield i, replace(blank, forest=forest, out_of_bag=out_of_bag)
+
+
+def _plan(forests: Sequence[TreeSettings], training: Training, blank: Fitted) -> Plan:
+    """That of the deepest forest, on the chosen columns."""
+    selection = blank.selection
+    usable = selection.kept if selection else np.ones(len(training.columns.kinds), bool)
+    deepest = max(forests, key=lambda own: own.max_depth)
+    plan = make_plan(deepest, training, blank.seed, np.flatnonzero(usable))
+    if selection and selection.hedged is not None and selection.hedged.any():
+        plan = replace(plan, hedged=selection.hedged)
+    return plan
+
+
+def _with_kept_trees(selection: Selection, before: Selection) -> Selection:
+    """A feature counts as dropped only if the trees that a warm start keeps dropped it too."""
+    why = (selection.reasons or {}).items()
+    dropped = list(zip(before.kept[~selection.kept], why, strict=True))
+    if used := [name for was_kept, (name, _) in dropped if was_kept]:
+        warn(
+            f"The features {used[:20]} would now be dropped, but the trees already grown may "
+            "split on them. Set warm_start=False to be rid of them."
+        )
+    reasons = dict(reason for was_kept, reason in dropped if not was_kept)
+    hedged = np.any([own.hedged for own in (selection, before) if own.hedged is not None], axis=0)
+    return Selection(selection.instability, before.kept | selection.kept, reasons, hedged)
+
+
+def _grow_together(
     forests: Sequence[TreeSettings],
     training: Training,
     plan: Plan,
-    *,
-    first_tree: int = 0,
-    grow: Grower = grow_here,
-    progress: bool = False,
+    first_tree: int,
+    grow: Grower,
+    progress: bool,
 ) -> Iterator[tuple[int, Forest]]:
     """Yield (index, trees) for forests that differ only in their penalty, depth and size.
 
@@ -68,16 +127,15 @@ def grow_together(
 def score_together(
     forests: Sequence[TreeSettings],
     training: Training,
-    plan: Plan,
+    blank: Fitted,
     samples: Sequence[Sample],
-    *,
     grow: Grower = grow_here,
 ) -> Iterator[tuple[int, list[Array]]]:
-    """Yield (index, scores in each sample's environments) for the forests of `grow_together`.
+    """Yield (index, scores in each sample's environments) for the forests of `train_forests`.
 
     They are scored on the trees that they share, and none is extracted.
     """
-    n_trees = max(own.n_estimators for own in forests)
+    plan, n_trees = _plan(forests, training, blank), max(own.n_estimators for own in forests)
     asked, groups = _group_penalties(forests, training, plan, n_trees)
     for group in groups:
         members = np.flatnonzero(np.isin(asked, group)).tolist()
