@@ -15,7 +15,7 @@ from pathlib import Path
 
 from llvmlite import binding
 
-from gpuirf._backends.cpu.atomics import PAUSE
+from gpuirf._backends.cpu.intrinsics import PAUSE
 
 from .contenders import CONTENDERS, Settings
 from .workloads import WORKLOADS

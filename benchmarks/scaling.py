@@ -16,7 +16,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpuirf._backends.cpu import shuffles
+from gpuirf._backends.cpu import intrinsics
 from gpuirf._backends.host.jit import FEATURES
 
 from .clock import seconds
@@ -86,7 +86,7 @@ def fits_on_mid() -> dict[str, float]:
 
 def shuffles_gain() -> dict[str, float]:
     """The grower takes no shuffle if Numba is told that one of their two extensions is lacking."""
-    if not shuffles.are_present():
+    if not intrinsics.HAS_SHUFFLES:
         return {}
     without = FEATURES.replace("+avx512vbmi2", "-avx512vbmi2")
     turns = [

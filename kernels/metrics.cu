@@ -1,5 +1,5 @@
 // The default metrics of some forests at once, in the order of operations that `Sample` in protocol.py
-// lays down. The twin of gpuirf/_backends/host/metrics.py. Rows are sorted by environment, and each
+// lays down. The twin of gpuirf/_backends/host/score.py. Rows are sorted by environment, and each
 // environment is cut into runs.
 #include "records.cuh"
 

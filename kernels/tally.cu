@@ -1,4 +1,4 @@
-// Sums by run of rows over a few buckets of each feature. The twin of gpuirf/_backends/cpu/tally.py.
+// Sums by run of rows over a few buckets of each feature. The twin of gpuirf/_backends/cpu/binning.py.
 #include "sampling.cuh"
 
 constexpr int TALLY_ROWS = 256;

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuirf._backends.host.metrics import judge_rows, measure
+from gpuirf._backends.host.score import judge_rows, measure
 from gpuirf._backends.protocol import WEIGHT_UNIT, Metric, Sample
 from gpuirf._data.vectors import encode_environments
 from gpuirf._estimators.averages import BaseForest, BaseForestClassifier, BaseForestRegressor

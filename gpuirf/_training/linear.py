@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression, Ridge, TweedieRegressor
 from threadpoolctl import ThreadpoolController
 
 from gpuirf._backends.boosting import LossKind
-from gpuirf._backends.host.thresholds import thresholds
+from gpuirf._backends.host.extract import thresholds
 from gpuirf._backends.protocol import ALL_VALUES, MISSING_CODE, N_CODES, SPLIT, Bins, Table
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array

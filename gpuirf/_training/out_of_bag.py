@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 
-from gpuirf._backends.host.bootstrap import times_drawn
 from gpuirf._backends.host.extract import extract
+from gpuirf._backends.host.sampling import times_drawn
 from gpuirf._backends.protocol import Plan
 from gpuirf._model.fitted import OutOfBag
 from gpuirf._model.forest import Forest

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpuirf._backends.choice import choose_backend
-from gpuirf._backends.host.ordering import sort_rows
+from gpuirf._backends.host.sampling import sort_rows
 from gpuirf._backends.protocol import WEIGHT, Backend, Table
 from gpuirf._data.columns import Columns
 from gpuirf._data.frames import as_table, split_env_column

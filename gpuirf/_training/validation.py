@@ -17,7 +17,7 @@ import numpy as np
 from pandas.util import hash_array
 
 from gpuirf._backends.choice import choose_backend, thread_count
-from gpuirf._backends.host.ordering import sort_rows
+from gpuirf._backends.host.sampling import sort_rows
 from gpuirf._backends.threads import in_threads
 from gpuirf._types import Array
 

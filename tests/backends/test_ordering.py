@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpuirf._backends.host.ordering import sort_rows
+from gpuirf._backends.host.sampling import sort_rows
 from gpuirf._backends.protocol import CLASS_SHIFT, ENV_SHIFT, ROW_SHIFT
 
 

@@ -8,12 +8,10 @@ import subprocess
 import sys
 import textwrap
 import threading
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import joblib
-import numba
 import numpy as np
 import pytest
 from sklearn.model_selection import GridSearchCV
@@ -181,55 +179,13 @@ def test_a_damaged_cache_is_mended_and_a_failed_write_is_no_error(case, tmp_path
     assert lines == ["True False"] * 4 + ["True True"]
 
 
-NEW_NUMBAS = {
-    "untested": "import numba; numba.__version__ = '0.999.0'",
-    "changed": "import numba.core.codegen; del numba.core.codegen.JITCodeLibrary",
-}
-WHICH_COMPILER = (
-    "from gpuirf._backends.host import jit; print(jit._compiler.__name__.split('.')[-1])"
-)
-
-
-def test_numba_is_bound_at_the_last_release_tested():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
-    [required] = [own for own in project["project"]["dependencies"] if own.startswith("numba")]
-    assert required.endswith(f",<{jit.LAST_TESTED[0]}.{jit.LAST_TESTED[1] + 1}")
-
-
-def test_the_tested_numba_has_the_private_names():
-    is_tested = tuple(map(int, numba.__version__.split(".")[:2])) <= jit.LAST_TESTED
-    assert jit._compiler.__name__.endswith("private" if is_tested else "public")
-
-
-@pytest.mark.parametrize("numba_is", [pytest.param("untested", marks=pytest.mark.slow), "changed"])
-def test_a_new_numba_predicts_through_its_documented_api(numba_is, case, tmp_path):
-    script = NEW_NUMBAS[numba_is], PREDICT, WHICH_COMPILER, "print(compiles_to_predict())"
-    lines = run(*script, folder=tmp_path, NUMBA_CACHE_DIR=str(tmp_path))
-    assert lines == ["numba_public", "True"]
-    assert list(tmp_path.rglob("*.nbc"))
-
-
-@pytest.mark.slow
-def test_a_new_numba_fits_the_same_models(expected, tmp_path):
-    script = NEW_NUMBAS["changed"], FIT, WHICH_COMPILER, "print(fit())"
-    lines = run(*script, folder=tmp_path, NUMBA_OPT="0", NUMBA_CACHE_DIR=str(tmp_path))
-    assert lines == ["numba_public", expected]
-
-
 def test_processors_share_no_cache_file(monkeypatch):
     tags = {jit._cache_tag()}
     assert predict._walk.py_func.__qualname__.endswith(jit._cache_tag())
     monkeypatch.setattr(jit, "FEATURES", jit.FEATURES + ",+another")
     tags.add(jit._cache_tag())
-    monkeypatch.setattr(jit.binding, "get_host_cpu_name", lambda: "another")
-    monkeypatch.setattr(numba.config, "CPU_NAME", None)
+    monkeypatch.setattr(jit, "PROCESSOR", "another")
     assert len(tags | {jit._cache_tag()}) == 3
-
-
-def test_the_features_are_those_that_numba_compiles_for():
-    from numba.core.registry import cpu_target
-
-    assert cpu_target.target_context.codegen().magic_tuple()[2] == jit.FEATURES
 
 
 def test_a_thread_that_outlives_the_main_one_fits(expected, tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpuirf
-from gpuirf._backends.cpu import shuffles
+from gpuirf._backends.cpu import intrinsics
 from tests.helpers import assert_same_forest, make_table
 
 from .test_process import run
@@ -38,14 +38,14 @@ def random_fits():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shuffles.are_present(), reason="this processor has none either")
+@pytest.mark.skipif(not intrinsics.HAS_SHUFFLES, reason="this processor has none either")
 def test_a_processor_with_none_grows_the_same_trees(tmp_path):
     script = """
         import pickle
-        from gpuirf._backends.cpu import shuffles
+        from gpuirf._backends.cpu import intrinsics
         from .test_shuffles import random_fits
 
-        print(shuffles.are_present())
+        print(intrinsics.HAS_SHUFFLES)
         with open("fits.pickle", "wb") as file:
             pickle.dump(list(random_fits()), file)
     """

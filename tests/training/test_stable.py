@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import gpuirf
 from gpuirf import StableForestClassifier, StableForestRegressor, datasets, instability_report
-from gpuirf._backends.host.bootstrap import draw_start
+from gpuirf._backends.host.sampling import draw_start
 from gpuirf._backends.protocol import MOST_SHARE, Plan
 from gpuirf._training.screen import cut_buckets
 from tests.helpers import assert_same_forest, in_doubt

@@ -8,19 +8,18 @@ from typing import ClassVar
 import numpy as np
 
 from gpuirf._backends.boosting import Objective, RoundPlan
-from gpuirf._backends.host.bootstrap import class_scale
 from gpuirf._backends.host.jit import frozen
+from gpuirf._backends.host.sampling import class_scale
 from gpuirf._backends.host.score import score_branches
 from gpuirf._backends.protocol import Bins, Branches, Plan, Sample, Scores, Table, Wanted
 from gpuirf._backends.threads import in_threads
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array, Matrix, on_host
 
-from .binning import bin_matrix
+from .binning import bin_matrix, tally
 from .boost import CpuBooster
 from .grow import begin, draws_for, grow_trees
 from .predict import walk
-from .tally import tally
 from .workspace import CANCELLED, FULL, N_SPLITS, STOP, Team, first_capacity, make_output, make_team
 
 

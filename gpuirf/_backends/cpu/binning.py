@@ -1,11 +1,11 @@
-"""Quantile bins. The twin of `kernels/bin.cu`.
+"""Quantile bins, and sums over them. The twin of `kernels/bin.cu` and `kernels/tally.cu`.
 
 A value that outweighs a bin's fair share counts as exactly one share, and the rest divide the other
 bins evenly. Each distinct value then goes to the bin that holds the middle of its weight. With four
 bins and weights 90, 2, 2, 2, 2, 2, 2 the share is 4, and the values go to bins 0, 1, 1, 2, 2, 3, 3.
 
-Quantiles know nothing of distance, and would put the two shores of a wide gap in one bin. So a few
-of the bins are set aside first, to give such gaps an edge.
+Quantiles ignore distance, and could put the values on both sides of a wide gap in one bin. So a few
+of the bins are set aside first, to put an edge in each such gap.
 """
 
 import math
@@ -14,21 +14,22 @@ from typing import Any
 
 import numpy as np
 
-from gpuirf._backends.host.jit import compiled, entry_point, frozen, inline
+from gpuirf._backends.host.jit import FEATURES, compiled, entry_point, frozen, inline
 from gpuirf._backends.host.sampling import u64
-from gpuirf._backends.protocol import MISSING_CODE, N_CODES, Bins
+from gpuirf._backends.protocol import MISSING_CODE, N_BUCKETS, N_CODES, TARGET, WEIGHT, Bins, Table
 from gpuirf._backends.threads import in_threads
 from gpuirf._types import Array
 
 from .criteria import smaller
 from .intrinsics import count_below
-from .sorting import sort_column
 
 # A gap is judged against a bin's worth of the values beside it, and against no fewer than this.
 # Between random values, one gap in 150,000 is over half the span of so many.
 _LEAST_WINDOW = 32
 _BINS_PER_GAP = 8  # at most one edge in so many goes to a gap
 
+_BITS = 11  # of a digit in the radix sort
+_VALUES = 1 << _BITS
 _COPY_ROWS = 4096  # transposed at a time, inside the cache
 _BLOCK_CELLS = 1 << 16  # that a thread gives codes to at a time
 _TILE = 64  # rows that stay in the cache while each feature's edges pass through it
@@ -163,7 +164,7 @@ def _find_all_bins(
                 some = slice(row, row + _COPY_ROWS)
                 columns[:, some] = X[some, first : first + width].T
             for feature, column in enumerate(columns, first):
-                values, weights = sort_column(column[rows], weight, room)
+                values, weights = _sort_column(column[rows], weight, room)
                 _find_bins(values, weights, max_bins, low[feature], high[feature], held[feature])
         finally:
             rooms.put(room)
@@ -186,3 +187,88 @@ def bin_matrix(X: Array, order: Array, weight: Array | None, max_bins: int, thre
 
     list(in_threads(assign, range(0, n_rows, step), threads))
     return Bins(codes, low, high, held)
+
+
+def _sort_column(column: Array, weight: Array | None, room: Array) -> tuple[Array, Array]:
+    """The values in order, NaN at either end, and their weights, as views of `room`.
+
+    `room` is flat int64, with three items for each row, or four with weights. NumPy's sort is the
+    faster with AVX-512, but can be five times slower than a radix sort without, and has no weights.
+    """
+    n, width = len(column), column.itemsize
+    keys = room[: 2 * n].view(f"i{width}")[: 2 * n].reshape(2, n)
+    weights = room[2 * n : 4 * n].reshape(2, n) if weight is not None else room[:0].reshape(2, 0)
+    keys[0].view(column.dtype)[:] = column
+    if weight is not None:
+        weights[0] = weight
+    if weight is None and "+avx512vl" in FEATURES:
+        side = 0
+        keys[0].view(column.dtype).sort()
+    else:
+        side = _radix_sort(keys, weights, np.zeros((-(-8 * width // _BITS), _VALUES), np.uint32))
+    if weight is None:
+        room[2 * n : 3 * n] = 1
+    return keys[side].view(column.dtype), room[2 * n : 3 * n] if weight is None else weights[side]
+
+
+@entry_point
+def _radix_sort(keys: Array, weights: Array, places: Array) -> int:
+    """Sort the floats whose bits are in `keys[0]`. Return the row that holds the result."""
+    n, bits = keys.shape[1], np.iinfo(keys.dtype).bits
+    sign = -1 << (bits - 1)
+    for i in range(n):  # to integers whose unsigned order is the floats'
+        keys[0, i] = -keys[0, i] if keys[0, i] < 0 else keys[0, i] ^ sign
+    n_digits = (bits + _BITS - 1) // _BITS
+    for i in range(n):
+        for digit in range(n_digits):
+            places[digit, (keys[0, i] >> (digit * _BITS)) & (_VALUES - 1)] += 1
+
+    side = 0
+    for digit in range(n_digits):
+        place, shift = places[digit], digit * _BITS
+        source, to = keys[u64(side)], keys[u64(1 - side)]
+        if place[(source[0] >> shift) & (_VALUES - 1)] == n:
+            continue
+        total = 0
+        for value in range(_VALUES):
+            total += place[value]
+            place[value] = total - place[value]
+        for i in range(n):
+            key = source[i]
+            at = place[(key >> shift) & (_VALUES - 1)]
+            place[(key >> shift) & (_VALUES - 1)], to[at] = at + 1, key
+            if weights.shape[1]:
+                weights[u64(1 - side), at] = weights[u64(side), i]
+        side = 1 - side
+
+    done = keys[u64(side)]
+    for i in range(n):
+        done[i] = done[i] ^ sign if done[i] < 0 else -done[i]
+    return side
+
+
+@entry_point
+def _tally(
+    codes: Array, run_start: Array, sums: Array, buckets: Array, first: int, out: Array
+) -> None:
+    for run in range(len(run_start) - 1):
+        for row in range(u64(run_start[run]), u64(run_start[run + 1])):
+            weight = sums[row, WEIGHT] if sums.shape[1] else 1
+            for j in range(len(out)):
+                bucket = buckets[u64(first + j), codes[row, u64(first + j)]]
+                out[j, run, WEIGHT, bucket] += weight
+                if sums.shape[1] > TARGET:
+                    out[j, run, TARGET, bucket] += sums[row, TARGET]
+
+
+def tally(table: Table, run_start: Array, buckets: Array, features: range, threads: int) -> Array:
+    shape = len(features), len(run_start) - 1, 1 if table.n_classes else 2, N_BUCKETS
+    out = np.zeros(shape, np.int64)
+    step = -(-len(features) // threads)
+    inputs = [frozen(a) for a in (table.bins.codes, run_start, table.sums, buckets)]
+
+    def count(j: int) -> None:
+        _tally(inputs[0], inputs[1], inputs[2], inputs[3], features[j], out[j : j + step])
+
+    list(in_threads(count, range(0, len(features), step), threads))
+    return out

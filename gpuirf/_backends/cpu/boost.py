@@ -13,20 +13,96 @@ import numpy as np
 
 from gpuirf._backends.boosting import Objective, RoundPlan
 from gpuirf._backends.host.extract import extract_rounds
-from gpuirf._backends.host.jit import entry_point, frozen
+from gpuirf._backends.host.jit import compiled, entry_point, frozen
 from gpuirf._backends.host.sampling import u64
-from gpuirf._backends.protocol import N_SUMS, Branches, Plan, Table, Units
+from gpuirf._backends.protocol import (
+    MISSING_CODE,
+    MISSING_LEFT,
+    MISSING_UNSEEN,
+    N_SUMS,
+    TARGET,
+    WEIGHT,
+    Branches,
+    Plan,
+    Table,
+    Units,
+)
 from gpuirf._backends.threads import Pool
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 
 from . import workspace
-from .atomics import fetch_add
-from .gradients import BLOCK_ROWS, SPARE_ROWS, evaluate_block
+from .criteria import larger, smaller
 from .grow import begin, draws_for, grow_trees
-from .leaves import NODE, add_leaves, list_nodes
-from .rows import Draws
+from .intrinsics import fetch_add
+from .losses import BLOCK_ROWS, SPARE_ROWS, evaluate_block
+from .rows import Draws, test_of
 from .workspace import CANCELLED, FULL, N_SPLITS, STOP, Output, first_capacity, make_output
+
+# A leaf's `left` is itself, and no code is above its `limit`.
+_NODE = np.dtype(
+    [("value", "f8"), ("left", "u4"), ("feature", "u4"), ("turn", "u1"), ("limit", "u1")],
+    align=True,
+)
+
+
+@compiled
+def _list_nodes(
+    out: Output, n_trees: int, n_splits: int, units: Units, shrinkage: float, nodes: Array
+) -> None:
+    for i in range(2 * n_splits):
+        node, first = nodes[i], out.first[i]
+        if first >= 0:
+            split = out.splits[u64(first)]
+            missing_left = split.missing == MISSING_LEFT
+            if split.missing == MISSING_UNSEEN:
+                missing_left = out.totals[2 * first, WEIGHT] >= out.totals[2 * first + 1, WEIGHT]
+            node.left, node.feature = 2 * first, split.feature
+            node.turn, node.limit = test_of((split.bin + split.next_bin) >> 1, missing_left)
+        elif i >= 2 * n_trees or i & 1 == 0:  # a root has no sibling
+            mean = out.totals[i, TARGET] / out.totals[i, WEIGHT]
+            if len(out.bounds):
+                mean = smaller(larger(mean, out.bounds[i, 0]), out.bounds[i, 1])
+            node.value = shrinkage * (units.origin + units.target * mean)
+            node.left, node.feature, node.turn, node.limit = i, 0, 0, MISSING_CODE
+
+
+@compiled
+def _add_leaves(
+    nodes: Array,
+    root: int,
+    max_depth: int,
+    codes: Array,
+    leaf_of: Array,
+    walking: Array,
+    scores: Array,
+) -> None:
+    """Add one tree to some rows' scores, and clear `leaf_of`.
+
+    Rows that have no leaf there descend together, a level at a time, with no branch on the data.
+    """
+    row, at, n = walking[0], walking[1], 0
+    for i in range(len(leaf_of)):
+        n += leaf_of[i] == 0
+    if n:
+        n = 0
+        for i in range(len(leaf_of)):
+            row[u64(n)], at[i] = i, root
+            n += leaf_of[i] == 0
+    moved, depth = n, 0
+    while moved and depth < max_depth:
+        moved, depth = 0, depth + 1
+        for i in range(n):
+            node = nodes[at[i]]
+            code = np.uint8(codes[row[i], node.feature] + node.turn)
+            moved |= node.left ^ at[i]
+            at[i] = node.left + np.uint32(code > node.limit)
+    for i in range(n):
+        leaf_of[row[i]] = at[i]
+    for i in range(len(leaf_of)):
+        scores[i] += nodes[np.uint32(leaf_of[i])].value
+        leaf_of[i] = 0
+
 
 # In a round, a thread is worth waking for so many of rows × trees.
 _ROWS_PER_THREAD = 4096
@@ -72,7 +148,7 @@ def _pass_over_rows(
     """Add the trees in `out`, unless they have no splits, and then evaluate the loss, if asked."""
     n_trees, n_rows = shared.leaf_of.shape
     if n_splits:
-        list_nodes(out, n_trees, n_splits, shared.units, shared.shrinkage, own.nodes)
+        _list_nodes(out, n_trees, n_splits, shared.units, shared.shrinkage, own.nodes)
     begin = fetch_add(shared.next_row, 0, shared.piece)
     while begin < n_rows:
         end = min(begin + shared.piece, n_rows)
@@ -82,7 +158,7 @@ def _pass_over_rows(
             for tree in range(n_trees if n_splits else 0):
                 scores = shared.scores[u64(tree * len(shared.scores) // n_trees)][first:stop]
                 leaf_of = shared.leaf_of[tree][first:stop]
-                add_leaves(
+                _add_leaves(
                     own.nodes, 2 * tree, shared.max_depth, codes, leaf_of, own.walking, scores
                 )
             if evaluates:
@@ -191,7 +267,7 @@ class CpuBooster:
         self._out = make_output(capacity, self._table, self._plan)
         self._own = [
             _Own(
-                np.empty(2 * capacity, NODE),
+                np.empty(2 * capacity, _NODE),
                 np.empty((2, BLOCK_ROWS), np.uint32),
                 np.empty((len(totals) + SPARE_ROWS, BLOCK_ROWS)),
                 totals,

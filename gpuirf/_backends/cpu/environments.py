@@ -1,28 +1,161 @@
-"""Score some lanes of one feature across a node's environments, one environment at a time."""
+"""Score some lanes of one feature across a node's environments, one environment at a time.
+
+`accumulators` holds an `Accumulator` for each class and lane, as four rows of `ROW` floats for each
+class. A class is compared with a reference: class 0 if there are two, and otherwise the node's
+commonest, whose own rows then hold the total over the pairs. Regression has one accumulator.
+"""
 
 import math
 
-from gpuirf._backends.host.jit import compiled, inline
+from gpuirf._backends.host.jit import compiled, inline, specialised
 from gpuirf._backends.host.sampling import class_of, draws_of, env_of, row_of, u64
 from gpuirf._backends.protocol import N_CODES, SQUARE, TARGET, WEIGHT
-from gpuirf._backends.rules import Base
+from gpuirf._backends.rules import RULES, Base
 from gpuirf._types import Array, Record
 
-from .counting import first_cell
-from .criteria import larger, smaller, variance
-from .disagreement import (
+from .counting import first_cell, sum_environment
+from .criteria import (
     EMPTY,
-    add_disagreement,
-    add_environment,
-    finish_disagreements,
-    load,
-    run_end,
-    store,
+    Accumulator,
+    class_add,
+    class_disagreement,
+    class_pair,
+    larger,
+    smaller,
+    target_add,
+    target_disagreement,
+    variance,
 )
 from .intrinsics import add_pair, pair_summer, run_up
-from .lanes import VECTOR, class_impurities, padded, smaller_children, target_impurities
-from .slots import sum_environment
+from .pooled import (
+    VECTOR,
+    class_impurities,
+    class_weight,
+    padded,
+    smaller_children,
+    target_impurities,
+    target_sums,
+)
 from .workspace import COPIES, FROM_PARTIAL, FROM_ROWS, FROM_SLOT, ROW, Workspace
+
+# A copy of a loop for each rule, so that no lane branches on it.
+_for_each_rule = specialised([number for number, rule in RULES.items() if rule.has_disagreement])
+
+
+@inline
+def _load(accumulators: Array, k: int, lane: int) -> Accumulator:
+    at = k * 4 * ROW + lane
+    return (
+        accumulators[u64(at)],
+        accumulators[u64(at + ROW)],
+        accumulators[u64(at + 2 * ROW)],
+        accumulators[u64(at + 3 * ROW)],
+    )
+
+
+@inline
+def _store(accumulators: Array, k: int, lane: int, acc: Accumulator) -> None:
+    at = k * 4 * ROW + lane
+    accumulators[u64(at)] = acc[0]
+    accumulators[u64(at + ROW)] = acc[1]
+    accumulators[u64(at + 2 * ROW)] = acc[2]
+    accumulators[u64(at + 3 * ROW)] = acc[3]
+
+
+@inline
+def _run_end(rows: Array, at: int, end: int, pack: int) -> int:
+    """Where one environment's rows leave the class of `rows[at]` or, if packed, its channel."""
+    own = class_of(rows[u64(at)]) >> pack
+    while at < end and class_of(rows[u64(at)]) >> pack == own:
+        at += 1
+    return at
+
+
+@_for_each_rule
+def _add(rule: int, rows: Array, left: Array, accumulators: Array, n: int, s: Record) -> None:
+    n_classes, pack, one = s.fit.n_classes, s.fit.pack, s.fit.one
+    if n_classes == 0:
+        for lane in range(padded(n)):
+            sl, wl, sr, wr = target_sums(left, lane, n)
+            _store(
+                accumulators,
+                0,
+                lane,
+                target_add(rule, _load(accumulators, 0, lane), sl, wl, sr, wr),
+            )
+        return
+    reference = 0 if n_classes == 2 else s.node.commonest
+    n0 = class_weight(left, reference, n, pack)
+    at = 0
+    while at < len(rows):
+        k = 1 if n_classes == 2 else class_of(rows[u64(at)])
+        at = len(rows) if n_classes == 2 else _run_end(rows, at, len(rows), 0)
+        n1 = class_weight(left, k, n, pack)
+        if k == reference or (n_classes > 2 and n0 * n1 == 0.0):
+            continue
+        for lane in range(padded(n)):
+            l1, l0 = class_weight(left, k, lane, pack), class_weight(left, reference, lane, pack)
+            _store(
+                accumulators,
+                k,
+                lane,
+                class_add(rule, _load(accumulators, k, lane), l1, n1, l0, n0, one),
+            )
+
+
+@_for_each_rule
+def _finish(
+    rule: int, accumulators: Array, k: int, share: float, n: int, out: Array, s: Record
+) -> None:
+    impurity, w, noise = s.node.impurity, s.node.weight, s.fit.noise * s.fit.one
+    if s.fit.n_classes > 2:
+        for lane in range(n):
+            pairs = _load(accumulators, s.node.commonest, lane)
+            pairs = class_pair(rule, pairs, _load(accumulators, k, lane), share, noise)
+            _store(accumulators, s.node.commonest, lane, pairs)
+            out[lane] = class_disagreement(rule, pairs, impurity - s.lanes.pooled[lane], noise)
+    elif s.fit.n_classes:
+        for lane in range(n):
+            pairs = class_pair(rule, EMPTY, _load(accumulators, k, lane), share, noise)
+            out[lane] = class_disagreement(rule, pairs, impurity - s.lanes.pooled[lane], noise)
+    else:
+        for lane in range(n):
+            gain = impurity - s.lanes.pooled[lane]
+            out[lane] = target_disagreement(
+                rule, _load(accumulators, k, lane), impurity, w, gain, noise
+            )
+
+
+@inline
+def _add_environment(rows: Array, left: Array, accumulators: Array, n: int, s: Record) -> None:
+    """Take in the environment that has these `rows`, whose sums are in `left`."""
+    _add(s.fit.criterion, rows, left, accumulators, n, s)
+
+
+@compiled
+def _add_disagreement(
+    accumulators: Array, k: int, share: float, n: int, out: Array, s: Record
+) -> None:
+    """Take in class k as it stands, and write to `out` the disagreement of the classes so far."""
+    _finish(s.fit.criterion, accumulators, k, share, n, out, s)
+
+
+@inline
+def _finish_disagreements(accumulators: Array, totals: Array, n: int, s: Record) -> None:
+    """Write `lanes.disagreement`, and clear the accumulators for their next use."""
+    n_classes, node = s.fit.n_classes, s.node
+    for k in range(1 if n_classes == 2 else 0, n_classes if n_classes else 1):
+        share = 1.0
+        if n_classes > 2:
+            if totals[k] == 0 or k == node.commonest:
+                continue
+            share = totals[k] / (node.weight - totals[u64(node.commonest)])
+        _add_disagreement(accumulators, k, share, n, s.lanes.disagreement, s)
+        for lane in range(padded(n)):
+            _store(accumulators, k, lane, EMPTY)
+    for lane in range(n if n_classes > 2 else 0):
+        _store(accumulators, node.commonest, lane, EMPTY)
+
 
 _POOLED, _WORST, _MEAN = int(Base.POOLED), int(Base.WORST), int(Base.MEAN)
 
@@ -191,7 +324,7 @@ def _drop_beaten(accumulators: Array, penalties: Array, best: Array, n: int, s: 
     for lane in range(n):
         scratch.least_disagreement[lane], scratch.can_win[lane] = 0.0, 0
     if node.penalised and fit.only_grows:
-        add_disagreement(accumulators, 1, 1.0, n, scratch.least_disagreement, s)
+        _add_disagreement(accumulators, 1, 1.0, n, scratch.least_disagreement, s)
     for p in range(node.first_penalty, node.stop_penalty):
         penalty, to_beat = penalties[u64(p)], best[u64(p)].score
         for lane in range(n):
@@ -208,16 +341,16 @@ def _drop_beaten(accumulators: Array, penalties: Array, best: Array, n: int, s: 
     kept = 0
     for lane in range(n):
         scratch.new_lane[lane] = kept
-        at, acc = u64(kept), load(accumulators, 1, lane)
-        store(accumulators, 1, lane, EMPTY)
+        at, acc = u64(kept), _load(accumulators, 1, lane)
+        _store(accumulators, 1, lane, EMPTY)
         if scratch.can_win[lane]:
             lanes.candidate[at], lanes.pooled[at] = lanes.candidate[lane], lanes.pooled[lane]
             lanes.fewest[at], lanes.decrease[at] = lanes.fewest[lane], lanes.decrease[lane]
             lanes.base[at] = lanes.base[lane]
-            store(accumulators, 1, kept, acc)
+            _store(accumulators, 1, kept, acc)
             kept += 1
     for lane in range(n, padded(n)):
-        store(accumulators, 1, lane, EMPTY)
+        _store(accumulators, 1, lane, EMPTY)
     scratch.new_lane[u64(n)] = kept
     for code in range(N_CODES if kept else 0):
         lanes.of_code[code] = scratch.new_lane[lanes.of_code[code]]
@@ -268,7 +401,7 @@ def score_across(
                     w.left[u64(lane)] = own[u64(lane)]
         while at < end:
             only = class_of(rows[u64(at)]) >> fit.pack if by_channel else -1
-            stop = run_end(rows, at, end, fit.pack) if by_channel else end
+            stop = _run_end(rows, at, end, fit.pack) if by_channel else end
             sum_left(rows, codes, w.amount, at, stop, only, n, w, s)
             at = stop
         if fit.min_samples_env > 0:
@@ -279,14 +412,14 @@ def score_across(
             root = w.root_weight[env_of(rows[u64(begin)])]
             _add_impurities(rows[begin:end], sums, w.left, n, root, s)
         if node.penalised:
-            add_environment(rows[begin:end], w.left, w.accumulators, n, s)
+            _add_environment(rows[begin:end], w.left, w.accumulators, n, s)
         begin = end
         if may_drop and n > _FEW_LANES and _is_checkpoint(env + 1, node.n_envs):
             n = _drop_beaten(w.accumulators, penalties, w.best, n, s)
             if n == 0:
                 return 0
     if node.penalised:
-        finish_disagreements(w.accumulators, totals, n, s)
+        _finish_disagreements(w.accumulators, totals, n, s)
     for lane in range(n if fit.base == _MEAN else 0):
         lanes.base[lane] /= node.n_envs
     for lane in range(n if fit.base != _WORST and fit.min_decrease > 0.0 else 0):

@@ -4,9 +4,16 @@ import math
 
 import numpy as np
 
-from gpuirf._backends.host.bootstrap import draw_start
 from gpuirf._backends.host.jit import compiled, entry_point, frozen, inline
-from gpuirf._backends.host.sampling import ROOT, child_key, env_of, row_of, tree_key, u64
+from gpuirf._backends.host.sampling import (
+    ROOT,
+    child_key,
+    draw_start,
+    env_of,
+    row_of,
+    tree_key,
+    u64,
+)
 from gpuirf._backends.protocol import (
     MISSING_LEFT,
     SQUARE,
@@ -17,9 +24,19 @@ from gpuirf._backends.protocol import (
 )
 from gpuirf._types import Array, Record
 
-from .atomics import exchange, fetch_add, read
-from .counting import gather, missing_codes
+from .counting import (
+    add_to_slot,
+    clear_slot,
+    counted_left,
+    first_place,
+    gather,
+    is_worth_a_slot,
+    missing_codes,
+    slot_saves,
+    subtract_slot,
+)
 from .criteria import variance
+from .intrinsics import exchange, fetch_add, read
 from .rows import (
     Draws,
     has_rows,
@@ -45,15 +62,6 @@ from .sharing import (
     share,
     share_parting,
     take_back,
-)
-from .slots import (
-    add_to_slot,
-    clear_slot,
-    counted_left,
-    first_place,
-    is_worth_a_slot,
-    slot_saves,
-    subtract_slot,
 )
 from .workspace import (
     FULL,

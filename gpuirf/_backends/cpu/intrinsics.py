@@ -1,304 +1,358 @@
-"""Machine operations that Numba has no spelling for. LLVM lowers each of them on any processor."""
+"""Machine operations that Numba has no spelling for, written as LLVM code.
 
+Compiled code calls them without their first argument, the builder. An index into an array counts
+its items flat, and no bound is checked. Unless a docstring says otherwise, items are int64.
+
+The last section needs AVX-512's shuffles, which Intel's servers have since Ice Lake and AMD's
+processors since Zen 4. Call those only under `if HAS_SHUFFLES`. The rest run on any processor.
+"""
+
+import ctypes
+import sys
+from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from llvmlite import binding, ir
+from numba import boolean, float64, int64, types, uint64, void
 
-_I32, _I64, _F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
+from gpuirf._backends.host.jit import FEATURES, operation
+from gpuirf._types import Array
 
+Value = Any  # of LLVM's
+Builder = Any
 
-def fields_of(context: Any, builder: Any, kind: Any, array: Any) -> Any:
-    return context.make_array(kind)(context, builder, array)
-
-
-def address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    """The address of `array.flat[index]`."""
-    return builder.gep(fields_of(context, builder, kind, array).data, [index])
+_I1, _I8, _I32, _I64 = map(ir.IntType, (1, 8, 32, 64))
+_F64 = ir.DoubleType()
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return address(context, builder, signature.args[0], args[0], args[1])
+def _address(b: Builder, array: Value, index: Value, offset: int = 0) -> Value:
+    return b.gep(array.data, [b.add(index, _I64(offset)) if offset else index])
 
 
-def call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
+def _load(b: Builder, first: Value, length: int) -> Value:
+    """A vector of the items from this address on."""
+    vector = ir.VectorType(first.type.pointee, length)
+    return b.load(b.bitcast(first, vector.as_pointer()), align=1)
+
+
+def _store(b: Builder, vector: Value, first: Value) -> None:
+    b.store(vector, b.bitcast(first, vector.type.as_pointer()), align=1)
+
+
+def _call(b: Builder, name: str, returns: Any, *args: Value) -> Value:
     kind = ir.FunctionType(returns, [arg.type for arg in args])
-    known = builder.module.globals.get(name)
-    return builder.call(known or ir.Function(builder.module, kind, name), args)
+    return b.call(b.module.globals.get(name) or ir.Function(b.module, kind, name), args)
 
 
-def repeated(builder: Any, value: Any, count: int) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, _I32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_I32, count)(None))
+def _pick(b: Builder, low: Value, high: Value, items: Iterable[int]) -> Value:
+    """Those items of the vector `low` followed by `high`."""
+    items = list(items)
+    return b.shuffle_vector(low, high, ir.VectorType(_I32, len(items))(items))
 
 
-@intrinsic
-def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    """Start loading `array.flat[index]` into the level-2 cache.
-
-    That cache can wait for twice as many lines of memory at once as the first.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        at = builder.bitcast(
-            _address(context, builder, signature, args), ir.IntType(8).as_pointer()
-        )
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), at, _I32(0), _I32(1), _I32(1))
-
-    return types.void(array, types.int64), generate
+def _repeated(b: Builder, value: Value, count: int) -> Value:
+    first = b.insert_element(ir.VectorType(value.type, count)(None), value, _I32(0))
+    return _pick(b, first, first, [0] * count)
 
 
-@intrinsic
-def _peek(typing_context: Any, array: Any, index: Any) -> Any:
-    """`array.flat[index]`, which may lie past the end of a view, inside the array that it views."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args))
-
-    return array.dtype(array, types.int64), generate
+def _as_word(b: Builder, mask: Value) -> Value:
+    """A vector of truth values as the bits of an int64."""
+    return b.zext(b.bitcast(mask, ir.IntType(mask.type.count)), _I64)
 
 
-@intrinsic
-def _private_copy(typing_context: Any, field: Any) -> Any:
-    """A record's short array, copied to where no store can reach it. It then stays in registers."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        with builder.goto_entry_block():
-            copy = builder.alloca(ir.ArrayType(_I64, field.shape[0]))
-        for i in range(field.shape[0]):
-            item = builder.load(_address(context, builder, signature, [args[0], _I64(i)]))
-            builder.store(item, builder.gep(copy, [_I32(0), _I32(i)], inbounds=True))
-        return builder.bitcast(copy, _I64.as_pointer())
-
-    return types.CPointer(types.int64)(field), generate
+# Memory
 
 
-@intrinsic
-def _copy_bytes(typing_context: Any, source: Any, first: Any, target: Any, to: Any, n: Any) -> Any:
-    """Copy the n uint8 from `source.flat[first]` on: in a move or two, if n is a small constant."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        at = _address(context, builder, signature, args)
-        out = address(context, builder, signature.args[2], args[2], args[3])
-        memcpy = builder.module.declare_intrinsic("llvm.memcpy", [out.type, at.type, _I64])
-        builder.call(memcpy, [out, at, args[4], ir.IntType(1)(0)])
-
-    return types.void(source, types.int64, target, types.int64, types.int64), generate
+@operation(void, Array, int64)
+def prefetch(b: Builder, array: Value, index: Value) -> None:
+    """Start loading an item into the level-2 cache, which can await more lines than level 1."""
+    at = b.bitcast(_address(b, array, index), _I8.as_pointer())
+    _call(b, "llvm.prefetch.p0", ir.VoidType(), at, _I32(0), _I32(1), _I32(1))
 
 
-def _nonzero_finder(step: int) -> Any:
-    @intrinsic
-    def nonzero_bits(typing_context: Any, array: Any, index: Any) -> Any:
-        """A word whose bit i says whether the int64 `array.flat[index + step * i]` is not 0."""
-
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            vector = ir.VectorType(_I64, 64 * step)
-            at = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
-            cells = builder.load(at, align=8)
-            wanted = ir.VectorType(_I32, 64)(list(range(0, 64 * step, step)))
-            cells = builder.shuffle_vector(cells, cells, wanted)
-            return builder.bitcast(builder.icmp_unsigned("!=", cells, cells.type(None)), _I64)
-
-        return types.int64(array, types.int64), generate
-
-    return nonzero_bits
+@operation(None, Array, int64)
+def peek(b: Builder, array: Value, index: Value) -> Value:
+    """An item of any type. It may lie past the end of a view, inside the array that it views."""
+    return b.load(_address(b, array, index))
 
 
-def _pick(builder: Any, a: Any, b: Any, items: range) -> Any:
-    return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(items))(list(items)))
+@operation(types.CPointer(int64), Array, int64)
+def private_copy(b: Builder, array: Value, length: Value) -> Value:
+    """The first items, at most 16, copied to where no store can reach. They stay in registers."""
+    with b.goto_entry_block():
+        copy = b.bitcast(b.alloca(ir.ArrayType(_I64, 16)), _I64.as_pointer())
+    memcpy = b.module.declare_intrinsic("llvm.memcpy", [copy.type, copy.type, _I64])
+    b.call(memcpy, [copy, array.data, b.mul(length, _I64(8)), _I1(0)])
+    return copy
 
 
-def _take(builder: Any, first: Any, length: int) -> Any:
-    """So many int64 from the address `first` on, which are then cleared."""
-    vector = ir.VectorType(_I64, length)
-    at = builder.bitcast(first, vector.as_pointer())
-    taken = builder.load(at, align=8)
-    builder.store(vector(None), at, align=8)
-    return taken
+@operation(void, Array, int64, Array, int64, int64)
+def copy_bytes(b: Builder, source: Value, first: Value, target: Value, to: Value, n: Value) -> None:
+    """Copy n uint8: in a move or two, if n is a small constant."""
+    at, out = _address(b, source, first), _address(b, target, to)
+    memcpy = b.module.declare_intrinsic("llvm.memcpy", [out.type, at.type, _I64])
+    b.call(memcpy, [out, at, n, _I1(0)])
 
 
-def _store_running(builder: Any, items: Any, total: Any, to: Any) -> Any:
-    """Write the running sums of 8 items, from `total` on, to the address `to`. Return the last."""
-    for back in (1, 2, 4):
-        items = builder.add(
-            items, _pick(builder, items.type(None), items, range(8 - back, 16 - back))
-        )
-    to = builder.bitcast(to, items.type.as_pointer())
-    builder.store(builder.add(items, repeated(builder, total, 8)), to, align=8)
-    return builder.add(total, builder.extract_element(items, _I32(7)))
+# Single numbers
 
 
-@intrinsic
-def _run_up(typing_context: Any, cells: Any, first: Any, sums: Any, to: Any, total: Any) -> Any:
-    """Write 8 running sums, from `total` on, to `sums.flat[to:]`, and return the last.
-
-    What they add are the int64 `cells.flat[first:]`, which are cleared.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        items = _take(builder, _address(context, builder, signature, args), 8)
-        out = address(context, builder, signature.args[2], args[2], args[3])
-        return _store_running(builder, items, args[4], out)
-
-    return types.int64(cells, types.int64, sums, types.int64, types.int64), generate
-
-
-def pair_summer(n_copies: int, between_copies: int, between_sums: int) -> Any:
-    @intrinsic
-    def run_up_pairs(typing_context: Any, cells: Any, lane: Any, sums: Any, totals: Any) -> Any:
-        """As `run_up`, for both halves of the 8 pairs from `lane` on, added over their copies."""
-
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            first = builder.gep(_address(context, builder, signature, args), [args[1]])
-            copies = (builder.gep(first, [_I64(i * between_copies)]) for i in range(n_copies))
-            pairs = reduce(builder.add, [_take(builder, at, 16) for at in copies])
-            out, last = address(context, builder, signature.args[2], args[2], args[1]), args[3]
-            for half in 0, 1:
-                items = _pick(builder, pairs, pairs, range(half, 16, 2))
-                to = builder.gep(out, [_I64(half * between_sums)])
-                total = _store_running(builder, items, builder.extract_value(last, half), to)
-                last = builder.insert_value(last, total, half)
-            return last
-
-        both = types.UniTuple(types.int64, 2)
-        return both(cells, types.int64, sums, both), generate
-
-    return run_up_pairs
-
-
-@intrinsic
-def _add_pair(typing_context: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
-    """Add to the int64 `array.flat[index]` and to the one after it, in one operation."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pair = builder.insert_element(repeated(builder, args[2], 2), args[3], _I32(1))
-        at = builder.bitcast(_address(context, builder, signature, args), pair.type.as_pointer())
-        builder.store(builder.add(builder.load(at, align=8), pair), at, align=8)
-
-    return types.void(array, types.int64, types.int64, types.int64), generate
-
-
-@intrinsic
-def _count_below(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
-    """How many of the 16 floats from `array.flat[index]` on are below `value`."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        limit = repeated(builder, args[2], 16)
-        at = builder.bitcast(_address(context, builder, signature, args), limit.type.as_pointer())
-        below = builder.fcmp_ordered("<", builder.load(at, align=4), limit)
-        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(16)), _I64))
-
-    return types.int64(array, types.int64, array.dtype), generate
-
-
-@intrinsic
-def _lowest_bit(typing_context: Any, word: Any) -> Any:
+@operation(uint64, int64)
+def lowest_bit(b: Builder, word: Value) -> Value:
     """The index of the lowest set bit of a word that is not 0."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], ir.IntType(1)(1))
-
-    return types.uint64(types.int64), generate
+    return b.cttz(word, _I1(1))
 
 
-@intrinsic
-def _count_bits(typing_context: Any, word: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ctpop(args[0])
-
-    return types.int64(types.int64), generate
+@operation(int64, int64)
+def count_bits(b: Builder, word: Value) -> Value:
+    return b.ctpop(word)
 
 
 def _extreme(name: str) -> Any:
-    @intrinsic
-    def extreme(typing_context: Any, a: Any, b: Any) -> Any:
+    @operation(float64, float64, float64)
+    def extreme(b: Builder, x: Value, y: Value) -> Value:
         """The lower or the higher of two floats, neither NaN.
 
         Unlike a comparison, it lets a loop over it be vectorised, and with no slow masked store.
         """
-
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            result = call(builder, name, _F64, *args)
-            result.fastmath.add("nnan")
-            result.fastmath.add("nsz")
-            return result
-
-        return types.float64(types.float64, types.float64), generate
+        result = _call(b, name, _F64, x, y)
+        result.fastmath.add("nnan")
+        result.fastmath.add("nsz")
+        return result
 
     return extreme
 
 
-@intrinsic
-def _exact_float(typing_context: Any, value: Any) -> Any:
-    """An integer in [0, 2**52) as a float. Unlike a cast, it is vectorised without AVX-512."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        biased = builder.bitcast(builder.or_(args[0], _I64(0x4330000000000000)), _F64)
-        return builder.fsub(biased, _F64(2.0**52))
-
-    return types.float64(types.int64), generate
-
-
-def _eight_at(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    first = address(context, builder, kind, array, index)
-    return builder.bitcast(first, ir.VectorType(_I64, 8).as_pointer())
-
-
-@intrinsic
-def _clear_eight(typing_context: Any, array: Any, index: Any) -> Any:
-    """Set to 0 the 8 int64 from `array.flat[index]` on."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        at = _eight_at(context, builder, signature.args[0], args[0], args[1])
-        builder.store(ir.VectorType(_I64, 8)(None), at, align=8)
-
-    return types.void(array, types.int64), generate
-
-
-@intrinsic
-def _add_eight(typing_context: Any, source: Any, first: Any, target: Any, to: Any) -> Any:
-    """Add the 8 int64 from `source.flat[first]` on to those from `target.flat[to]` on."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        a, b = (_eight_at(context, builder, signature.args[i], *args[i : i + 2]) for i in (0, 2))
-        builder.store(builder.add(builder.load(a, align=8), builder.load(b, align=8)), b, align=8)
-
-    return types.void(source, types.int64, target, types.int64), generate
-
-
-@intrinsic
-def _subtract_eight(typing_context: Any, array: Any, whole: Any, part: Any, swap: Any) -> Any:
-    """Take the 8 int64 at `part` from those at `whole`. With `swap`, the two then trade places."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        a, b = (_eight_at(context, builder, signature.args[0], args[0], at) for at in args[1:3])
-        taken = builder.load(b, align=8)
-        rest = builder.sub(builder.load(a, align=8), taken)
-        with builder.if_else(args[3]) as (swapped, in_place):
-            with swapped:
-                builder.store(taken, a, align=8)
-                builder.store(rest, b, align=8)
-            with in_place:
-                builder.store(rest, a, align=8)
-
-    return types.void(array, types.int64, types.int64, types.boolean), generate
-
-
-# Callers omit the typing context, which a type checker cannot know.
-prefetch: Any = _prefetch
-peek: Any = _peek
-private_copy: Any = _private_copy
-copy_bytes: Any = _copy_bytes
-nonzero_bits, nonzero_pair_bits = _nonzero_finder(step=1), _nonzero_finder(step=2)
-run_up: Any = _run_up
-add_pair: Any = _add_pair
-add_eight: Any = _add_eight
-clear_eight: Any = _clear_eight
-subtract_eight: Any = _subtract_eight
-count_below: Any = _count_below
-count_bits: Any = _count_bits
-lowest_bit: Any = _lowest_bit
 lower, higher = _extreme("llvm.minnum.f64"), _extreme("llvm.maxnum.f64")
-exact_float: Any = _exact_float
+
+
+@operation(float64, int64)
+def exact_float(b: Builder, value: Value) -> Value:
+    """An integer in [0, 2**52) as a float. Unlike a cast, it is vectorised without AVX-512."""
+    return b.fsub(b.bitcast(b.or_(value, _I64(0x4330000000000000)), _F64), _F64(2.0**52))
+
+
+# Vectors
+
+
+@operation(int64, Array, int64, None)
+def count_below(b: Builder, array: Value, index: Value, value: Value) -> Value:
+    """How many of the 16 floats from `index` on are below `value`."""
+    items = _load(b, _address(b, array, index), 16)
+    return b.ctpop(_as_word(b, b.fcmp_ordered("<", items, _repeated(b, value, 16))))
+
+
+def _nonzero_finder(step: int) -> Any:
+    @operation(int64, Array, int64)
+    def nonzero_bits(b: Builder, array: Value, index: Value) -> Value:
+        """A word whose bit i says whether the item at `index + step * i` is not 0."""
+        cells = _load(b, _address(b, array, index), 64 * step)
+        cells = _pick(b, cells, cells, range(0, 64 * step, step))
+        return _as_word(b, b.icmp_unsigned("!=", cells, cells.type(None)))
+
+    return nonzero_bits
+
+
+nonzero_bits, nonzero_pair_bits = _nonzero_finder(step=1), _nonzero_finder(step=2)
+
+
+@operation(void, Array, int64, int64, int64)
+def add_pair(b: Builder, array: Value, index: Value, first: Value, second: Value) -> None:
+    """Add to the item at `index` and to the one after it, in one instruction."""
+    at, pair = _address(b, array, index), b.insert_element(_repeated(b, first, 2), second, _I32(1))
+    _store(b, b.add(_load(b, at, 2), pair), at)
+
+
+@operation(void, Array, int64)
+def clear_eight(b: Builder, array: Value, index: Value) -> None:
+    _store(b, ir.VectorType(_I64, 8)(None), _address(b, array, index))
+
+
+@operation(void, Array, int64, Array, int64)
+def add_eight(b: Builder, source: Value, first: Value, target: Value, to: Value) -> None:
+    out = _address(b, target, to)
+    _store(b, b.add(_load(b, _address(b, source, first), 8), _load(b, out, 8)), out)
+
+
+@operation(void, Array, int64, int64, boolean)
+def subtract_eight(b: Builder, array: Value, whole: Value, part: Value, swap: Value) -> None:
+    """Take the 8 items at `part` from those at `whole`. With `swap`, the two then trade places."""
+    whole, part = _address(b, array, whole), _address(b, array, part)
+    taken = _load(b, part, 8)
+    rest = b.sub(_load(b, whole, 8), taken)
+    with b.if_else(swap) as (swapped, in_place):
+        with swapped:
+            _store(b, taken, whole)
+            _store(b, rest, part)
+        with in_place:
+            _store(b, rest, whole)
+
+
+def _take(b: Builder, first: Value, length: int) -> Value:
+    """So many items from this address on, which are then cleared."""
+    taken = _load(b, first, length)
+    _store(b, taken.type(None), first)
+    return taken
+
+
+def _store_running(b: Builder, items: Value, total: Value, to: Value) -> Value:
+    """Write the running sums of 8 items, from `total` on, to the address `to`. Return the last."""
+    for back in (1, 2, 4):
+        items = b.add(items, _pick(b, items.type(None), items, range(8 - back, 16 - back)))
+    _store(b, b.add(items, _repeated(b, total, 8)), to)
+    return b.add(total, b.extract_element(items, _I32(7)))
+
+
+@operation(int64, Array, int64, Array, int64, int64)
+def run_up(b: Builder, cells: Value, first: Value, sums: Value, to: Value, total: Value) -> Value:
+    """Write to `sums` the running sums of 8 cells, from `total` on, and clear those cells.
+
+    Return the last sum.
+    """
+    return _store_running(b, _take(b, _address(b, cells, first), 8), total, _address(b, sums, to))
+
+
+def pair_summer(n_copies: int, between_copies: int, between_sums: int) -> Any:
+    both = types.UniTuple(int64, 2)
+
+    @operation(both, Array, int64, Array, both)
+    def run_up_pairs(b: Builder, cells: Value, lane: Value, sums: Value, totals: Value) -> Value:
+        """As `run_up`, for both halves of the 8 pairs from `lane` on, added over their copies."""
+        first = b.add(lane, lane)
+        copies = (_address(b, cells, first, i * between_copies) for i in range(n_copies))
+        pairs = reduce(b.add, [_take(b, at, 16) for at in copies])
+        for half in 0, 1:
+            items = _pick(b, pairs, pairs, range(half, 16, 2))
+            to = _address(b, sums, lane, half * between_sums)
+            total = _store_running(b, items, b.extract_value(totals, half), to)
+            totals = b.insert_value(totals, total, half)
+        return totals
+
+    return run_up_pairs
+
+
+# Signals between threads, through the words of an array. All threads see these operations in one
+# order, and see whatever a thread wrote before one of them.
+
+if sys.platform == "win32":
+    _system_yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _system_yield = ctypes.CDLL(None).sched_yield
+# Called by name, since cached code can hold no address.
+PAUSE = "gpuirf_yield"
+binding.add_symbol(PAUSE, ctypes.cast(_system_yield, ctypes.c_void_p).value)
+
+
+@operation(void)
+def pause(b: Builder) -> None:
+    """Give up the core, in case the thread that this one waits for needs it."""
+    _call(b, PAUSE, _I32)
+
+
+@operation(int64, Array, int64)
+def read(b: Builder, words: Value, index: Value) -> Value:
+    return b.load_atomic(_address(b, words, index), "seq_cst", 8)
+
+
+def _updater(name: str) -> Any:
+    @operation(int64, Array, int64, int64)
+    def update(b: Builder, words: Value, index: Value, value: Value) -> Value:
+        """Combine `words[index]` with `value`, and return what it was before."""
+        return b.atomic_rmw(name, _address(b, words, index), value, "seq_cst")
+
+    return update
+
+
+fetch_add, fetch_and, exchange = _updater("add"), _updater("and"), _updater("xchg")
+
+
+# AVX-512's shuffles
+
+HAS_SHUFFLES = {"+avx512vbmi", "+avx512vbmi2"} <= set(FEATURES.split(","))
+NARROWEST, WIDEST = 16, 64  # bytes in a vector; a shuffle reads two
+
+
+def _shuffle(b: Builder, low: Value, high: Value, places: Value, length: int) -> Value:
+    """The bytes at the first `length` of `places`, in `low` followed by `high`."""
+    name = f"llvm.x86.avx512.vpermi2var.qi.{8 * low.type.count}"
+    picked = _call(b, name, low.type, low, places, high)
+    return _pick(b, picked, picked, range(length))
+
+
+def _store_compressed(b: Builder, items: Value, bits: Value, to: Value) -> Value:
+    """Close up the items whose bit is set, and count them. All the places at `to` are written."""
+    length = items.type.count
+    mask = b.bitcast(b.trunc(bits, ir.IntType(length)), ir.VectorType(_I1, length))
+    # In a register and then stored: compressing straight to memory is very slow on Zen 4.
+    name = f"llvm.x86.avx512.mask.compress.v{length}{items.type.element}"
+    _store(b, _call(b, name, items.type, items, items, mask), to)
+    return b.ctpop(_as_word(b, mask))
+
+
+def _picker(half: int) -> Any:
+    @operation(void, Array, int64, Array, Array, int64)
+    def pick(b: Builder, codes: Value, row: Value, places: Value, out: Value, to: Value) -> None:
+        """Join a row's first `half` bytes to its last, and write those at `places` to `out[to:]`.
+
+        NARROWEST bytes of `out` are overwritten, so rows must be picked in order.
+        """
+        width = b.extract_value(codes.shape, 1)
+        first = b.mul(row, width)
+        low = _load(b, _address(b, codes, first), half)
+        high = _load(b, _address(b, codes, b.add(first, width), -half), half)
+        picked = _shuffle(b, low, high, _load(b, places.data, half), NARROWEST)
+        _store(b, picked, _address(b, out, to))
+
+    return pick
+
+
+pick_of_32, pick_of_64, pick_of_128 = _picker(16), _picker(32), _picker(WIDEST)
+
+
+@operation(int64, Array, int64, int64, int64, int64)
+def bits_above(b: Builder, array: Value, at: Value, *test: Value) -> Value:
+    """For the test (step, turn, limit), bit i of 8 is `array[at + step * i] + turn > limit`.
+
+    The items are uint8, and so is the sum. It reads two whole vectors from `at` on.
+    """
+    low, high = (_load(b, _address(b, array, at, offset), WIDEST) for offset in (0, WIDEST))
+    step, turn, limit = (b.trunc(value, _I8) for value in test)
+    places = b.mul(_repeated(b, step, WIDEST), low.type(list(range(WIDEST))))
+    turned = b.add(_shuffle(b, low, high, places, 8), _repeated(b, turn, 8))
+    return _as_word(b, b.icmp_unsigned(">", turned, _repeated(b, limit, 8)))
+
+
+@operation(int64, Array, int64, int64, Array, int64)
+def compress(b: Builder, array: Value, at: Value, bits: Value, out: Value, to: Value) -> Value:
+    """Write to `out[to:]` those of the 8 items from `at` on whose bit is set, and count them.
+
+    All 8 places in `out` are overwritten.
+    """
+    return _store_compressed(b, _load(b, _address(b, array, at), 8), bits, _address(b, out, to))
+
+
+@operation(int64, Array, int64, Array, int64, int64)
+def compress_pairs(b: Builder, cells: Value, at: Value, out: Value, to: Value, gap: Value) -> Value:
+    """Of the 8 pairs from `cells[at]` on, close up those whose first is not 0.
+
+    The firsts go to `out[to:]` and the seconds to `out[to + gap:]`, where all 8 places are
+    overwritten. Return a bit for each pair that was kept.
+    """
+    both = _load(b, _address(b, cells, at), 16)
+    firsts, seconds = (_pick(b, both, both, range(half, 16, 2)) for half in (0, 1))
+    bits = _as_word(b, b.icmp_unsigned("!=", firsts, firsts.type(None)))
+    _store_compressed(b, firsts, bits, _address(b, out, to))
+    _store_compressed(b, seconds, bits, _address(b, out, b.add(to, gap)))
+    return bits
+
+
+@operation(int64, int64, int64, Array, int64)
+def list_bits(b: Builder, bits: Value, first: Value, out: Value, to: Value) -> Value:
+    """Write to the bytes `out[to:]` the index of each set bit, plus `first`, and count them.
+
+    All 64 places in `out` are overwritten.
+    """
+    first = _repeated(b, b.trunc(first, _I8), WIDEST)
+    listed = b.add(first, first.type(list(range(WIDEST))))
+    return _store_compressed(b, listed, bits, _address(b, out, to))

@@ -10,8 +10,7 @@ from gpuirf._backends.protocol import LEVEL, N_SUMS, SQUARE, TARGET, WEIGHT
 from gpuirf._types import Array, Record
 
 from .criteria import gini
-from .intrinsics import peek, prefetch
-from .shuffles import bits_above, compress, has_shuffles
+from .intrinsics import HAS_SHUFFLES, bits_above, compress, peek, prefetch
 from .workspace import FAR_AHEAD
 
 # With so many rows to an environment, bisection finds its end sooner than a pass does.
@@ -199,12 +198,13 @@ def part(
     rows: Array, gathered: Array, pitch: int, turn: int, limit: int, to: Array, gone_right: Array
 ) -> int:
     """Write the left rows and then the right ones to `to`, which may be `rows`; count the left."""
-    n_left = n_right = 0
-    in_eights = len(rows) & -8 if has_shuffles() else 0
-    for i in range(0, in_eights, 8):
-        bits = bits_above(gathered, i * pitch, pitch, turn, limit)
-        n_right += compress(rows, i, bits, gone_right, n_right)
-        n_left += compress(rows, i, ~bits, to, n_left)
+    n_left = n_right = in_eights = 0
+    if HAS_SHUFFLES:
+        in_eights = len(rows) & -8
+        for i in range(0, in_eights, 8):
+            bits = bits_above(gathered, i * pitch, pitch, turn, limit)
+            n_right += compress(rows, i, bits, gone_right, n_right)
+            n_left += compress(rows, i, ~bits, to, n_left)
     for i in range(u64(in_eights), u64(len(rows))):
         to[u64(n_left)] = gone_right[u64(n_right)] = rows[i]
         goes_right: Any = np.uint8(gathered[i * u64(pitch)] + turn) > np.uint8(limit)

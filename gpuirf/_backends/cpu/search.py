@@ -19,16 +19,17 @@ from gpuirf._types import Array, Record
 from .counting import (
     count_block,
     even_width,
+    first_place,
     gather,
     is_cold,
     keeps_codes,
     missing_codes,
+    pool_environments,
 )
 from .environments import is_pooled, score_across
 from .pooled import score_pooled
 from .rows import list_environments
 from .sharing import COUNT_BLOCK, is_shared, share, share_by_env
-from .slots import first_place, pool_environments
 from .workspace import (
     ALL_GATHERED,
     FROM_PARTIAL,

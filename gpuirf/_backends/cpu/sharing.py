@@ -16,12 +16,10 @@ from gpuirf._backends.host.sampling import env_of, u64
 from gpuirf._backends.protocol import N_CODES, SQUARE, TARGET, WEIGHT
 from gpuirf._types import Array, Record
 
-from .atomics import exchange, fetch_add, fetch_and, pause, read
-from .counting import count_block, gather
+from .counting import add_to_slot, clear_slot, count_block, first_place, gather, move_cells
 from .environments import sum_left
-from .intrinsics import lowest_bit
+from .intrinsics import exchange, fetch_add, fetch_and, lowest_bit, pause, read
 from .rows import list_environments, part, send_to_leaves, weigh_left, weigh_targets
-from .slots import add_to_slot, clear_slot, first_place, move_cells
 from .workspace import BLOCK, NONE_GATHERED, ROW, UNFINISHED, Team, Workspace
 
 # The kinds of pass. PART parts each piece on its own, and JOIN then puts the pieces together.

@@ -16,7 +16,7 @@ from gpuirf._backends.protocol import MISSING_CODE, N_CODES, SPLIT, Plan, Rule, 
 from gpuirf._backends.rules import SplitRule, look_up
 from gpuirf._types import Array
 
-from .shuffles import WIDEST
+from .intrinsics import WIDEST
 
 # Features counted in one pass over a node's rows. Their histograms fit a 32 KB cache.
 # A shuffle picks at most 16.

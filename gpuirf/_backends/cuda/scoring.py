@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuirf._backends.host.metrics import divisors
+from gpuirf._backends.host.score import divisors
 from gpuirf._backends.protocol import SUM_RUN, Metric, Sample, Scores, Table, Wanted
 from gpuirf._types import Array
 

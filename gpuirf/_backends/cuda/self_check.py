@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuirf._backends.boosting import TARGET_SPAN, LossKind, Objective, RoundPlan
 from gpuirf._backends.host.extract import extract
-from gpuirf._backends.host.ordering import sort_rows
+from gpuirf._backends.host.sampling import sort_rows
 from gpuirf._backends.protocol import (
     N_BUCKETS,
     N_CODES,
