@@ -9,8 +9,12 @@ import pandas as pd
 
 from ._data.columns import NUMBER
 from ._data.frames import as_table
-from ._data.known_classes import class_indices
-from ._data.vectors import check_environment_count, check_targets, encode_environments
+from ._data.vectors import (
+    check_environment_count,
+    check_targets,
+    class_indices,
+    encode_environments,
+)
 from ._deploy.export import shap_model
 from ._deploy.layout import Layout
 from ._deploy.shap_thresholds import on_ranks

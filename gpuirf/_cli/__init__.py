@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from gpuirf._reader.wording import IN_THE_SHELL
+from gpuirf._reader.reading import IN_THE_SHELL
 
 from .forests import in_flags
 from .parser import make_parser

@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 
 import gpuirf
 from gpuirf._deploy.drift import warn_of_drift
-from gpuirf._reader.wording import count
+from gpuirf._reader.reading import count
 
 from . import flags
 from .forests import load_model

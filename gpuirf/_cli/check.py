@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 import pandas as pd
 
 from gpuirf._deploy.drift import MEND, drift_report, problems_that_matter
-from gpuirf._reader.wording import count, some
+from gpuirf._reader.reading import count, some
 
 from . import flags
 from .forests import load_model

@@ -8,7 +8,7 @@ import pandas as pd
 import gpuirf
 from gpuirf._comparison.models import default_models
 from gpuirf._comparison.wording import summary_in_words
-from gpuirf._data.task import CLASSIFICATION
+from gpuirf._data.vectors import CLASSIFICATION
 from gpuirf._extras import import_extra
 
 from . import flags

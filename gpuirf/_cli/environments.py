@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpuirf._data.periods import JOINER, Timeline, timeline
 from gpuirf._data.vectors import encode_environments
-from gpuirf._reader.wording import some
+from gpuirf._reader.reading import some
 
 PERIODS = {"year": "Y", "quarter": "Q", "month": "M"}
 

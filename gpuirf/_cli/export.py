@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpuirf._deploy.atomic import replacing
 from gpuirf._deploy.onnx_graph import to_onnx
-from gpuirf._reader.wording import some
+from gpuirf._reader.reading import some
 
 from . import flags
 from .forests import load_model

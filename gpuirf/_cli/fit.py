@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import gpuirf
-from gpuirf._reader.wording import count, some
+from gpuirf._reader.reading import count, some
 
 from . import flags
 from .forests import make_forest

@@ -19,14 +19,12 @@ def add_model(parser: argparse.ArgumentParser, **options: Any) -> None:
     )
 
 
-def add_table(parser: argparse.ArgumentParser) -> argparse.Action:
-    return parser.add_argument(
-        "table", type=Path, help="a CSV file, or a Parquet file (.parquet, .pq)"
-    )
+def add_table(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("table", type=Path, help="a CSV file, or a Parquet file (.parquet, .pq)")
 
 
 def add_training(parser: argparse.ArgumentParser) -> None:
-    add_table(parser).required = False  # it may follow --env, where the parser finds it
+    add_table(parser)
     add = parser.add_argument_group("columns").add_argument
     add("--target", required=True, metavar="COLUMN", help="what to predict")
     add(
@@ -41,7 +39,7 @@ def add_training(parser: argparse.ArgumentParser) -> None:
         "--ordered",
         action=argparse.BooleanOptionalAction,
         help="the environments are periods, so boost for the next one (default: yes with "
-        "--env-period, --walk-forward or names such as 2024-03)",
+        "--env-period, --walk-forward or names such as 2024 and 2024-03)",
     )
     add("--task", choices=TASKS, help="needed when the target has three or more whole numbers")
     add("--drop", **_COLUMNS, help="leave these out of the features")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 from sklearn.metrics import get_scorer_names
 
-from gpuirf._reader.wording import some
+from gpuirf._reader.reading import some
 from gpuirf._warnings import warn
 from gpuirf.model_selection import WalkForward
 

@@ -5,10 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from gpuirf._data.task import CLASSIFICATION, REGRESSION
+from gpuirf._data.vectors import CLASSIFICATION, REGRESSION
 from gpuirf._deploy.storage import load
 from gpuirf._estimators.model import MODELS
-from gpuirf._reader.wording import flag, some
+from gpuirf._reader.reading import flag, some
 
 from .training_rows import TrainingRows
 

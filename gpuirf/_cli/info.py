@@ -11,8 +11,7 @@ import pandas as pd
 
 import gpuirf
 from gpuirf._data.text import CATEGORY, DATE
-from gpuirf._reader.reading import Reading
-from gpuirf._reader.wording import count, some
+from gpuirf._reader.reading import Reading, count, some
 
 from . import flags
 from .forests import load_model

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from gpuirf._data.task import CLASSIFICATION, REGRESSION
 from gpuirf._data.text import CATEGORY, NUMBER
+from gpuirf._data.vectors import CLASSIFICATION, REGRESSION
 from gpuirf._reader.cells import respelled
 from gpuirf._reader.files import TableFile
 from gpuirf._reader.reading import Reading

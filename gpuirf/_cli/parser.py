@@ -5,7 +5,6 @@ takes the parsed arguments, and may return an exit status. Its docstring is the 
 """
 
 import argparse
-from pathlib import Path
 from typing import Any, NoReturn
 
 from gpuirf._version import __version__
@@ -19,14 +18,6 @@ _DEBUG: dict[str, Any] = {"action": "store_true", "help": "show the traceback of
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"gpuirf: error: {message}. See: {self.prog} --help\n")
-
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        found, rest = super().parse_known_args(args, namespace)
-        if getattr(found, "table", "") is None:  # in `--env site t.csv`, --env has taken it
-            if len(found.env) < 2:
-                self.error("the following arguments are required: table")
-            found.table = Path(found.env.pop())
-        return found, rest
 
 
 def make_parser() -> argparse.ArgumentParser:

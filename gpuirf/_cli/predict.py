@@ -12,7 +12,7 @@ from gpuirf._deploy.atomic import replacing
 from gpuirf._deploy.drift import warn_of_drift
 from gpuirf._extras import import_extra
 from gpuirf._reader.files import is_parquet
-from gpuirf._reader.wording import count, some
+from gpuirf._reader.reading import count, some
 from gpuirf._warnings import warn
 
 from . import flags

@@ -10,7 +10,7 @@ import gpuirf
 from gpuirf._deploy.atomic import replacing
 from gpuirf._extras import import_extra
 from gpuirf._model.kinds import KINDS
-from gpuirf._reader.wording import count
+from gpuirf._reader.reading import count
 
 from . import flags
 from .folds import plan_folds

@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpuirf._data.dates import LOOKS_LIKE_A_MONTH_OR_TIME
 from gpuirf._data.periods import Timeline
-from gpuirf._data.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
-from gpuirf._data.text import CATEGORY, NUMBER, loosely, mostly
+from gpuirf._data.text import CATEGORY, LOOKS_LIKE_A_MONTH_OR_TIME, NUMBER, loosely, mostly
+from gpuirf._data.vectors import CLASSIFICATION, REGRESSION, choose_task, infer_task
 from gpuirf._reader.cells import read_cells, respelled
 from gpuirf._reader.files import UNNAMED, TableFile
-from gpuirf._reader.reading import Reading
+from gpuirf._reader.reading import Reading, cell, count, some
 from gpuirf._reader.table import asked_kinds
-from gpuirf._reader.wording import cell, count, some
 from gpuirf._warnings import warn
 
 from .environments import in_order, plain_values, read_environments

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from gpuirf._data.task import CLASSIFICATION, REGRESSION
+from gpuirf._data.vectors import CLASSIFICATION, REGRESSION
 from gpuirf._estimators.model import BaseModel
 from gpuirf._evaluation.separate import env_column_of
 from gpuirf._explain.instability import InstabilityReport, instability_report

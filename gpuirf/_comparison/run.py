@@ -10,8 +10,15 @@ import pandas as pd
 from tqdm import tqdm
 
 from gpuirf._data.frames import as_table, split_env_column
-from gpuirf._data.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
-from gpuirf._data.vectors import as_vector, check_targets, encode_classes
+from gpuirf._data.vectors import (
+    CLASSIFICATION,
+    REGRESSION,
+    as_vector,
+    check_targets,
+    choose_task,
+    encode_classes,
+    infer_task,
+)
 from gpuirf._evaluation.folds import Dataset, warn_unless_forward
 from gpuirf._evaluation.leaks import find_leak
 from gpuirf._evaluation.scorers import ACCURACY, choose_scoring, name_of_scoring

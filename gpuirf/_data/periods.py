@@ -14,8 +14,8 @@ import pandas as pd
 
 from gpuirf._types import Array
 
-from .dates import FORMS, LOOKS_LIKE_A_DATE, MONTH_NAME, best_readings, parse_dates
 from .frames import to_pandas
+from .text import FORMS, LOOKS_LIKE_A_DATE, MONTH_NAME, best_readings, parse_dates
 from .values import is_ordered, without_backing
 from .vectors import as_vector, check_environment_count, encode_environments, plain_labels
 

@@ -11,10 +11,8 @@ from pandas.api.types import infer_dtype
 
 from gpuirf._types import Array
 
-from .dates import what_a_number_may_be
 from .frames import to_pandas
-from .numbers import is_number
-from .text import CATEGORY, DATE, DURATION, NUMBER
+from .text import CATEGORY, DATE, DURATION, NUMBER, is_number, what_a_number_may_be
 
 _KIND_OF_DTYPE = {**dict.fromkeys("biuf", NUMBER), "M": DATE, "m": DURATION}
 # Durations come first, as NumPy's count as integers.

@@ -1,4 +1,4 @@
-"""Check the one-dimensional inputs of a fit: weights, targets and environments."""
+"""Check the one-dimensional inputs: weights, environments, and the target with its task."""
 
 from decimal import Decimal
 from typing import Any
@@ -11,6 +11,7 @@ from sklearn.utils.validation import column_or_1d
 
 from gpuirf._model.limits import MAX_CLASSES, MAX_ENVS
 from gpuirf._types import Array, on_device
+from gpuirf._warnings import warn
 
 from .frames import to_pandas, unmask
 
@@ -21,6 +22,7 @@ MAX_TARGET = 1e150
 _NARROW = 2**16
 # So many rows usually show that no label in a range is unused, which saves counting them all.
 _GLANCE = 10_007
+CLASSIFICATION, REGRESSION = "classification", "regression"
 
 
 def as_vector(values: Any, name: str, n_rows: int | None) -> Array:
@@ -194,3 +196,59 @@ def _as_floats(values: Array, name: str) -> Array:
     if np.isinf(floats).any():
         raise ValueError(f"{name} contains infinity. Drop those rows, or give them a finite value.")
     return floats
+
+
+def infer_task(y: Any) -> str | None:
+    """Labels, categories and two whole numbers are classes, and fractions are a quantity.
+
+    More whole numbers may be either, which gives None. Pass `y` as the user gave it, since a plain
+    array has forgotten that it was categorical.
+    """
+    y = to_pandas(y)
+    if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):
+        return CLASSIFICATION
+    values = _distinct(y)
+    if values.dtype.kind not in "iuf":
+        return CLASSIFICATION
+    if (values != np.floor(values)).any():
+        return REGRESSION
+    return CLASSIFICATION if len(values) <= 2 else None
+
+
+def choose_task(
+    y: Any, task: str | None, *, name: str = "y", option: str = 'task="{}"', guess_up_to: int = 0
+) -> str:
+    """The `task` asked for or, with none, the one that `y` shows.
+
+    Where `y` leaves it open, the user is asked to pass `option`. That is an error, except that up
+    to `guess_up_to` whole numbers are taken as classes, with a warning.
+    """
+    choices = f"{option.format(CLASSIFICATION)} or {option.format(REGRESSION)}"
+    if task not in (None, CLASSIFICATION, REGRESSION):
+        raise ValueError(f"task={task!r} is not valid. It must be {choices}.")
+    if task := task or infer_task(y):
+        return task
+    n_values = len(_distinct(y))
+    doubt = f"{name} holds {n_values:,} different whole numbers, which may be classes or a quantity"
+    if n_values > guess_up_to:
+        raise ValueError(f"{doubt}. Pass {choices}.")
+    warn(f"{doubt}. They are taken as classes. Pass {choices}.")
+    return CLASSIFICATION
+
+
+def _distinct(y: Any) -> Any:
+    values = as_vector(y, "y", None)
+    return plain_labels(pd.unique(values[~pd.isna(values)]))
+
+
+def class_indices(y: Array, classes: Array) -> Array:
+    """Each label's position in `classes`. One that is not there is an error."""
+    index = {label: k for k, label in enumerate(classes.tolist())}
+    found = np.array([index.get(label, -1) for label in y.tolist()], np.intp)
+    if (found < 0).any():
+        raise ValueError(
+            f"y holds {y[found < 0].tolist()[0]!r}, which is not one of the model's classes, "
+            f"{classes.tolist()[:50]}. Drop those rows, label them as at fit, or fit a new model "
+            "that has the class."
+        )
+    return found

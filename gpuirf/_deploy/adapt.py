@@ -9,8 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpuirf._backends.choice import choose_backend
-from gpuirf._data.known_classes import class_indices
-from gpuirf._data.vectors import as_vector, check_targets, check_weights
+from gpuirf._data.vectors import as_vector, check_targets, check_weights, class_indices
 from gpuirf._estimators.model import BaseModel, check_model
 from gpuirf._model.forest import Forest
 from gpuirf._model.links import LOG

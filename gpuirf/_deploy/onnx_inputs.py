@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpuirf._data.columns import CATEGORY, DATE, DURATION, NUMBER, Columns
-from gpuirf._data.dates import parse_dates
-from gpuirf._data.numbers import numbers_among
+from gpuirf._data.text import numbers_among, parse_dates
 from gpuirf._data.values import to_numbers
 from gpuirf._warnings import warn
 

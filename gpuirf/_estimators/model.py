@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuirf._backends.choice import choose_backend, cuda_status
 from gpuirf._backends.protocol import Backend
+from gpuirf._data.column_checks import warn_of_misreading
 from gpuirf._data.columns import Columns, column_names
 from gpuirf._data.frames import as_table, warn_of_a_selector
-from gpuirf._data.misreading import warn_of_misreading
 from gpuirf._model.fitted import Fitted, Profile, added_in_0_3
 from gpuirf._model.forest import Forest
 from gpuirf._model.kinds import KINDS, Kind

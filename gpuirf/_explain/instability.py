@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpuirf._data.frames import as_table, split_env_column
-from gpuirf._data.task import CLASSIFICATION, choose_task
+from gpuirf._data.vectors import CLASSIFICATION, choose_task
 from gpuirf._estimators.parameters import check_parameters
 from gpuirf._training.screen import MAX_INSTABILITY, REVERSED
 from gpuirf._training.selection import judge_features

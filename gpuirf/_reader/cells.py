@@ -1,24 +1,37 @@
 """Give each column of a file its type: numbers, dates or categories."""
 
+import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from gpuirf._data.text import CATEGORY, DATE, DURATION, NUMBER, kind_of_text
+from gpuirf._data.text import (
+    CATEGORY,
+    DATE,
+    DURATION,
+    NUMBER,
+    UNIT,
+    best_readings,
+    kind_of_text,
+    number_parser,
+    numbers_among,
+    parse_dates,
+    what_a_number_may_be,
+)
 from gpuirf._warnings import warn
 
-from .dates import to_dates, to_durations
 from .files import TableFile
-from .numbers import choose_decimal, may_be_grouped, to_numbers, without_marks
-from .wording import option, some
+from .reading import cell, option, some
 
 _TEXT = ("string", "mixed", "mixed-integer")
 _TRUTH = {"true": True, "false": False}
 _MOST_FAULTS = 10
 _FEW_ROWS = 5
+_FAR_AHEAD = pd.Timedelta(days=2 * 365)
+_ZONE_BY_NAME = re.compile(r"\d:\d\d.*\b(?!UTC|GMT)([A-Z]{2,4}T|\w+/\w+)\b")
 
 
 def read_cells(file: TableFile, kinds: Mapping[str, str | None]) -> pd.DataFrame:
@@ -130,3 +143,189 @@ def _settle_decimal(
     again = {n: text.mask(floats[n].isna()) for n, text in _labels(file, list(floats)).items()}
     reading.decimal = choose_decimal([*texts.values(), *again.values()], file)
     return {} if reading.decimal == "." else again
+
+
+def may_be_grouped(column: pd.Series) -> bool:
+    """Whether floats could have been written like 1.234 and meant as whole numbers."""
+    values = column.dropna()
+    return bool(((values.round(3) == values) & ((values.abs() < 1000) | (values % 1 == 0))).all())
+
+
+def choose_decimal(columns: Sequence[pd.Series], file: TableFile) -> str:
+    """A file has one decimal mark: the one that reads the most values of these text columns."""
+    remembered = file.remembered
+    values = pd.Series(list({v for column in columns for v in column.dropna().unique()}), dtype=str)
+    marks = dict.fromkeys([".", ",", remembered.decimal or "."])
+    read = pd.DataFrame({mark: values.map(_parser(mark, file)) for mark in marks}, dtype=float)
+    n_read = read.count()
+    tied = list(n_read.index[n_read == n_read.max()])
+    doubtful = values[read[tied].nunique(axis=1) > 1]
+    if doubtful.empty:
+        return tied[0]
+    first = next(c[c.isin(doubtful)] for c in columns if c.isin(doubtful).any())
+    doubt = f"{cell(first)}, where the mark may be a decimal mark or may part thousands"
+    mend = " or ".join(
+        f"{option('decimal', point)} with {option('thousands', group)}"
+        for point, group in (",.", ".,")
+    )
+    has_commas = doubtful.str.contains(",").any()
+    if remembered.decimal and remembered.sep == file.reading.sep:
+        if not has_commas and remembered.decimal != ".":
+            warn(f"{doubt}. It parts thousands, as in the model's table, unless you pass {mend}.")
+        return remembered.decimal
+    if has_commas:
+        raise ValueError(f"{doubt}. Pass {mend}.")
+    if file.reading.sep == ";":
+        warn(f"{doubt}. It is taken as a decimal point. To be sure, pass {mend}.")
+    return "."
+
+
+def to_numbers(values: pd.Series, file: TableFile, hint: str) -> pd.Series:
+    """A unit is dropped, so 4.86% is 4.86. It must be the same down the column."""
+    decimal = file.reading.decimal or "."
+    distinct = values.dropna().drop_duplicates()
+    numbers = distinct.map(_parser(decimal, file)).astype(float)
+    unread = distinct[numbers.isna()]
+    if len(unread):
+        other = _parser("," if decimal == "." else ".", file)
+        mend = f"If that marks a missing value, add it to {option('na_values')}; or mend the row."
+        if not np.isnan(other(unread.iloc[0])):
+            mend = (
+                f"The decimal mark is {decimal!r} here. Use one mark, and name it with "
+                f"{option('decimal')}."
+            )
+        raise ValueError(f"{cell(unread)}, which does not read as a number. {mend}{hint}")
+    numbers = numbers.mask(numbers.isin(_missing_marks(file)))
+    if decimal != "." and distinct.str.contains(".", regex=False).any() and not (numbers % 1).any():
+        file.reading.dotted.append(str(values.name))
+
+    measured = distinct[numbers.notna() & (numbers != 0)]
+    units = measured.str.extract(UNIT.pattern, expand=False).fillna("")
+    # Beside $5 a bare 5 is dollars, but beside 5% it may be either 5% or 500%.
+    units = units if (units == "%").any() else units[units != ""]
+    if units.nunique() > 1:
+        examples = some(measured[units.drop_duplicates().index], 3)
+        raise ValueError(f"Column {values.name!r} mixes units: {examples}. Use one.{hint}")
+    if len(units):
+        file.reading.units[str(values.name)] = units.iloc[0]
+    return values.map(dict(zip(distinct, numbers, strict=True))).astype(float)
+
+
+def without_marks(column: pd.Series, file: TableFile) -> pd.Series:
+    """Numbers that pandas read, less those of --na-values in a spelling that it did not match."""
+    marked = column.isin(_missing_marks(file))
+    return column.mask(marked) if marked.any() else column
+
+
+def warn_of_changed_units(X: pd.DataFrame, file: TableFile) -> None:
+    changed = []
+    for name in X.select_dtypes("number"):
+        units = file.remembered.units.get(name), file.reading.units.get(name)
+        if units[0] != units[1] and ("%" in units or None not in units) and X[name].any():
+            changed.append(f"{name!r} had {units[0] or 'none'} and has {units[1] or 'none'}")
+    if changed:
+        warn(
+            f"Units have changed since the fit: {'; '.join(changed)}. Numbers count as written, so "
+            "5% is 5 and not 0.05. Bring them to the scale of the fit."
+        )
+
+
+def _missing_marks(file: TableFile) -> list[float]:
+    """-200 also stands for -200,0, and the reverse."""
+    return numbers_among(file.reading.na_values, file.remembered.decimal or file.reading.decimal)
+
+
+def _parser(decimal: str, file: TableFile) -> Callable[[str], float]:
+    return number_parser(decimal, file.reading.thousands or "", file.remembered.thousands or "")
+
+
+def to_dates(values: pd.Series, file: TableFile, hint: str) -> pd.Series:
+    """Times in UTC. A date_format holds for each column in which it reads any value."""
+    text, given = values.astype("string"), file.reading.date_format
+    distinct = text.dropna().drop_duplicates()
+    for form in filter(None, [given, file.remembered.date_format, "ISO8601"]):
+        dates = parse_dates(distinct, form)
+        if dates.notna().all() or (form == given and dates.notna().any()):
+            break
+    else:
+        found, found_form = _read_any_form(distinct, file)
+        if found.count() > dates.count():
+            dates, form = found, found_form
+    # %Y%m%d would take Excel's 43911 for a day of the year 4391.
+    unread = distinct[dates.isna() | ((dates.dt.year > 3000) & (distinct.str.len() == 5))]
+    if len(unread):
+        raise ValueError(f"{cell(unread)}{_why_unread(unread.iloc[0], form, given)}{hint}")
+    if "%y" in form and (ahead := dates > pd.Timestamp.now("UTC") + _FAR_AHEAD).any():
+        warn(
+            f"{cell(distinct[ahead])}, which is read as {dates[ahead].iloc[0].year}: years of two "
+            "digits run from 1969 to 2068. If it is earlier, write the years in full."
+        )
+    if (day_first := _is_day_first(form)) is not None:
+        file.reading.day_first[str(values.name)] = day_first
+    return dates.set_axis(distinct).reindex(text).set_axis(text.index)
+
+
+def _why_unread(text: str, form: str, given: str | None) -> str:
+    if number := what_a_number_may_be(text):
+        return f". {number}"
+    if zone := _ZONE_BY_NAME.search(text):
+        return (
+            f", with the time zone {zone[1]}. A zone's name can mean several offsets, so write the "
+            "offset instead, as in 09:30-05:00, or leave the zone out."
+        )
+    shown = form if form == given else "%Y-%m-%d" if form == "ISO8601" else form.replace(" ", "/")
+    return (
+        f", which is not a date of the form {shown}. Mend the row, or give the form, as in "
+        f"{option('date_format', '%d/%m/%Y')}, or a gap's mark with {option('na_values')}."
+    )
+
+
+def _read_any_form(distinct: pd.Series, file: TableFile) -> tuple[pd.Series, str]:
+    """The dates under the form that reads the most of them, and that form."""
+    # Some versions of pandas would drop a zone's name, and read the time as UTC.
+    read = best_readings(distinct.mask(distinct.map(_ZONE_BY_NAME.search).notna(), ""))
+    form, *rivals = read.columns
+    if read[form].notna().all():
+        if rivals and not read[form].equals(read[rivals[0]]):
+            form = _settle(form, rivals[0], distinct, file)
+        if form in ("%d %m %y", "%m %d %y"):
+            _warn_if_year_may_be_first(form, distinct, file)
+    return read[form], form
+
+
+def _settle(day_first: str, month_first: str, values: pd.Series, file: TableFile) -> str:
+    known = _known_order(values, file)
+    if known is None:
+        raise ValueError(
+            f"{cell(values)}, and every date in it reads both day first and month first. Say which "
+            f"with {option('date_format', '%d/%m/%Y')} or {option('date_format', '%m/%d/%Y')}."
+        )
+    return day_first if known else month_first
+
+
+def _warn_if_year_may_be_first(form: str, values: pd.Series, file: TableFile) -> None:
+    year_first = best_readings(values, ("%y %m %d",))
+    if year_first.notna().all(axis=None) and _known_order(values, file) is None:
+        shown = re.sub(" ", re.sub(r"\d", "", values.iloc[0])[0], form)
+        warn(
+            f"{cell(values)}, and every date in it also reads with the year first. It is taken as "
+            f"{shown}. To be sure, pass {option('date_format')}."
+        )
+
+
+def _known_order(values: pd.Series, file: TableFile) -> bool | None:
+    given = _is_day_first(file.reading.date_format or "")
+    return file.remembered.day_first.get(str(values.name)) if given is None else given
+
+
+def _is_day_first(form: str) -> bool | None:
+    fields = re.findall("%([dmyY])", form)
+    return fields[0] == "d" if sorted(fields[:2]) == ["d", "m"] else None
+
+
+def to_durations(values: pd.Series) -> pd.Series:
+    """For a model that was fitted on durations or times of day, which a CSV holds as text."""
+    read = pd.to_timedelta(values.astype(object), errors="coerce")
+    if (unread := read.isna() & values.notna()).any():
+        raise ValueError(f"{cell(values[unread])}. Write it as 09:30:00, or 2 days 09:30:00.")
+    return read

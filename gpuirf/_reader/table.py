@@ -12,12 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 from gpuirf._data.text import CATEGORY, DATE
 from gpuirf._warnings import warn
 
-from .cells import read_cells, respelled
-from .files import UNNAMED, TableFile
-from .header import layout_advice
-from .numbers import warn_of_changed_units
-from .reading import Reading
-from .wording import option, some
+from .cells import read_cells, respelled, warn_of_changed_units
+from .files import UNNAMED, TableFile, layout_advice
+from .reading import Reading, option, some
 
 
 def read_table(

@@ -10,8 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpuirf._data.task import CLASSIFICATION, choose_task, infer_task
-from gpuirf._data.vectors import as_vector, check_targets, encode_classes, encode_environments
+from gpuirf._data.vectors import (
+    CLASSIFICATION,
+    as_vector,
+    check_targets,
+    choose_task,
+    encode_classes,
+    encode_environments,
+    infer_task,
+)
 from gpuirf._types import Array
 
 from ._axes import axes_for, label_environments, legend, literal

@@ -8,8 +8,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from gpuirf._data.task import CLASSIFICATION, REGRESSION, choose_task, infer_task
 from gpuirf._data.text import CATEGORY, DATE, NUMBER, kind_of_text
+from gpuirf._data.vectors import CLASSIFICATION, REGRESSION, choose_task, infer_task
 
 
 @pytest.mark.parametrize(

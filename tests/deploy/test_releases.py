@@ -179,7 +179,7 @@ def test_command_lines_still_parse(recorded):
         command, name = words.split()
         if name not in ("-h", "--help"):
             own = {key.split()[1]: v for key, v in arguments.items() if key.split()[0] == command}
-            required = [n for n in own if own[n]["required"] and n != name]
+            required = [n for n in own if (own[n]["required"] or n == "table") and n != name]
             rest = [word for n in required for word in spell(n, own[n])]
             first = name.startswith("-") and how["nargs"] in (None, 0)
             line = spell(name, how) + rest if first else rest + spell(name, how)
