@@ -1,4 +1,4 @@
-"""What a boosting round asks of the host, and how much of a GPU a level fills. No GPU is needed.
+"""What a boosting round asks of the host. No GPU is needed.
 
     python -m benchmarks.gpu_rounds    # writes benchmarks/results/gpu_rounds.csv
 
@@ -9,7 +9,7 @@ CuPy or the driver. No figure here is a time on a GPU.
 
 import argparse
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -19,9 +19,8 @@ import numpy as np
 import pandas as pd
 
 import gpuirf
-from gpuirf._backends.cuda import backend, runtime
-from gpuirf._backends.cuda.device import Buffer, Launcher, Memory
-from gpuirf._backends.cuda.sizing import Tuning
+from gpuirf._backends.cuda import runtime
+from gpuirf._backends.cuda.device import Memory
 from tests.harness.device import DeviceArray, HostDevice
 
 from .reporting import Table, markdown
@@ -33,10 +32,6 @@ CASES: dict[str, dict[str, Any]] = {
     "with intercepts": {"n_rounds": 20, "env_intercepts": True},
     "10 classes": {"n_rounds": 6, "n_classes": 10},
     "depth 12": {"n_rounds": 6, "max_depth": 12},
-}
-TUNINGS = {
-    "fixed cut-offs": Tuning(least_large_rows=2**31, least_large_tile=2**31),
-    "lowered for 132 multiprocessors": Tuning(),
 }
 _COUNTED = {
     "synchronisations": "waits for the device",
@@ -101,7 +96,7 @@ def round_costs(
 
     def milliseconds(n_estimators: int, device: HostDevice) -> float:
         booster.set_params(n_estimators=n_estimators)
-        with mock.patch.object(runtime, "find_device", lambda: (device, "")):
+        with mock.patch.object(runtime, "find_device", lambda *_: device):
             began = time.thread_time()
             booster.fit(train.X, y, env=train.env)
             return 1000 * (time.thread_time() - began)
@@ -125,53 +120,9 @@ def round_costs(
     }
 
 
-def counting_blocks(n_rows: int, tuning: Tuning) -> list[int]:
-    """For each level of two trees of depth 6, the blocks that count rows."""
-    train, _ = synthetic(n_rows, 4)
-    device, download, blocks = HostDevice(), Launcher.download, []
-
-    def spy(gpu: Launcher, buffer: Buffer, length: int | None = None) -> Any:
-        found = download(gpu, buffer, length)
-        if buffer.kind == "Counters":
-            n_large, n_tiles = divmod(int(found["large_and_tiles"][0]), 2**32)
-            blocks.append(n_tiles + int(found["block_nodes"][0]) - n_large)
-        return found
-
-    forest = gpuirf.InvariantRandomForestClassifier(
-        2, max_depth=6, invariance_penalty=1e-6, bootstrap=False, backend="cuda", random_state=0
-    )
-    with (
-        mock.patch.object(runtime, "find_device", lambda: (device, "")),
-        mock.patch.object(Launcher, "download", spy),
-        mock.patch.object(backend, "TUNING", tuning),
-    ):
-        forest.fit(train.X, train.y, env=train.env)
-    return blocks
-
-
-def _measure_rounds(repeats: int) -> Iterator[tuple[str, str, str, float]]:
-    for case, params in CASES.items():
-        for name, cost in round_costs(1000, repeats=repeats, **params).items():
-            yield "round", case, name, round(cost, 2)
-
-
-def _measure_blocks() -> Iterator[tuple[str, str, str, float]]:
-    for case, tuning in TUNINGS.items():
-        for depth, n_blocks in enumerate(counting_blocks(200_000, tuning)):
-            yield "blocks", case, f"depth {depth}", n_blocks
-
-
 def tables(results: pd.DataFrame) -> dict[str, Table]:
-    def table(kind: str, title: str) -> Table:
-        own = results[results["kind"] == kind]
-        header = [_COUNTED.get(name, name) for name in own["name"].unique()]
-        cases = own.groupby("case", sort=False)["value"]
-        return [title, *header], [[case, *(f"{n:g}" for n in values)] for case, values in cases]
-
-    return {
-        "gpu round": table("round", "each round"),
-        "gpu blocks": table("blocks", "blocks that count rows"),
-    }
+    rows = [[case, *(f"{n:g}" for n in costs)] for case, *costs in results.itertuples(index=False)]
+    return {"gpu round": (["each round", *_COUNTED.values()], rows)}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -179,8 +130,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--repeats", type=int, default=50, help="the median time is kept")
     parser.add_argument("--out", type=Path, default=RESULTS)
     options = parser.parse_args(arguments)
-    rows = [*_measure_rounds(options.repeats), *_measure_blocks()]
-    results = pd.DataFrame(rows, columns=["kind", "case", "name", "value"])
+    results = pd.DataFrame(
+        {"case": case} | round_costs(1000, repeats=options.repeats, **params)
+        for case, params in CASES.items()
+    ).round(2)
     results.to_csv(options.out, index=False)
     print(*(markdown(*table) for table in tables(results).values()), sep="\n\n")
 

@@ -30,7 +30,7 @@ def breakdown(work: Callable[[], Any], device: Device) -> dict[str, dict[str, fl
     one tiny read-back. "host" is all that is left.
     """
     clocked = _ClockedDevice(device)
-    with mock.patch.object(runtime, "find_device", lambda: (clocked, "")):
+    with mock.patch.object(runtime, "find_device", lambda *_: clocked):
         began = time.perf_counter()
         work()
         total = time.perf_counter() - began
@@ -49,8 +49,8 @@ class _ClockedDevice:
         self.calls: Counter[str] = Counter()
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        if method == "used_bytes":
-            return self._device.used_bytes
+        if method in ("used_bytes", "held_bytes"):
+            return getattr(self._device, method)
 
         def clocked(*args: Any) -> Any:
             name = args[1] if method == "launch" else f"({method})"

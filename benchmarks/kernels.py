@@ -1,106 +1,162 @@
-"""What can be counted of the CUDA backend with no GPU.
+"""What the CUDA kernels do, counted with no GPU.
 
-NVRTC reports each kernel's resources, and a fit on the host harness gives the launches, the bytes
-of device memory that threads read or write, the float64 operations in split scores, and the traffic
-with the host. Needs the nvidia-cuda-nvrtc wheel, and g++ on Linux.
+    python -m benchmarks.kernels    # writes benchmarks/results/kernels.csv
+
+Real CuPy runs NVRTC's PTX on the CPU, which counts each block's instructions, atomics and bytes of
+device memory. NVRTC also reports each kernel's registers and spills. This needs the extra `cuda13`,
+and g++ on Linux. No figure here is a time on a GPU.
 """
 
 import argparse
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import pandas as pd
 
 import gpuirf
-from gpuirf._backends.cuda import runtime, source
-from tests.harness import nvrtc
-from tests.harness.device import HostDevice
+from gpuirf._backends.cuda import backend, source
+from gpuirf._backends.cuda.sizing import Tuning
+from tests.harness import driver, nvrtc
 
+from .reporting import Table, markdown
 from .workloads import WORKLOADS, synthetic
+
+RESULTS = Path(__file__).parent / "results" / "kernels.csv"
+ROUND, UNSHARED, FOREST = "round", "round, unshared", "forest"
+# One block scores each node, and every node is counted.
+UNSHARED_TUNING = Tuning()
+DEPTH = 6
+_SUMMED = ["instructions", "shared_atomics", "global_atomics", "global_bytes"]
+# A level begins by parting its parents' rows.
+_FIRST_OF_LEVEL = "count_sides"
+
+
+def booster(**params: Any) -> Any:
+    """One round of the default booster, without its screen and trials."""
+    return gpuirf.StableBoostingClassifier(
+        1, max_depth=DEPTH, invariance_penalty=1, env_intercepts=False, max_instability=None
+    ).set_params(**params)
+
+
+def forest(**params: Any) -> Any:
+    return gpuirf.InvariantRandomForestClassifier(
+        10, max_depth=DEPTH, invariance_penalty=WORKLOADS["large"].penalty, min_samples_env=0
+    ).set_params(**params)
+
+
+def count(model: Any, rows: Any, tuning: Tuning) -> pd.DataFrame:
+    """A row for each launch in the model's fit, from the end of binning.
+
+    `blocks` are those that write anything, and `longest_block` is in instructions.
+    """
+    gpu = driver.install()
+    with mock.patch.object(backend, "TUNING", tuning):
+        model.set_params(backend="cuda", random_state=0).fit(rows.X, rows.y, env=rows.env)
+    names = [name for name, _ in gpu.launches]
+    after_binning = len(names) - names[::-1].index("transpose_codes")
+    launches = pd.DataFrame(
+        {
+            "kernel": name,
+            "blocks": np.count_nonzero(work["stores"]),
+            "longest_block": work["instructions"].max(),
+            **{field: work[field].sum() for field in _SUMMED},
+        }
+        for name, work in gpu.launches[after_binning:]
+    )
+    gpu.forget()
+    return launches.assign(depth=(launches["kernel"] == _FIRST_OF_LEVEL).cumsum() - 1)
 
 
 def resources(architecture: str) -> pd.DataFrame:
-    """What each kernel takes of each resource, in the variant that the fit uses."""
+    """What each kernel takes of each resource, in the first of its variants."""
     rows = [
         {"kernel": kernel, **used._asdict()}
         for file, variant in dict(reversed(nvrtc.programs())).items()
         for kernel, used in nvrtc.compile_for(source.program(file, variant), architecture).items()
     ]
-    return pd.DataFrame(rows).groupby("kernel", sort=False).max()
+    return pd.DataFrame(rows).set_index("kernel")
 
 
-def _counting_operations(text: str) -> str:
-    """`criteria.cuh`, with each formula adding its own + − × ÷ √ to the harness's counter."""
-
-    def counted(formula: re.Match[str]) -> str:
-        n = len(re.findall(r" [-+*/] |sqrt", formula[2]))
-        return f"{formula[1]} float64_operations += {n};{formula[2]}"
-
-    return re.sub(
-        r"^(INLINE [^{]*{)(.*?)(?=^INLINE|^template|\Z)", counted, text, flags=re.M | re.S
-    )
+def _millions(n: float) -> str:
+    return f"{n / 1e6:,.0f}" if n >= 1e8 else f"{n / 1e6:.3g}" if n >= 1e4 else "0"
 
 
-def count_fit(
-    n_rows: int, n_columns: int, n_trees: int, max_depth: int
-) -> tuple[pd.DataFrame, dict[str, int]]:
-    """Each kernel's work in a fit of the invariant forest, and the fit's totals."""
-    train, _ = synthetic(n_rows, n_columns)
-    forest = gpuirf.InvariantRandomForestClassifier(
-        n_trees,
-        max_depth=max_depth,
-        invariance_penalty=WORKLOADS["large"].penalty,
-        min_samples_env=0,
-        backend="cuda",
-        random_state=0,
-    )
-    device, criteria = HostDevice(find_races=True), source.read("criteria.cuh")
-    device.only_count, launch = True, device.launch
-    body = criteria[criteria.index("INLINE") :]
+def _by_kernel(launches: pd.DataFrame) -> Table:
+    sums = launches[launches["blocks"] > 0].groupby("kernel", sort=False).sum(numeric_only=True)
+    header = ["kernel", "blocks", "instructions, M", "shared atomics, M", "global atomics, M", "MB"]
+    return header, [
+        [f"`{kernel}`", f"{own['blocks']:,}", *(_millions(own[field]) for field in _SUMMED)]
+        for kernel, own in sums.iterrows()
+    ]
 
-    def launch_counting(program: str, *args: Any) -> None:
-        launch(program.replace(body, _counting_operations(body)), *args)
 
-    device.launch = launch_counting
-    with mock.patch.object(runtime, "find_device", lambda: (device, "")):
-        forest.fit(train.X, train.y, env=train.env)
-    work = pd.DataFrame(device.work).T.assign(launches=pd.Series(device.launches))
-    return work, {
-        "bytes read or written": int(work["global_bytes"].sum()),
-        "float64 operations": int(work["float64_operations"].sum()),
-        "nodes": int(forest.n_nodes_.sum()),
-        "launches": device.launches.total(),
-        "uploads": device.traffic["uploads"],
-        "read-backs": device.traffic["downloads"],
-        "bytes of X": train.X.nbytes,
-        "bytes uploaded": device.traffic["uploaded"],
-        "bytes read back": device.traffic["downloaded"],
-        "peak device bytes": device.peak,
+def _blocks(cases: dict[str, pd.DataFrame]) -> Iterator[list[str]]:
+    for title, case, kernel in [
+        ("counting large nodes", ROUND, "count_large"),
+        ("scoring", ROUND, "score_nodes"),
+        ("scoring, with a block for each node", UNSHARED, "score_nodes"),
+    ]:
+        blocks = cases[case].groupby(["kernel", "depth"])["blocks"].sum()
+        yield [title, *(f"{blocks.get((kernel, depth), 0):,}" for depth in range(DEPTH))]
+
+
+def gains(shared: pd.DataFrame, unshared: pd.DataFrame) -> dict[str, tuple[int, int]]:
+    """Some totals of a round, without sharing and with it."""
+
+    def totals(launches: pd.DataFrame) -> dict[str, int]:
+        scoring = launches[launches["kernel"] == "score_nodes"]
+        counting = launches[launches["kernel"].isin(["count_large", "score_nodes"])]
+        return {
+            "atomics in counting": counting[["shared_atomics", "global_atomics"]].sum().sum(),
+            "instructions in scoring's longest blocks": scoring["longest_block"].sum(),
+            "all instructions": launches["instructions"].sum(),
+            "all bytes": launches["global_bytes"].sum(),
+        }
+
+    before, after = totals(unshared), totals(shared)
+    return {name: (before[name], after[name]) for name in before}
+
+
+def tables(results: pd.DataFrame) -> dict[str, Table]:
+    cases = dict(list(results.groupby("case")))
+    rows = [
+        [name, _millions(before), _millions(after), f"{after / before:.0%}"]
+        for name, (before, after) in gains(cases[ROUND], cases[UNSHARED]).items()
+    ]
+    depths = [f"depth {depth}" for depth in range(DEPTH)]
+    return {
+        "gpu blocks": (["blocks at work", *depths], list(_blocks(cases))),
+        "gpu sharing": (["millions in a round", "without", "with", "share left"], rows),
+        "gpu kernels of a round": _by_kernel(cases[ROUND]),
+        "gpu kernels of a level": _by_kernel(cases[FOREST].query(f"depth == {DEPTH - 1}")),
     }
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.kernels", description=__doc__)
-    parser.add_argument("--architecture", default="sm_90")
-    for name, default in {"rows": 64_000, "columns": 16, "trees": 2, "depth": 10}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    options = parser.parse_args(arguments)
-    if nvrtc.find_library() is None:
-        parser.error("NVRTC is missing. Install it with pip install nvidia-cuda-nvrtc.")
-
-    table = resources(options.architecture)
-    work, totals = count_fit(options.rows, options.columns, options.trees, options.depth)
-    table = table.join(work, how="inner")
-    print(f"Each kernel on {options.architecture}, and its work in the fit")
-    print(table.rename_axis(None).to_string())
-    print(
-        f"\nThe fit: {options.rows:,} rows, {options.columns} columns, 8 environments, "
-        f"{options.trees} trees of depth {options.depth}"
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.kernels",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    for name, count in totals.items():
-        print(f"{name:<22}{count:>14,}")
+    parser.add_argument("--architecture", default="sm_90", help="for the registers and spills")
+    parser.add_argument("--rows", type=int, default=200_000)
+    parser.add_argument("--columns", type=int, default=100)
+    parser.add_argument("--out", type=Path, default=RESULTS)
+    options = parser.parse_args(arguments)
+    driver.install()
+    rows, _ = synthetic(options.rows, options.columns)
+    cases = {
+        ROUND: count(booster(), rows, Tuning()),
+        UNSHARED: count(booster(), rows, UNSHARED_TUNING),
+        FOREST: count(forest(), rows, Tuning()),
+    }
+    results = pd.concat(cases, names=["case"]).reset_index("case")
+    results.to_csv(options.out, index=False)
+    print(*(markdown(*table) for table in tables(results).values()), sep="\n\n", end="\n\n")
+    print(resources(options.architecture).to_string())
 
 
 if __name__ == "__main__":

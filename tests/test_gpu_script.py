@@ -4,6 +4,7 @@ import json
 import os
 import sys
 
+import pandas as pd
 import pytest
 
 from benchmarks import gpu, gpu_stages, kernels
@@ -22,7 +23,7 @@ def test_a_rehearsal_runs_every_stage(harness, tmp_path):
     assert statuses == dict.fromkeys(gpu_stages.STAGES, "passed")
     assert list(stages["parity"]["results"].values()) == ["passed"] * 2
     assert stages["flights"]["results"]["same_scores_as_cpu"] is True
-    assert stages["flights"]["results"]["same_booster_as_cpu"] is True
+    assert stages["flights"]["results"]["same_ensemble_as_cpu"] is True
     assert None not in report["within_h100_targets"].values()
     assert stages["timings"]["results"]["fit_breakdown"]["score_nodes"]["calls"] == 2
     assert len(stages["tuning"]["results"]) == len(gpu_stages.TRIALS) + 2
@@ -89,12 +90,11 @@ def test_parity_needs_both_the_tests_and_the_large_fit(tests, same, verdict):
     assert gpu.headlines(stages)["parity"] is verdict
 
 
-@pytest.mark.slow
-def test_the_counts_of_a_fit_add_up(harness):
-    work, totals = kernels.count_fit(400, 4, 2, 3)
-    launches = dict(work["launches"])
-    assert work["float64_operations"].idxmax() == "score_nodes"
-    assert work["global_bytes"]["transpose_codes"] == 2 * 400 * 4
-    assert launches["select_splits"] == 3
-    assert totals["launches"] == sum(launches.values())
-    assert totals["bytes uploaded"] > totals["bytes of X"] == 400 * 4 * 4
+def test_the_counts_of_a_fit_add_up(driver, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(kernels.nvrtc, "programs", lambda: [("select.cu", ())])
+    kernels.main(["--rows", "400", "--columns", "4", "--out", str(tmp_path / "counts.csv")])
+    assert "`score_nodes`" in capsys.readouterr().out
+    results = pd.read_csv(tmp_path / "counts.csv").set_index(["case", "kernel"]).sort_index()
+    assert results.loc[(kernels.ROUND, "select_splits"), "depth"].tolist() == [*range(6)]
+    assert results.loc[(kernels.FOREST, "draw_places"), "global_atomics"].sum() == 10 * 400
+    assert (results["longest_block"] <= results["instructions"]).all()

@@ -73,7 +73,8 @@ def prepare(
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
     X, env = split_env_column(as_table(X), env, settings.env_column)
-    backend, n_rows = choose_backend(settings.backend, settings.n_jobs, X), X.shape[0]
+    backend = choose_backend(settings.backend, settings.n_jobs, X, settings.boosts)
+    n_rows = X.shape[0]
     # A matrix of numbers needs no encoding, so it crosses to a GPU while the labels are read.
     sending = None if isinstance(X, pd.DataFrame) or columns else backend.send(X)
     y = as_vector(y, "y", n_rows)

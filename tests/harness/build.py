@@ -1,27 +1,31 @@
-"""Compile a kernel program for the host, with g++."""
+"""Compile a kernel program, or its PTX, for the host with g++."""
 
 import ctypes
 import hashlib
-import os
 import re
 import subprocess
+import tempfile
 from functools import cache
 from pathlib import Path
 
 from gpuirf._backends.cuda import source
 
-HEADER = Path(__file__).with_name("cuda_on_host.h")
-RACES = Path(__file__).with_name("races.h")
+from . import ptx
+
 FOLDER = Path(__file__).parents[2] / "build" / "harness"
 FLAGS = [
-    *("-std=c++17", "-O1", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing"),
+    *("-std=c++17", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing"),
     *("-U_FORTIFY_SOURCE", "-fcf-protection=none"),  # both forbid a jump to another stack
-    # An index past a fixed array, a signed overflow or a misaligned access stops the process.
+]
+# An index past a fixed array, a signed overflow or a misaligned access stops the process.
+SOURCE_FLAGS = [
+    "-O1",
     "-fsanitize=bounds,signed-integer-overflow,shift-exponent,alignment",
     "-fno-sanitize-recover=all",
 ]
 # For compiling only: races.h takes the place of the library that linking with them would add.
 RACE_FLAGS = ["-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"]
+PTX_FLAGS = ["-O1", "-fwrapv", "-w"]
 
 
 class CompileError(Exception):
@@ -43,18 +47,30 @@ def _gxx(*arguments, unit=None):
         raise CompileError(done.stderr[:3000])
 
 
+def _headers(*names):
+    return [Path(__file__).with_name(name).read_text() for name in ("cuda_on_host.h", *names)]
+
+
 @cache
 def library(program, find_races=False):
     exports = [f"EXPORT({name})" for name in re.findall(r"^\w*KERNEL (\w+)", program, re.M)]
-    headers = [HEADER.read_text(), RACES.read_text() if find_races else ""]
-    flags = RACE_FLAGS if find_races else []
+    headers = _headers("races.h") if find_races else _headers()
     unit = "\n".join([*headers, "#line 1", program, *_layout_checks(), *exports])
-    path = FOLDER / f"{hashlib.sha256((unit + str(FLAGS + flags)).encode()).hexdigest()[:20]}.so"
+    return compile_unit(unit, SOURCE_FLAGS, RACE_FLAGS if find_races else [])
+
+
+def ptx_library(text):
+    return compile_unit("\n".join([*_headers("ptx.h"), ptx.translate(text)]), PTX_FLAGS)
+
+
+def compile_unit(unit, flags=(), compile_flags=()):
+    key = hashlib.sha256(str([unit, FLAGS, flags, compile_flags]).encode()).hexdigest()
+    path = FOLDER / f"{key[:20]}.so"
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
-        compiled, draft = (path.with_suffix(f".{os.getpid()}.{end}") for end in ("o", "so"))
-        _gxx(*flags, "-c", "-x", "c++", "-", "-o", compiled, unit=unit)
-        _gxx("-shared", "-Wl,-Bsymbolic", compiled, "-o", draft)
-        compiled.unlink()
-        draft.replace(path)
+        with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
+            compiled, draft = Path(folder, "unit.o"), Path(folder, "unit.so")
+            _gxx(*flags, *compile_flags, "-c", "-x", "c++", "-", "-o", compiled, unit=unit)
+            _gxx(*flags, "-shared", "-Wl,-Bsymbolic", compiled, "-o", draft)
+            draft.replace(path)
     return ctypes.PyDLL(str(path))  # holds the GIL, as the scheduler is not thread-safe

@@ -34,11 +34,8 @@ struct alignas(16) uint4 {
 };
 static Index threadIdx, blockIdx;
 
-// Python sets and reads these.
 extern "C" {
-int lost_barrier;  // the line of a barrier to ignore
-int only_count;    // whether races.h counts bytes without looking for races
-long long global_bytes, float64_operations;
+int lost_barrier;  // the line of a barrier to ignore, which Python sets
 }
 
 namespace host {
@@ -60,7 +57,7 @@ struct Fiber {
 
 static Fiber fibers[MAX_THREADS];
 static unsigned long long exchanged[MAX_THREADS];  // what each thread offered at its last warp call
-static jmp_buf scheduler;
+static jmp_buf scheduler, failure;
 static void (*kernel)(void**);
 static void** arguments;
 static unsigned long long random_state;
@@ -178,13 +175,20 @@ static const char* launch(void (*body)(void**), void** args, int n_blocks, int n
   random_state = seed;
   n_launches++;
   problem[0] = 0;
-  for (int block : Shuffled(n_blocks)) {
-    blockIdx.x = block;
-    if (run_block(n_threads) && !problem[0]) continue;
-    for (Fiber& fiber : fibers) fiber.started = false;
-    return problem;
-  }
-  return nullptr;
+  if (!_setjmp(failure))
+    for (int block : Shuffled(n_blocks)) {
+      blockIdx.x = block;
+      if (!run_block(n_threads) || problem[0]) break;
+    }
+  if (!problem[0]) return nullptr;
+  for (Fiber& fiber : fibers) fiber.started = false;
+  return problem;
+}
+
+// Ends the launch at once.
+[[noreturn]] inline void fail(const char* what) {
+  snprintf(problem, sizeof problem, "%s, in thread %u of block %u", what, threadIdx.x, blockIdx.x);
+  _longjmp(failure, 1);
 }
 
 // Every warp function here takes the whole warp. A lane outside it keeps its own value.

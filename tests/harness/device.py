@@ -16,7 +16,7 @@ _LIBC = ctypes.CDLL(None)
 _POISON = 0xCD
 
 
-def _guarded(n_bytes, guard_after):
+def guarded(n_bytes, guard_after):
     """Poisoned bytes, with an unreadable page right after them or right before."""
     page = mmap.PAGESIZE
     body = -(-n_bytes // page) * page
@@ -61,8 +61,6 @@ class HostDevice:
         self.capacity, self.used, self.peak = capacity, 0, 0
         self.launches, self.traffic = collections.Counter(), collections.Counter()
         self.lost_barrier = None  # the text of a kernel file, from a barrier's line to its end
-        self.only_count = False  # with `find_races`: follow the loads and stores just to count them
-        self.work = collections.defaultdict(collections.Counter)
         self._seeds = itertools.count(seed)
         self._rng = np.random.default_rng(seed)
 
@@ -72,11 +70,13 @@ class HostDevice:
     def used_bytes(self):
         return self.used
 
+    held_bytes = used_bytes
+
     def allocate(self, n_bytes):
         if n_bytes > self.free_bytes():
             self.traffic["refusals"] += 1
             raise MemoryError
-        data = _guarded(n_bytes, guard_after=self._rng.random() < 0.75)
+        data = guarded(n_bytes, guard_after=self._rng.random() < 0.75)
         self.traffic["allocations"] += 1
         self.used += n_bytes
         self.peak = max(self.peak, self.used)
@@ -123,14 +123,9 @@ class HostDevice:
         code, lost = library(program, self.find_races), self.lost_barrier
         line = program.count("\n") - lost.count("\n") + 1 if lost and program.endswith(lost) else -1
         ctypes.c_int.in_dll(code, "lost_barrier").value = line
-        ctypes.c_int.in_dll(code, "only_count").value = self.only_count
         run = code[f"launch_{kernel}"]
         run.restype = ctypes.c_char_p
         pointers = (ctypes.c_void_p * len(args))(*[arg.ctypes.data for arg in args])
         sizes = (ctypes.c_int * (len(args) + 1))(*[arg.nbytes for arg in args])
         if problem := run(pointers, sizes, blocks, threads, next(self._seeds)):
             raise RuntimeError(f"{kernel}: {problem.decode()}")
-        for name in ("global_bytes", "float64_operations"):
-            counter = ctypes.c_longlong.in_dll(code, name)
-            self.work[kernel][name] += counter.value
-            counter.value = 0

@@ -6,11 +6,9 @@ import re
 from functools import cache
 from itertools import product
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
 from gpuirf._backends.cuda import source
-from gpuirf._backends.cuda.table import variant_of
 from gpuirf._backends.rules import RULES, Criterion
 
 
@@ -35,18 +33,15 @@ def find_library():
 def programs():
     """(file, variant) for everything that the backend can compile."""
     files = sorted(path.name for path in (Path(__file__).parents[2] / "kernels").glob("*.cu"))
-    variants = {
-        variant_of(
-            SimpleNamespace(n_classes=classes, weighted=weighted),
-            SimpleNamespace(
-                rule=SimpleNamespace(criterion=rule, min_decrease=least), monotonic=None
-            ),
-        ): None
-        for classes, weighted, rule, least in product((2, 3, 0), (0, 1), RULES, (0, 1))
+    variants = [
+        source.variant_of(classes, weighted, rule, constrained)
+        for classes, weighted, rule, constrained in product((2, 3, 0), (0, 1), RULES, (0, 1))
         if rule != Criterion.DIRECTIONAL or (weighted and not classes)
-    }
-    varied = {"split.cu": variants, "partition.cu": dict.fromkeys(v[:1] for v in variants)}
-    return [(file, v) for file in files for v in varied.get(file, [()])]
+    ]
+    distinct = {}
+    for program in product(files, variants):
+        distinct.setdefault(source.program(*program), program)
+    return list(distinct.values())
 
 
 def compile_for(program, architecture):

@@ -49,8 +49,6 @@ UNWATCHED static void note(char* at, size_t size, Kind kind) {
   const bool shared = __start_shared_memory <= at && at < __stop_shared_memory;
   const bool on_stack = fiber.stack <= at && at < fiber.stack + host::STACK_BYTES;
   if (!shared && (on_stack || (__ehdr_start <= at && at < _end))) return;
-  if (!shared) global_bytes += size;
-  if (only_count) return;
 
   host::in_kernel = false;  // the map's own loads and stores come here too
   if (lines_launch != host::n_launches) lines.clear();

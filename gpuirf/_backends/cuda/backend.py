@@ -20,12 +20,11 @@ from gpuirf._model.forest import Forest
 from gpuirf._types import Array, Matrix, on_device
 
 from . import source
-from .binning import bin_matrix
 from .boost import CudaBooster
 from .device import Buffer, Device, Launcher
 from .scoring import held_bytes, score_waves
 from .sizing import Sizing, Tuning
-from .table import table_record, trees_record
+from .table import bin_matrix, table_record, trees_record
 from .wave import Grown, WaveGrower
 
 TUNING = Tuning()
@@ -73,7 +72,7 @@ class CudaBackend:
         return Sizing(self._tuning, table, plan, self._gpu.device.n_processors)
 
     def _waves(self, table: Table, plan: Plan, trees: range, penalties: Array) -> Iterator[Grown]:
-        """Each wave is sized by what the last one took.
+        """Each wave is sized by what the last one took, with the gaps that it left in the pool.
 
         One that runs out of memory all the same is halved: its trees, then its penalties.
         """
@@ -82,7 +81,7 @@ class CudaBackend:
         budget = min(self._tuning.wave_bytes, gpu.device.free_bytes() // 2)
         n_trees = max(1, budget // sizing.bytes_per_tree(penalties))
         n_penalties, left = len(penalties), range(len(penalties))
-        most_trees = len(trees)
+        most_trees, most_used, held_at_first = len(trees), 1, gpu.device.held_bytes()
         while trees:
             wave, which = trees[:n_trees], left[:n_penalties]
             before = gpu.peak_bytes = gpu.device.used_bytes()
@@ -100,7 +99,11 @@ class CudaBackend:
                         f"beside the binned table. {error}"
                     ) from None
                 continue
-            took = max(gpu.peak_bytes - before, 1)
+            # A wave may fit in blocks that an earlier one left, so the pool's growth is set against
+            # the largest wave so far.
+            used = max(gpu.peak_bytes - before, 1)
+            most_used = max(most_used, used)
+            took = used * max(1, (gpu.device.held_bytes() - held_at_first) / most_used)
             yield part
             del part
             left = left[n_penalties:]

@@ -12,8 +12,7 @@ from gpuirf._backends.protocol import SPLIT, Branches, Plan, Table
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 
-from .device import Launcher, Packed, pack
-from .recording import Recording
+from .device import Launcher, Packed, Recording, pack
 from .sizing import Sizing
 from .wave import WaveGrower
 

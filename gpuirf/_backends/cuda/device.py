@@ -4,6 +4,7 @@ import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -32,6 +33,9 @@ class Device(Protocol):
 
     def used_bytes(self) -> int:
         """What the buffers from `allocate` take now."""
+
+    def held_bytes(self) -> int:
+        """That, and the spare blocks that are kept for later buffers."""
 
     def allocate(self, n_bytes: int) -> Memory: ...
 
@@ -197,6 +201,44 @@ class Launcher:
 
     def _submit(self, work: Callable[..., None], *args: Any) -> None:
         work(*args)
+
+
+class Recording(Launcher):
+    """Launches and zeroings that are checked once, and replayed many times over the same memory.
+
+    Nothing runs before the first replay, so nothing can be read back. As in a pool, a dropped
+    buffer's memory serves a later one. Between replays, `Packed.set` changes the arguments.
+    """
+
+    reads_back = False
+
+    def __init__(self, gpu: Launcher) -> None:
+        super().__init__(gpu.device)
+        self._gpu = gpu
+        self._steps: list[Callable[[], None]] = []
+        self._uploads: list[Buffer] = []
+        self._held: list[tuple[int, Memory, weakref.ref[Buffer]]] = []
+
+    def empty(self, kind: str, *shape: int) -> Buffer:
+        n_bytes = Buffer.size_of(kind, shape)
+        n_bytes += -n_bytes % (1 << max(0, n_bytes.bit_length() - 4))  # so that near sizes match
+        spare = [i for i, held in enumerate(self._held) if held[0] == n_bytes and not held[2]()]
+        memory = self._held.pop(spare[0])[1] if spare else self._gpu.empty("u8", n_bytes).memory
+        buffer = Buffer(memory, kind, shape)
+        self._held.append((n_bytes, memory, weakref.ref(buffer)))
+        return buffer
+
+    def upload(self, kind: str, array: Array) -> Buffer:
+        """At once, into memory that nothing else will use."""
+        self._uploads.append(self._gpu.upload(kind, array))
+        return self._uploads[-1]
+
+    def _submit(self, work: Callable[..., None], *args: Any) -> None:
+        self._steps.append(partial(work, *args))
+
+    def replay(self) -> None:
+        for step in self._steps:
+            step()
 
 
 def pack(kind: str, fields: Mapping[str, Any]) -> Packed:

@@ -3,15 +3,16 @@
 import gc
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import cache
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from gpuirf._backends.threads import Pool
+from gpuirf._backends.threads import Pool, in_threads, thread_count
 from gpuirf._types import Array, Matrix
 
 from . import self_check
@@ -19,7 +20,6 @@ from .backend import CudaBackend
 from .device import Device, Memory
 from .source import OPTIONS
 
-FULL, WRONG, FAILS = "is full", "gives wrong results", "fails a small test fit"
 _REPORT = (
     "Update the NVIDIA driver and CuPy, and if that does not help, report it with the output of "
     "`gpuirf info`."
@@ -32,18 +32,97 @@ _CHUNK_BYTES, _COPYING_THREADS = 2 << 20, 8
 # The pool's first block. Small buffers are cut from it, and do not each cost a call to the driver.
 # Work that needs no more leaves it for the next.
 _FIRST_BLOCK_BYTES = 32 << 20
+_OUT_OF_MEMORY = 2  # the status that both the runtime and the driver give
+
+
+@dataclass
+class Problem:
+    """Why no GPU can be used."""
+
+    text: str  # the cause and the mend
+    gpu_answers: bool = False  # if one does, its user should hear that it is passed over
+    told: bool = False
 
 
 class _CompileError(RuntimeError):
     """A kernel could not be compiled or loaded."""
 
 
-@cache
-def _kernel(cupy: Any, program: str, name: str, device: int) -> Any:
-    try:
-        return cupy.RawModule(code=program, options=OPTIONS).get_function(name)
-    except Exception as error:
-        raise _CompileError(error) from error
+class _Gpu:
+    """What a process knows of one GPU: its kernels, and how it has fared in the self-check."""
+
+    def __init__(self, cupy: Any, process: int, number: int) -> None:
+        properties = cupy.cuda.runtime.getDeviceProperties(number)
+        self.cupy, self.process, self.number = cupy, process, number
+        self.name: str = properties["name"].decode()
+        self.n_processors: int = properties["multiProcessorCount"]
+        self._modules: dict[str, Any] = {}
+        self._kernels: dict[tuple[str, str], Any] = {}
+        self._passed: set[str] = set()
+        self._fault: Problem | None = None
+
+    def kernel(self, program: str, name: str) -> Any:
+        if (program, name) not in self._kernels:
+            self._kernels[program, name] = self._module(program).get_function(name)
+        return self._kernels[program, name]
+
+    def _module(self, program: str) -> Any:
+        if program not in self._modules:
+            self.cupy.cuda.Device(self.number).use()  # a new thread is on GPU 0
+            module = self.cupy.RawModule(code=program, options=OPTIONS)
+            try:
+                module.compile()
+            except Exception as error:
+                if self._is_full(error):
+                    raise
+                raise _CompileError(error) from error
+            self._modules[program] = module
+        return self._modules[program]
+
+    def _is_full(self, error: Exception) -> bool:
+        """With no room even for a context or a module, the error is the runtime's or driver's."""
+        cuda = self.cupy.cuda
+        if isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
+            return bool(error.status == _OUT_OF_MEMORY)
+        return isinstance(error, MemoryError)
+
+    def open(self, checks: Collection[str]) -> "CupyDevice | Problem":
+        """Any fault is remembered, but a GPU that is merely full is tried again."""
+        if self._fault:
+            return self._fault
+        try:
+            wrong = self._first_wrong([name for name in checks if name not in self._passed])
+            if wrong is None:
+                return CupyDevice(self)
+            text = f"gives wrong results: a small test {wrong} differs from the CPU's. {_REPORT}"
+        except _CompileError as error:
+            text = (
+                f"cannot compile or load the kernels ({_brief(error)}). NVRTC may be missing or "
+                f"too old; it comes with {_INSTALL}"
+            )
+        except Exception as error:
+            if self._is_full(error):
+                full = f"The {self.name} is full. Free some of its memory, and try again."
+                return Problem(full, gpu_answers=True)
+            text = f"fails a small test fit ({_brief(error)}). {_REPORT}"
+        self._fault = Problem(f"The {self.name} {text}", gpu_answers=True)
+        return self._fault
+
+    def _first_wrong(self, names: list[str]) -> str | None:
+        if not names:
+            return None
+        programs = self_check.programs(names)
+        for batch in programs[:1], programs[1:]:  # CuPy sets NVRTC up at its first use, unguarded
+            list(in_threads(self._module, batch, thread_count(-1)))
+        backend = CudaBackend(CupyDevice(self, self_check.CHUNK_BYTES), self_check.TUNING)
+        for name in names:
+            if self_check.digest(name, backend) != self_check.CHECKS[name].known:
+                return name
+            self._passed.add(name)
+        return None
+
+
+_gpu = cache(_Gpu)
 
 
 @cache
@@ -108,13 +187,13 @@ class CupyDevice:
     to the driver, or to the allocator that the caller has set.
     """
 
-    def __init__(self, cupy: Any) -> None:
-        cuda = cupy.cuda
-        self._cupy, self._id = cupy, cuda.runtime.getDevice()
-        self.name, self.n_processors = _describe(cupy, os.getpid(), self._id)
+    def __init__(self, gpu: _Gpu, chunk_bytes: int | None = None) -> None:
+        cupy, cuda = gpu.cupy, gpu.cupy.cuda
+        self._gpu, self._cupy, self._chunk_bytes = gpu, cupy, chunk_bytes or _CHUNK_BYTES
+        self.name, self.n_processors = gpu.name, gpu.n_processors
         self._callers_pool, allocator = cupy.get_default_memory_pool(), cuda.get_allocator()
         self._allocator = None if allocator == self._callers_pool.malloc else allocator
-        self._pool = _pool(cupy, os.getpid(), self._allocator)
+        self._pool = _pool(cupy, gpu.process, self._allocator)
         first_block = 0 if self._allocator else _FIRST_BLOCK_BYTES
         self._lease = _Lease(cuda, self._pool, self._callers_pool, first_block)
         self._limit = self._callers_pool.get_limit()  # from CUPY_GPU_MEMORY_LIMIT, say
@@ -137,6 +216,9 @@ class CupyDevice:
     def used_bytes(self) -> int:
         return int(self._pool.used_bytes())
 
+    def held_bytes(self) -> int:
+        return int(self._pool.total_bytes())
+
     def _malloc(self, n_bytes: int) -> Any:
         try:
             return self._pool.malloc(n_bytes)
@@ -153,9 +235,9 @@ class CupyDevice:
         memory.owner.data.memset_async(0, n_bytes)
 
     def upload(self, memory: Memory, data: Array) -> Callable[[], None]:
-        cuda = self._cupy.cuda
+        cuda, chunk_bytes = self._cupy.cuda, self._chunk_bytes
         stream = cuda.get_current_stream()
-        n_threads = min(_COPYING_THREADS, os.cpu_count() or 1, len(data) // _CHUNK_BYTES)
+        n_threads = min(_COPYING_THREADS, os.cpu_count() or 1, len(data) // chunk_bytes)
         if n_threads < 2:
             memory.owner.set(data)
             stream.synchronize()  # the copy keeps no reference to `data`, which may be a temporary
@@ -164,14 +246,14 @@ class CupyDevice:
 
         def copy(thread: int) -> None:
             # Leaving a `with` would select GPU 0, a new thread's own, and open a context on it.
-            cuda.Device(self._id).use()
+            cuda.Device(self._gpu.number).use()
             stages = [
-                (cuda.alloc_pinned_memory(_CHUNK_BYTES), cuda.Stream(non_blocking=True))
+                (cuda.alloc_pinned_memory(chunk_bytes), cuda.Stream(non_blocking=True))
                 for _ in range(2)
             ]
-            starts = range(thread * _CHUNK_BYTES, len(data), n_threads * _CHUNK_BYTES)
+            starts = range(thread * chunk_bytes, len(data), n_threads * chunk_bytes)
             for start, (pinned, own) in zip(starts, cycle(stages)):
-                chunk = data[start : start + _CHUNK_BYTES]
+                chunk = data[start : start + chunk_bytes]
                 own.synchronize()
                 np.frombuffer(pinned, np.uint8, len(chunk))[:] = chunk
                 (memory.owner.data + start).copy_from_host_async(pinned.ptr, len(chunk), own)
@@ -189,7 +271,7 @@ class CupyDevice:
 
     def as_matrix(self, memory: Memory, like: Array) -> Matrix:
         cuda = self._cupy.cuda
-        held = cuda.UnownedMemory(memory.address, like.nbytes, memory, self._id)
+        held = cuda.UnownedMemory(memory.address, like.nbytes, memory, self._gpu.number)
         return self._cupy.ndarray(like.shape, like.dtype, cuda.MemoryPointer(held, 0), like.strides)
 
     def download(self, memory: Memory, n_bytes: int) -> Array:
@@ -216,71 +298,41 @@ class CupyDevice:
     def launch(
         self, program: str, kernel: str, blocks: int, threads: int, args: Sequence[Array]
     ) -> None:
-        _kernel(self._cupy, program, kernel, self._id)((blocks,), (threads,), tuple(args))
+        self._gpu.kernel(program, kernel)((blocks,), (threads,), tuple(args))
 
 
-def find_device() -> tuple[Device | None, str]:
-    """A GPU that has passed the self-check or, failing that, the cause and the mend.
-
-    One that could not run it is tried again.
-    """
-    cupy, problem = _import_cupy()
-    if cupy is None:
-        return None, problem
+def find_device(checks: Collection[str] = tuple(self_check.CHECKS)) -> Device | Problem:
+    """The current GPU, once it has passed those parts of the self-check."""
+    cupy = _import_cupy()
+    if isinstance(cupy, Problem):
+        return cupy
     try:
         # A forked child cannot use its parent's GPU context.
-        gpu = os.getpid(), cupy.cuda.runtime.getDevice()
-        name, _ = _describe(cupy, *gpu)
+        gpu = _gpu(cupy, os.getpid(), cupy.cuda.runtime.getDevice())
     except Exception as error:
-        return None, (
+        return Problem(
             f"No GPU answers ({_brief(error)}). Check that nvidia-smi lists one, that "
             "CUDA_VISIBLE_DEVICES does not hide it, that the NVIDIA driver is new enough for this "
             "CuPy, and that this process was not forked from one that had used the GPU."
         )
-    try:
-        if wrong := _wrong_fits(cupy, *gpu):
-            return None, (
-                f"The {name} {WRONG}: a small test {wrong[0]} differs from the CPU's. {_REPORT}"
-            )
-        return CupyDevice(cupy), ""
-    except Exception as error:
-        # With no room even for a context, the error is the runtime's or the driver's own.
-        if isinstance(error, MemoryError) or "out of memory" in str(error):
-            return None, f"The {name} {FULL}. Free some of its memory, and try again."
-        if not isinstance(error, _CompileError):
-            return None, f"The {name} {FAILS} ({_brief(error)}). {_REPORT}"
-        return None, (
-            f"Kernels do not compile for the {name} ({_brief(error)}). "
-            f"NVRTC may be missing or too old; it comes with {_INSTALL}"
-        )
+    return gpu.open(checks)
 
 
 @cache
-def _import_cupy() -> tuple[Any, str]:
+def _import_cupy() -> Any:
+    """The module, or a `Problem`."""
     try:
         import cupy
     except ImportError as error:
         if error.name == "cupy":
-            return None, f"CuPy is not installed. Install it with {_INSTALL}"
-        return None, f"CuPy does not load ({_brief(error)}). Reinstall it with {_INSTALL}"
+            return Problem(f"CuPy is not installed. Install it with {_INSTALL}")
+        return Problem(f"CuPy does not load ({_brief(error)}). Reinstall it with {_INSTALL}")
     if tuple(map(int, cupy.__version__.split(".")[:2])) < (14, 1):
-        return None, (
+        return Problem(
             f"CuPy {cupy.__version__} is older than 14.1, and may sort wrongly when memory is "
             f"short. Upgrade it with {_INSTALL}"
         )
-    return cupy, ""
-
-
-@cache
-def _describe(cupy: Any, process: int, device: int) -> tuple[str, int]:
-    properties = cupy.cuda.runtime.getDeviceProperties(device)
-    return properties["name"].decode(), properties["multiProcessorCount"]
-
-
-@cache
-def _wrong_fits(cupy: Any, process: int, device: int) -> list[str]:
-    found = self_check.digests(CudaBackend(CupyDevice(cupy), self_check.TUNING))
-    return [fit for fit, digest in found.items() if digest != self_check.KNOWN[fit]]
+    return cupy
 
 
 def _brief(error: Exception) -> str:

@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuirf._backends.rules import Base, look_up
+
 # With fused multiply-adds, scores would differ from the CPU's in their last bits.
 OPTIONS = ("--std=c++17", "--fmad=false")
 
 _SCALARS = {"u8": "u1", "i32": "i4", "u32": "u4", "i64": "i8", "u64": "u8", "f64": "f8"}
 _DECLARATION = re.compile(r"(?:const\s+)?(\w+)(\*?)\s+(\w[\w\s,]*)")
+_BASE_ONLY = -1
 
 Variant = tuple[tuple[str, int], ...]
 
@@ -27,16 +30,31 @@ class Field(NamedTuple):
 
 def read(name: str) -> str:
     folder = files("gpuirf") / "kernels"
-    if not (
-        folder / name
-    ).is_file():  # a wheel has them inside the package, and a checkout beside it
+    # A wheel has them inside the package, and a checkout beside it.
+    if not (folder / name).is_file():
         folder = Path(__file__).parents[3] / "kernels"
     return (folder / name).read_text(encoding="utf-8")
 
 
+def variant_of(n_classes: int, weighted: bool, criterion: int, constrained: bool) -> Variant:
+    """The macros of `sums.cuh`. `constrained` is by a least decrease, or monotonic features."""
+    rule = look_up(criterion)
+    usual = n_classes in (0, 2) and not weighted and rule.base == Base.POOLED
+    return (
+        ("VARIANT_CLASSES", n_classes if n_classes in (0, 2) else 3),
+        ("VARIANT_WEIGHTED", int(weighted)),
+        ("VARIANT_RULE", int(criterion) if rule.has_disagreement else _BASE_ONLY),
+        ("VARIANT_POOLED", int(rule.base == Base.POOLED)),
+        ("VARIANT_LEAN", int(usual and not constrained)),
+    )
+
+
 @cache
 def program(name: str, variant: Variant = ()) -> str:
-    """One file with its headers pasted in, since CuPy's cache does not look inside an #include."""
+    """One file with its headers pasted in, since CuPy's cache does not look inside an #include.
+
+    Only the macros that it reads are defined, so variants that differ in others share a program.
+    """
     pasted: set[str] = set()
 
     def paste(file: str) -> str:
@@ -46,7 +64,8 @@ def program(name: str, variant: Variant = ()) -> str:
         text = read(file).replace("#pragma once\n", "")
         return re.sub(r'^#include "(.+)"$', lambda match: paste(match[1]), text, flags=re.M)
 
-    return "".join(f"#define {macro} {value}\n" for macro, value in variant) + paste(name)
+    text = paste(name)
+    return "".join(f"#define {macro} {value}\n" for macro, value in variant if macro in text) + text
 
 
 @cache

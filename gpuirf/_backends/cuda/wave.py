@@ -16,7 +16,7 @@ from . import source
 from .device import Buffer, Launcher, Packed, pack
 from .sizing import WARP, Large, Room, Sizing
 from .sizing import Tuning as Tuning
-from .table import table_record, variant_of
+from .table import table_record
 
 _SHUFFLE_WORDS = 1 << 23  # for all the warps that draw features at once
 
@@ -89,7 +89,10 @@ class WaveGrower:
         sums: Buffer | None = None,
     ) -> None:
         self._sizing, self._plan, self._boosts = sizing, plan, rounds is not None
-        self._variant = variant_of(table, plan)
+        constrained = bool(plan.rule.min_decrease) or plan.monotonic is not None
+        self._variant = source.variant_of(
+            table.n_classes, table.weighted, plan.rule.criterion, constrained
+        )
         self.table = table_record(gpu, table, sums)
         self._fit = {"table": self.table, "rule": pack("Rule", plan.rule._asdict())}
         self._n_rows, self._n_envs = len(table.entries), len(table.env_start) - 1
@@ -220,7 +223,7 @@ class WaveGrower:
             **dict.fromkeys(["features", "candidates", "gathered", "large_sums"]),
         }
         args = {"wave": wave, "parting": pack("Parting", parting), "level": pack("Level", level)}
-        variant, n_threads = self._variant[:1], room.n_tiles * WARP
+        variant, n_threads = self._variant, room.n_tiles * WARP
         gpu.launch("partition.cu", "count_sides", n_threads, variant, table=self.table, **args)
         gpu.launch("partition.cu", "open_nodes", room.n_cuts * WARP, variant, **self._fit, **args)
         if not last:

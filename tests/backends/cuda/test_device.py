@@ -13,8 +13,7 @@ from gpuirf._backends.choice import choose_backend
 from gpuirf._backends.cuda import runtime
 from gpuirf._backends.cuda.sizing import Sizing, Tuning
 from gpuirf.model_selection import EnvGridSearchCV
-from tests.conftest import find_real_device
-from tests.harness.device import DeviceArray
+from tests.harness.device import DeviceArray, HostDevice
 from tests.helpers import assert_same_forest, make_table
 
 X, Y, ENV = make_table(n_rows=400, n_features=6)
@@ -27,7 +26,7 @@ def forest(n_trees=3, **params):
 
 @pytest.fixture
 def to_device(cuda):
-    return pytest.importorskip("cupy").asarray if find_real_device()[0] else DeviceArray
+    return DeviceArray if isinstance(cuda, HostDevice) else pytest.importorskip("cupy").asarray
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
@@ -63,7 +62,7 @@ def test_a_fit_leaves_only_the_first_block_in_the_pool(cuda):
     model = forest(backend="cuda").fit(X, Y, env=ENV)
     gpuirf.penalty_sweep(model, X, Y, env=ENV, penalties=[0.1], cv=2)
     assert cuda.used_bytes() == 0
-    assert not hasattr(cuda, "_pool") or cuda._pool.total_bytes() <= runtime._FIRST_BLOCK_BYTES
+    assert cuda.held_bytes() <= runtime._FIRST_BLOCK_BYTES
 
 
 def test_the_bytes_that_cross_in_a_sweep_hardly_grow_with_the_penalties(harness):
@@ -123,7 +122,9 @@ def test_a_model_fitted_on_cuda_predicts_where_there_is_none(cuda, monkeypatch):
     monkeypatch.setattr("gpuirf._estimators.model.MIN_DEVICE_ROWS", 0)
     model = forest(backend="cuda").fit(X, Y, env=ENV)
     expected = model.predict_proba(X)
-    monkeypatch.setattr(runtime, "find_device", lambda: (None, "CuPy is not installed."))
+    monkeypatch.setattr(
+        runtime, "find_device", lambda *_: runtime.Problem("CuPy is not installed.")
+    )
     with pytest.warns(gpuirf.GpuirfWarning, match="predicts on the CPU.*CuPy is not installed"):
         predicted = pickle.loads(pickle.dumps(model)).predict_proba(X)
     np.testing.assert_array_equal(predicted, expected)
@@ -194,8 +195,8 @@ def test_launches_and_read_backs_do_not_grow_with_the_trees(harness):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_binning_in_many_tiles_and_batches_changes_nothing(dtype, weighted, cuda, monkeypatch):
-    monkeypatch.setattr("gpuirf._backends.cuda.binning.LEAST_TILE_ROWS", 7)
-    monkeypatch.setattr("gpuirf._backends.cuda.binning._CELLS_AT_ONCE", 3000)
+    monkeypatch.setattr("gpuirf._backends.cuda.table.LEAST_TILE_ROWS", 7)
+    monkeypatch.setattr("gpuirf._backends.cuda.table._CELLS_AT_ONCE", 3000)
     rng = np.random.default_rng(0)
     X = rng.standard_cauchy((500, 19)).astype(dtype)
     X[rng.random(X.shape) < np.linspace(0, 1, 19)] = np.nan

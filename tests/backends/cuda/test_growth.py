@@ -1,10 +1,13 @@
 """How the kernels deal out the work of growing, and that it changes no tree."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import gpuirf
-from benchmarks import gpu_rounds
+from benchmarks import kernels
+from benchmarks.workloads import synthetic
 from gpuirf._backends.cuda.sizing import Tuning
 from tests.helpers import make_table
 from tests.parity import SMALL_CUTOFFS, assert_backends_agree
@@ -20,10 +23,11 @@ def data(**table):
     return dict(zip(("X", "y", "env"), make_table(**table), strict=True))
 
 
-def test_a_level_with_few_nodes_is_counted_by_many_blocks(harness):
-    fixed, fitted = (gpu_rounds.counting_blocks(16_384, own) for own in gpu_rounds.TUNINGS.values())
-    assert fixed[:2] == [2, 4]
-    assert fitted[0] == 32 and fitted[1] > 16
+def test_a_level_with_few_nodes_is_counted_by_many_blocks(driver):
+    rows, _ = synthetic(16_384, 4)
+    launches = kernels.count(forest(2, bootstrap=False, invariance_penalty=1e-6), rows, Tuning())
+    root, children = launches.query("kernel == 'count_large'")["blocks"]
+    assert root == 32 and children > 16
 
 
 @pytest.mark.parametrize("max_features", [32, 33, 70, None])
@@ -44,15 +48,12 @@ def test_more_classes_than_a_block_counts_at_once_agree(n_envs, tuning, weighted
     assert assert_backends_agree(forest(max_depth=1), table, [0.01], tuning).n_nodes_[0] == 3
 
 
-@pytest.mark.slow
-def test_the_bytes_read_for_a_row_do_not_grow_with_the_classes(harness):
-    harness.find_races = harness.only_count = True
-
+def test_the_bytes_read_for_a_row_do_not_grow_with_the_classes(driver):
     def read(n_rows, n_classes):
-        harness.work.clear()
-        model = forest(max_depth=1, invariance_penalty=0.01, bootstrap=False, backend="cuda")
-        model.fit(**data(n_rows=n_rows, n_features=1, n_envs=2, n_classes=n_classes))
-        return harness.work["score_nodes"]["global_bytes"]
+        rows = SimpleNamespace(**data(n_rows=n_rows, n_features=1, n_envs=2, n_classes=n_classes))
+        model = forest(max_depth=1, invariance_penalty=0.01, bootstrap=False)
+        launches = kernels.count(model, rows, Tuning())
+        return launches.query("kernel == 'score_nodes'")["global_bytes"].sum()
 
     few, many = ((read(4000, n) - read(1000, n)) / 3000 for n in (3, 12))
     assert 8 < many < 1.1 * few

@@ -91,4 +91,5 @@ def test_the_kernels_have_no_race(forest, n_classes, weighted, watchful):
 
 @pytest.mark.slow
 def test_the_self_check_and_its_booster_have_no_race(watchful):
-    assert self_check.digests(CudaBackend(watchful, self_check.TUNING)) == self_check.KNOWN
+    for name, check in self_check.CHECKS.items():
+        assert self_check.digest(name, CudaBackend(watchful, self_check.TUNING)) == check.known
