@@ -74,7 +74,7 @@ def _naive_search(forest: Any, rows: Rows) -> list[float]:
 
 def search() -> Timing:
     train, _ = datasets.make_classification_task(5000, 20, random_state=0)
-    ours, expected = EnvGridSearchCV(_forest(20), _GRID, refit=False), []
+    ours, expected = EnvGridSearchCV(_forest(20), _GRID, cv=EnvKFold(5), refit=False), []
     together = seconds(lambda: ours.fit(train.X, train.y, env=train.env), 1)
     apart = seconds(lambda: expected.extend(_naive_search(_forest(20), train)), 1)
     np.testing.assert_allclose(ours.cv_results_["worst_test_score"], expected, rtol=1e-12)

@@ -4,8 +4,6 @@ import sys as _sys
 
 from . import datasets, distributed, inspection, model_selection, plots
 from ._backends.choice import cuda_status
-from ._comparison.result import Comparison
-from ._comparison.run import compare
 from ._deploy.adapt import adapt
 from ._deploy.drift import drift_report
 from ._deploy.export import to_shap, to_treelite
@@ -22,8 +20,11 @@ from ._estimators.forests import (
     TimeRobustForestClassifier,
     TimeRobustForestRegressor,
 )
-from ._evaluation.sweep import SweepResult, penalty_path, penalty_sweep
+from ._evaluation.compare import compare
+from ._evaluation.sweep import penalty_path, penalty_sweep
+from ._explain.comparison import Comparison
 from ._explain.instability import InstabilityReport, instability_report
+from ._explain.sweep_result import SweepResult
 from ._reader.table import read_table
 from ._version import __version__
 from ._warnings import GpuirfWarning
@@ -64,4 +65,4 @@ __all__ = [
     "to_treelite",
 ]
 
-_publish(_sys.modules[__name__], model_selection)
+_publish(_sys.modules[__name__], inspection, model_selection)

@@ -1,37 +1,32 @@
 """Look inside a fitted model, in the terms of the table that it was fitted on."""
 
-import warnings
+import math
+import sys
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ._data.columns import NUMBER
+from ._data.columns import CATEGORY, DATE, DURATION, NUMBER, Columns
 from ._data.frames import as_table
-from ._data.vectors import (
-    check_environment_count,
-    check_targets,
-    class_indices,
-    encode_environments,
-)
+from ._data.vectors import check_targets, class_indices, encode_environments
 from ._deploy.export import shap_model
 from ._deploy.layout import Layout
 from ._deploy.shap_thresholds import on_ranks
 from ._estimators.model import BaseModel
-from ._estimators.parameters import check_parameters, seed_from
+from ._estimators.parameters import check_parameters
 from ._evaluation.folds import Dataset
-from ._evaluation.scoring import env_column_of, score_by_env
-from ._explain.conditions import describe_splits, feature_names
-from ._explain.split_effects import measure_splits
+from ._evaluation.scoring import importances_by_env, read_rows
 from ._extras import import_extra
 from ._model.forest import Forest
 from ._types import Array
-from ._warnings import GpuirfWarning
 
 __all__ = ["importances_by_env", "shap_explanation", "tree_table"]
 
 _MOST_NODES_WITH_BACKGROUND = 2**15 - 1
+# A rule names as many categories as fit in this many characters, and counts the rest.
+_ROOM_FOR_LABELS = 40
 
 
 def tree_table(
@@ -90,7 +85,7 @@ def tree_table(
 
     parent, depth = nodes.ancestry()
     left = pd.Series(nodes.left, dtype="Int64").where(nodes.left >= 0)
-    table = describe_splits(nodes, model._columns).assign(
+    table = _describe_splits(nodes, model._columns).assign(
         left=left, right=left + 1, weight=nodes.weight
     )
     table.insert(0, "depth", depth)
@@ -106,75 +101,9 @@ def tree_table(
     table = table.assign(**values)
 
     if any(given is not None for given in (X, y, env, sample_weight)):
-        sample = _read_rows(model, X, y, env, sample_weight)
+        sample = read_rows(model, X, y, env, sample_weight)
         table = table.join(_effects(model, nodes, parent, followed, sample))
     return table.rename_axis("node")
-
-
-def importances_by_env(
-    model: Any,
-    X: Any,
-    y: Any,
-    *,
-    env: Any = None,
-    sample_weight: Any = None,
-    scoring: Any = None,
-    n_repeats: int = 3,
-    random_state: Any = 0,
-) -> pd.DataFrame:
-    """Return how far each environment's score falls when a column is shuffled inside it.
-
-    Below 0, the model would do better there without what it learnt from the column. A column that
-    is constant in an environment gets 0. Use rows that the model was not fitted on, since it leans
-    on noise too in those that it was. The cost is `n_repeats` predictions for each column.
-
-    Parameters
-    ----------
-    model, X, y, env, sample_weight, scoring
-        As in `gpuirf.model_selection.score_by_env`, so any fitted estimator will do.
-    n_repeats : int, default=3
-        Shuffles to average over.
-    random_state : int, RandomState, Generator or None, default=0
-
-    Returns
-    -------
-    pandas.DataFrame
-        A row for each feature and a column for each environment, in the units of the score.
-    """
-    check_parameters({"n_repeats": n_repeats, "random_state": random_state})
-    sample = _read_rows(model, X, y, env, sample_weight)
-    original, shuffled = sample.X, sample.X.copy()
-    is_frame = isinstance(original, pd.DataFrame)
-
-    def score() -> pd.Series:
-        return score_by_env(
-            model, shuffled, sample.y, env=sample.env, scoring=scoring, sample_weight=sample.weight
-        )
-
-    def arrange(j: int, rows: Array) -> None:
-        if is_frame:
-            shuffled.isetitem(j, original.iloc[rows, j].set_axis(original.index))
-        else:
-            shuffled[:, j] = original[rows, j]
-
-    codes = encode_environments(sample.env)[1]
-    rng, by_env = np.random.default_rng(seed_from(random_state)), np.argsort(codes, kind="stable")
-    orders = np.empty((n_repeats, len(codes)), np.intp)
-    for order in orders:
-        order[by_env] = np.lexsort([rng.random(len(codes)), codes])
-
-    names = original.columns if is_frame else [f"x{j}" for j in range(original.shape[1])]
-    unshuffled, falls = score(), {}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", GpuirfWarning)  # the first score has given them
-        for j, name in enumerate(names):
-            if name != env_column_of(model):
-                falls[name] = 0.0
-                for order in orders:
-                    arrange(j, order)
-                    falls[name] += (unshuffled - score()) / n_repeats
-                arrange(j, np.arange(len(codes)))
-    return pd.DataFrame(falls).T.rename_axis(index="feature", columns="env")
 
 
 def shap_explanation(model: BaseModel, X: Any, *, background: Any = None) -> Any:
@@ -212,7 +141,7 @@ def shap_explanation(model: BaseModel, X: Any, *, background: Any = None) -> Any
         others = on_ranks(layout.forest, model.encode(background))[1]
         masker = shap.maskers.Independent(others, max_samples=len(others))
     trees = shap_model(model, layout._replace(forest=forest))
-    explanation = shap.TreeExplainer(trees, masker, feature_names=feature_names(columns))(ranks)
+    explanation = shap.TreeExplainer(trees, masker, feature_names=_feature_names(columns))(ranks)
     explanation.data, shown = matrix, matrix.astype(object)
     cells = model._match_columns(as_table(X))
     for j, kind in enumerate(columns.kinds):
@@ -221,15 +150,6 @@ def shap_explanation(model: BaseModel, X: Any, *, background: Any = None) -> Any
             shown[:, j] = np.where(column.isna(), "missing", column.astype(str))
     explanation.display_data = shown
     return explanation
-
-
-def _read_rows(model: Any, X: Any, y: Any, env: Any, sample_weight: Any) -> Dataset:
-    if X is None or y is None:
-        raise ValueError("Effects are measured on rows. Pass both X and y, with their env.")
-    column = env_column_of(model) if env is None else None
-    sample = Dataset.read(column, X, y, env, sample_weight).without_zero_weights()
-    check_environment_count(len(pd.unique(sample.env)), len(sample.env))
-    return sample
 
 
 def _followed_outputs(nodes: Forest) -> Array:
@@ -248,7 +168,114 @@ def _effects(
     envs, codes = encode_environments(sample.env)
     backend, matrix = model._place(model._encode(sample.X))
     weight = np.ones(len(y)) if sample.weight is None else sample.weight
-    found = measure_splits(parent, backend.apply(nodes, matrix)[:, 0], codes, y, weight, followed)
+    found = _measure_splits(parent, backend.apply(nodes, matrix)[:, 0], codes, y, weight, followed)
     labels = pd.Series(envs).astype(str)
     names = ["effect", *(f"{kind} {label}" for kind in ("effect", "error") for label in labels)]
     return pd.DataFrame(np.column_stack(found), columns=names)
+
+
+def _measure_splits(
+    parent: Array, leaf: Array, env: Array, y: Array, weight: Array, followed: Array | None
+) -> tuple[Array, Array, Array]:
+    """Each split's mean on the left less that on the right: on all rows, and in each environment
+    with its standard error, were the split to do nothing. NaN where a side has no rows.
+
+    `parent` is by node, in breadth-first order; `leaf`, `env`, `y` and `weight` are by row.
+    For classes, `y` holds their indices, and a node measures the share of its `followed` class.
+    """
+    weight = weight / weight.max()
+    if followed is None:
+        y = y - np.median(y)
+    # By side of the split, node and environment: the sums of w, w², w·y and w·y².
+    sums = np.zeros((4, 2, len(parent), env.max() + 1))
+    rows, child = np.arange(len(y)), leaf
+    while (below_root := child > 0).any():
+        rows, child = rows[below_root], child[below_root]
+        node, w = parent[child], weight[rows]
+        value = y[rows] if followed is None else y[rows] == followed[node]
+        cell = np.ravel_multi_index((1 - child % 2, node, env[rows]), sums.shape[1:])
+        for total, terms in zip(sums, (w, w * w, w * value, w * value * value), strict=True):
+            np.add.at(total.reshape(-1), cell, terms)
+        child = node
+
+    size, size_squared, first, second = sums
+    with np.errstate(invalid="ignore"):
+        means, pooled = first / size, first.sum(axis=2) / size.sum(axis=2)
+        in_node = size.sum(axis=0)
+        variance = second.sum(axis=0) / in_node - (first.sum(axis=0) / in_node) ** 2
+        error = np.sqrt(np.maximum(variance, 0) * (size_squared / size**2).sum(axis=0))
+    return pooled[0] - pooled[1], means[0] - means[1], error
+
+
+def _feature_names(columns: Columns) -> list[str]:
+    return list(columns.names or (f"x{j}" for j in range(len(columns.kinds))))
+
+
+def _describe_splits(tree: Forest, columns: Columns) -> pd.DataFrame:
+    """Each node's `feature`, `rule`, `threshold`, `categories` and `missing`; None at a leaf."""
+    names = _feature_names(columns)
+    # For a node: by categorical feature, the numbers of the categories that can still reach it.
+    reaching: dict[int, dict[int, range]] = {0: {}}
+    rows: list[tuple[Any, ...]] = []
+    arrays = tree.left, tree.feature, tree.threshold, tree.missing_left
+    nodes = zip(*(array.tolist() for array in arrays), strict=True)
+    for node, (left, j, cut, missing_left) in enumerate(nodes):
+        ranges = reaching.pop(node)
+        if left < 0:
+            rows.append((None,) * 5)
+            continue
+        threshold = categories = None
+        reaching[left] = reaching[left + 1] = ranges
+        if columns.kinds[j] == CATEGORY:
+            labels = columns.categories[j]
+            here = ranges.get(j, range(len(labels)))
+            first_right = math.floor(min(max(cut + 1, here.start), here.stop))
+            reaching[left] = ranges | {j: range(here.start, first_right)}
+            reaching[left + 1] = ranges | {j: range(first_right, here.stop)}
+            categories = labels[here.start : first_right]
+            condition = _membership(categories, labels[first_right : here.stop])
+        else:
+            threshold, condition = _comparison(cut, columns.kinds[j])
+        missing = "left" if missing_left else "right"
+        rows.append((names[j], f"{names[j]} {condition}", threshold, categories, missing))
+    headings = ["feature", "rule", "threshold", "categories", "missing"]
+    return pd.DataFrame(rows, columns=headings, dtype=object)
+
+
+def _membership(left: tuple[str, ...], right: tuple[str, ...]) -> str:
+    """Name the shorter side."""
+    if not (left and right):
+        return "is not missing" if left else "is missing"
+    negate = len(right) < len(left)
+    side = right if negate else left
+    if len(side) == 1:
+        return f"{'!=' if negate else '='} {side[0]}"
+    ends = np.cumsum([len(label) + 2 for label in side[:_ROOM_FOR_LABELS]])
+    n = max(1, int((ends <= _ROOM_FOR_LABELS).sum()))
+    rest = [f"and {len(side) - n:,} more"] if len(side) > n else []
+    return f"{'not in' if negate else 'in'} {{{', '.join([*side[:n], *rest])}}}"
+
+
+def _comparison(cut: float, kind: str) -> tuple[Any, str]:
+    """The threshold as a value of the column's kind, and the condition with that value rounded.
+
+    A threshold may lie just below a round value, so the sign says where the value shown goes.
+    """
+    if cut == math.inf:
+        return cut, "is not missing"
+    if kind not in (DATE, DURATION) or cut == -math.inf:
+        # Six digits, but the half that parts two long whole numbers is kept.
+        whole_digits = len(f"{abs(cut):.0f}")
+        digits = whole_digits + 1 if 5 < whole_digits < 16 else 6
+        text = "0" if abs(cut) < sys.float_info.min else f"{cut:.{digits}g}"
+        return cut, f"{'<' if float(text) > cut else '<='} {text}"
+    microseconds = round(cut * 1e6)
+    if kind == DATE:
+        value = pd.Timestamp(np.datetime64(microseconds, "us"))
+        text = str(value).removesuffix(" 00:00:00").removesuffix(":00")
+    else:
+        value = pd.Timedelta(np.timedelta64(microseconds, "us"))
+        text = str(value).removesuffix(" 00:00:00").removeprefix("0 days ")
+    if microseconds / 1e6 > cut:
+        return value - np.timedelta64(1, "us"), f"< {text}"
+    return value, f"<= {text}"

@@ -104,11 +104,11 @@ def sweep(**options):
     X, y, env = make_table(n_rows=300)
     forest = gpuirf.InvariantRandomForestClassifier(12, max_depth=5, random_state=1)
     return gpuirf.penalty_sweep(
-        forest, X, y, env=env, penalties=[0, 1, 1e21], n_repeats=2, **options
+        forest, X, y, env=env, penalties=[0, 1, 1e21], n_repeats=2, holdout=(X, y, env), **options
     ).scores
 
 
-def test_the_sweep_is_the_local_one_and_sends_each_training_set_once(client):
+def test_the_sweep_is_the_local_one_and_sends_its_training_set_once(client):
     client.register_plugin(Arrivals())
     client.register_plugin(Copies())
     pd.testing.assert_frame_equal(sweep(client=client), sweep(), check_exact=True)
@@ -117,7 +117,7 @@ def test_the_sweep_is_the_local_one_and_sends_each_training_set_once(client):
         lambda dask_scheduler: dask_scheduler.plugins["arrivals"].keys
     )
     tables = [key for key in submitted if key.startswith("table")]
-    assert len(tables) == 3  # one for each environment left out
+    assert len(tables) == 1
     held = client.run(lambda dask_worker: dask_worker.plugins["copies"].keys)
     assert len(held) == 2
     for keys in held.values():

@@ -3,16 +3,14 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 
-import pandas as pd
-
 import gpuirf
-from gpuirf._comparison.models import default_models
-from gpuirf._comparison.wording import summary_in_words
 from gpuirf._data.vectors import CLASSIFICATION
+from gpuirf._evaluation.compare import default_models
+from gpuirf._explain.wording import summary_in_words
 from gpuirf._extras import import_extra
 
 from . import flags
-from .folds import plan_folds
+from .folds import plan
 from .output import check_outputs, with_folder
 from .training_rows import read_training_rows
 
@@ -28,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="COLUMN",
-        help="the predictions of the model in use: quantities (per unit of any --exposure), "
+        help="the predictions of the model in use: numbers (per unit of any --exposure), "
         "labels, or the probability of the second class; with more, repeat it for each in order",
     )
     add(
@@ -62,25 +60,10 @@ def _run(args: Namespace) -> gpuirf.Comparison:
     rows = read_training_rows(args, args.baseline)
     if "loss" in args and rows.task == CLASSIFICATION:
         raise ValueError("--loss is for regression. Leave it out, or pass --task regression.")
-    held, cv, plan = plan_folds(args, rows)
-    print(rows.describe() + (f"\n{plan}" if cv or args.holdout else ""), flush=True)
-    # Left out in turn, a period is not the one after those that were trained on.
-    ordered = rows.ordered if cv or args.holdout else bool(args.ordered)
+    given, folds = plan(args, rows)
+    ordered = folds.ordered if args.ordered is None else args.ordered
     settings = {name: getattr(args, name) for name in _SETTINGS if name in args}
-
-    def part(own: pd.Series) -> tuple:
-        weight = None if rows.weight is None else rows.weight[own]
-        return rows.X[own], rows.y[own], rows.env[own], weight
-
-    X, y, env, weight = part(~held)
-    return gpuirf.compare(
-        X,
-        y,
-        env=env,
-        sample_weight=weight,
-        models=default_models(rows.task == CLASSIFICATION, ordered, **settings),
-        baseline=rows.others[held if args.holdout else ~held] if args.baseline else None,
-        cv=cv,
-        holdout=part(held) if args.holdout else None,
-        scoring=args.scoring,
-    )
+    models = default_models(rows.task == CLASSIFICATION, ordered, **settings)
+    scored = given["holdout"][0] if args.holdout else given["X"]
+    baseline = rows.others.loc[scored.index] if args.baseline else None
+    return gpuirf.compare(**given, models=models, baseline=baseline)

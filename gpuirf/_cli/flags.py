@@ -63,7 +63,7 @@ def add_folds(parser: argparse.ArgumentParser) -> None:
         "--holdout",
         **LIST,
         metavar="ENV",
-        help="environments to score on (default: leave each out in turn)",
+        help="environments to score on (default: each in turn, and periods after earlier ones)",
     )
     scored(
         "--walk-forward",
@@ -73,7 +73,7 @@ def add_folds(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scoring",
         metavar="NAME",
-        help="a scikit-learn scorer (default: roc_auc, accuracy or neg_mean_squared_error)",
+        help="a scikit-learn scorer, or spearman (default: roc_auc, accuracy or the loss)",
     )
 
 

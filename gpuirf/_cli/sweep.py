@@ -9,11 +9,10 @@ import pandas as pd
 import gpuirf
 from gpuirf._deploy.atomic import replacing
 from gpuirf._extras import import_extra
-from gpuirf._model.kinds import KINDS
 from gpuirf._reader.reading import count
 
 from . import flags
-from .folds import plan_folds
+from .folds import plan
 from .forests import make_forest
 from .output import check_outputs, with_folder, write_csv
 from .training_rows import read_training_rows
@@ -61,7 +60,7 @@ def _penalties(text: str) -> list[float]:
 def sweep(args: Namespace) -> None:
     """Score a forest at several penalties, beside a plain forest."""
     if args.out is None:
-        _report(_run(args), args)
+        _report(_run(args))
         return
     import_extra("matplotlib", "Drawing the curve", "cli")
     paths = [args.out / name for name in _FILES]
@@ -71,7 +70,7 @@ def sweep(args: Namespace) -> None:
         write_csv(result.scores, scores)
         write_csv(result.summary(), summary)
         _draw(result, curve)
-    _report(result, args)
+    _report(result)
     print(f"Wrote {', '.join(_FILES)} in {args.out}.")
 
 
@@ -87,22 +86,8 @@ def _run(args: Namespace) -> gpuirf.SweepResult:
             raise ValueError(f"--penalties has {penalty:g}. Each must be finite, and 0 or more.")
     rows = read_training_rows(args)
     forest = make_forest(args, rows)
-    held, cv, plan = plan_folds(args, rows)
-    print(f"{rows.describe()}\n{plan}", flush=True)
-    columns = [rows.X, rows.y, rows.env] + ([] if rows.weight is None else [rows.weight])
-    X, y, env, *weight = (column[~held] for column in columns)
-    return gpuirf.penalty_sweep(
-        forest,
-        X,
-        y,
-        env=env,
-        sample_weight=weight[0] if weight else None,
-        holdout=tuple(column[held] for column in columns) if held.any() else None,
-        cv=cv,
-        penalties=penalties,
-        scoring=args.scoring,
-        n_repeats=args.n_repeats,
-    )
+    given, _ = plan(args, rows)
+    return gpuirf.penalty_sweep(forest, **given, penalties=penalties, n_repeats=args.n_repeats)
 
 
 def _draw(result: gpuirf.SweepResult, path: Path) -> None:
@@ -114,7 +99,7 @@ def _draw(result: gpuirf.SweepResult, path: Path) -> None:
     pyplot.close(figure)
 
 
-def _report(result: gpuirf.SweepResult, args: Namespace) -> None:
+def _report(result: gpuirf.SweepResult) -> None:
     summary = result.summary()
     shown = _telling_rows(summary, result.best_penalty).dropna(axis=1, how="all")
     envs = [name for name in shown if name.startswith("env ")]
@@ -129,7 +114,7 @@ def _report(result: gpuirf.SweepResult, args: Namespace) -> None:
             f"These are {len(shown) - 1} of the {len(summary) - 1:,} penalties. With --out, "
             "summary.csv has them all."
         )
-    print(f"\n{verdict(result, getattr(args, 'split_rule', 'stable'))}")
+    print(f"\n{result.verdict()}")
 
 
 def _telling_rows(summary: pd.DataFrame, best_penalty: float) -> pd.DataFrame:
@@ -140,32 +125,3 @@ def _telling_rows(summary: pd.DataFrame, best_penalty: float) -> pd.DataFrame:
     best = list(summary["penalty"][swept]).index(best_penalty)
     spread = np.linspace(0, len(swept) - 1, _MOST_ROWS - 3).round().astype(int)
     return summary.loc[[0, *sorted({*swept[spread], *swept[max(best - 1, 0) : best + 2]})]]
-
-
-def verdict(result: gpuirf.SweepResult, split_rule: str = "stable") -> str:
-    """`best_penalty` and `beats_plain`, in words."""
-    summary, penalty = result.summary(), result.best_penalty
-    means = summary.iloc[1:].set_index("penalty")["mean"]
-    plain = summary["mean"].iloc[0]
-    swept = KINDS[summary["model"].iloc[-1]]
-    kind = "booster" if swept.sums_trees else "forest"
-    gain = means[penalty] - plain
-    lines = [
-        f"The best penalty is {penalty:g}, with a mean of {means[penalty]:#.4g} against the plain "
-        f"{kind}'s {plain:#.4g}."
-    ]
-    if result.beats_plain:
-        lines.append(
-            f"It beats the plain {kind} by {gain:.2g}, which is more than chance would give."
-        )
-    elif gain > 0:
-        lines.append(
-            f"It gains {gain:.2g}, but noise alone could explain that, so it is not clearly better."
-        )
-    else:
-        lines.append(f"No penalty beats the plain {kind} here.")
-    # Under the stable rule, a penalty above 1 acts almost as 1 does.
-    can_grow = penalty < 1 or not swept.stable or split_rule != "stable"
-    if gain > 0 and len(means) > 1 and penalty == means.index.max() and can_grow:
-        lines.append("It is the largest one tried, so try larger --penalties too.")
-    return "\n".join(lines)

@@ -6,23 +6,19 @@ from types import ModuleType
 from gpuirf._data.columns import Columns
 from gpuirf._model.forest import Forest
 
-# Release 0.1 stored these under the private modules that defined them.
+# Release 0.1 stored these classes under the private modules that defined them.
 _OLD_MODULES = {
-    "_backends": ["cuda_status"],
     "_columns": ["Columns"],
     "_estimators": [
         family + task
         for family in ("InvariantRandomForest", "StableForest", "TimeRobustForest")
         for task in ("Classifier", "Regressor")
     ],
-    "_export": ["to_shap", "to_treelite"],
     "_folds": ["EnvKFold"],
     "_forest": ["Forest"],
-    "_report": ["InstabilityReport", "instability_report"],
-    "_scoring": ["score_by_env"],
+    "_report": ["InstabilityReport"],
     "_search": ["EnvGridSearchCV"],
-    "_storage": ["load", "save"],
-    "_sweep": ["SweepResult", "penalty_path", "penalty_sweep"],
+    "_sweep": ["SweepResult"],
 }
 
 

@@ -1,1 +1,1 @@
-"""Folds, scores, sweeps, searches and reports: all that judges an estimator or a table."""
+"""Judge models on held-out environments: folds, scores, sweeps, searches and comparisons."""

@@ -1,7 +1,7 @@
 """Tell the user of a column that gives the target away.
 
 Sort the rows by such a column, and neighbours have nearly the same target. That holds for a copy, a
-code, a threshold or a gap alike, and needs no model.
+code, a threshold or a missing value alike, and needs no model.
 """
 
 from typing import Any
@@ -15,7 +15,7 @@ from gpuirf._data.values import kind_of, to_numbers, without_backing
 from gpuirf._types import Array, on_host
 
 from .folds import Dataset
-from .scorers import ACCURACY, AUC, MSE
+from .metrics import ACCURACY, AUC, MSE
 
 # Shares of a constant's error that are left. Under the first a score is too good to be true, and
 # over the second no column need be searched for.

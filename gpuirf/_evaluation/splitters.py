@@ -22,7 +22,7 @@ class EnvKFold(Stored, BaseCrossValidator):
     """K-fold cross-validation in which every fold has an equal share of every environment.
 
     Rows are dealt to the folds in turn, environment by environment and, where y holds classes,
-    class by class. So no test fold is a new environment; `LeaveOneGroupOut` gives that.
+    class by class. So no test fold is a new environment, as in the published study.
 
     Parameters
     ----------
@@ -41,8 +41,7 @@ class EnvKFold(Stored, BaseCrossValidator):
     __metadata_request__split: ClassVar = {"groups": True, "env": True}
 
     def __init__(self, n_splits: int = 5, *, shuffle: bool = False, random_state: Any = None):
-        if not isinstance(n_splits, Integral) or n_splits < 2:
-            raise ValueError(f"n_splits={n_splits!r} is not valid. Pass a whole number above 1.")
+        check_count("n_splits", n_splits, 2)
         check_parameters({"random_state": random_state})
         if random_state is not None and not shuffle:
             raise ValueError("random_state does nothing without a shuffle. Pass shuffle=True.")
@@ -62,7 +61,7 @@ class EnvKFold(Stored, BaseCrossValidator):
         """Yield each fold's training and test rows, by `env` or, without it, by `groups`."""
         if groups is None and env is None:
             raise ValueError("EnvKFold needs the environments. Pass them as groups= or env=.")
-        n_rows = _n_rows(X)
+        n_rows = count_rows(X)
         if n_rows < self.n_splits:
             raise ValueError(f"n_splits={self.n_splits} is more than the {n_rows} rows. Lower it.")
         keys = [encode_environments(as_vector(groups if env is None else env, "env", n_rows))[1]]
@@ -95,7 +94,10 @@ class WalkForward(Stored, BaseCrossValidator):
     max_train_envs : int or None, default=None
         Train on only the latest so many. None takes all.
     n_splits : int or None, default=None
-        Test on only the last so many environments. None takes all that can be tested.
+        Make only the last so many folds. None makes all that fit.
+    test_size : int, default=1
+        How many environments in a row each fold tests on, as when a model is refitted only once a
+        quarter. The last fold ends at the last environment.
 
     Examples
     --------
@@ -113,22 +115,25 @@ class WalkForward(Stored, BaseCrossValidator):
         min_train_envs: int = 2,
         max_train_envs: int | None = None,
         n_splits: int | None = None,
+        test_size: int = 1,
     ) -> None:
-        _check_count("gap", gap, 0)
-        _check_count("min_train_envs", min_train_envs, 1)
+        check_count("test_size", test_size, 1)
+        check_count("gap", gap, 0)
+        check_count("min_train_envs", min_train_envs, 1)
         if max_train_envs is not None:
-            _check_count("max_train_envs", max_train_envs, 1)
+            check_count("max_train_envs", max_train_envs, 1)
             if max_train_envs < min_train_envs:
                 raise ValueError(
                     f"max_train_envs={max_train_envs} is less than min_train_envs="
                     f"{min_train_envs}. Raise the one, or lower the other."
                 )
         if n_splits is not None:
-            _check_count("n_splits", n_splits, 1)
+            check_count("n_splits", n_splits, 1)
         self.gap: int = gap
         self.min_train_envs: int = min_train_envs
         self.max_train_envs: int | None = max_train_envs
         self.n_splits: int | None = n_splits
+        self.test_size: int = test_size
 
     def get_n_splits(
         self, X: Any = None, y: Any = None, groups: Any = None, env: Any = None
@@ -143,22 +148,25 @@ class WalkForward(Stored, BaseCrossValidator):
     ) -> Iterator[tuple[Array, Array]]:
         """Yield each fold's training and test rows, by `env` or, without it, by `groups`."""
         when = _in_time(X, groups if env is None else env)
-        for tested in self._tested(when):
-            stop = tested - self.gap
-            first = stop - (self.max_train_envs or stop)
-            yield np.flatnonzero((first <= when) & (when < stop)), np.flatnonzero(when == tested)
+        for start in self._tested(when):
+            stop = start - self.gap
+            train = (stop - (self.max_train_envs or stop) <= when) & (when < stop)
+            test = (start <= when) & (when < start + self.test_size)
+            yield np.flatnonzero(train), np.flatnonzero(test)
 
     def _tested(self, when: Array) -> range:
+        """The first environment that each fold tests on."""
         n_envs, before = len(np.bincount(when)), self.min_train_envs + self.gap
-        if n_envs < (needed := before + (self.n_splits or 1)):
+        if n_envs < (needed := before + (self.n_splits or 1) * self.test_size):
             raise ValueError(
                 f"{self!r} needs {needed} environments, and there are {n_envs}. Use shorter "
-                "periods, or lower min_train_envs, gap or n_splits."
+                "periods, or lower min_train_envs, gap, n_splits or test_size."
             )
-        return range(n_envs - self.n_splits if self.n_splits else before, n_envs)
+        n_splits = self.n_splits or (n_envs - before) // self.test_size
+        return range(n_envs - n_splits * self.test_size, n_envs, self.test_size)
 
 
-def _check_count(name: str, value: Any, least: int) -> None:
+def check_count(name: str, value: Any, least: int) -> None:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise ValueError(f"{name}={value!r} is not valid. Pass a whole number of {least} or more.")
 
@@ -167,9 +175,9 @@ def _in_time(X: Any, env: Any) -> Array:
     """Each row's environment, numbered from the earliest."""
     if env is None:
         raise ValueError("WalkForward needs the environments. Pass them as groups= or env=.")
-    labels = as_environments(env, None if X is None else _n_rows(X))
+    labels = as_environments(env, None if X is None else count_rows(X))
     return encode_periods(labels, True, "WalkForward")[1].astype(np.int64)
 
 
-def _n_rows(X: Any) -> int:
+def count_rows(X: Any) -> int:
     return int(X.shape[0] if hasattr(X, "shape") else len(X))

@@ -1,32 +1,32 @@
 """Many penalties for the price of few: `penalty_path` and `penalty_sweep`."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import LeaveOneGroupOut
-from tqdm import tqdm
 
 from gpuirf._data.vectors import encode_classes, encode_environments
-from gpuirf._estimators.model import check_model, fit_together
+from gpuirf._estimators.model import check_model, fit_together, is_ours
 from gpuirf._estimators.parameters import check_parameters, seed_from
-from gpuirf._training.cluster import ClusterGrower
-from gpuirf._training.forest import grow_here
+from gpuirf._explain.sweep_result import CONSTANT, PLAIN, SweepResult
+from gpuirf._model.limits import MAX_ROWS
 from gpuirf._training.training import prepare
-from gpuirf._warnings import warn
+from gpuirf._types import Array
+from gpuirf._warnings import collecting, warn
 
-from .candidates import Candidate, grows_together, is_as_built, near_the_backend, score_candidates
-from .chance import CONSTANT, PLAIN, BlockScorer, constant_like, in_blocks
-from .folds import Dataset, warn_unless_forward
+from .cross_validation import BLOCKS, HOLDOUT, TRAIN, cross_validate
+from .fitting import Candidate, fit_separately, plain_like, with_parameters
+from .folds import Dataset, plan_folds
 from .leaks import find_leak
-from .result import SweepResult
-from .scorers import AUC, choose_scoring, name_of_scoring
-from .scoring import EnvScorer, check_labels, drop_undefined
-from .separate import fit_separately, plain_like
+from .metrics import AUC, choose_scoring, name_of_scoring
+from .scoring import drop_undefined
+
+# More blocks add little power to the test of chance, and each costs a call to a custom scorer.
+_BLOCKS, _LEAST_ROWS = 24, 10
 
 
 def penalty_path(
@@ -43,7 +43,7 @@ def penalty_path(
     Parameters
     ----------
     estimator : invariant or stable forest, or booster
-        It is left as it is. A booster, or a subclass with a `fit` of its own, is fitted once for
+        It is left as it is. Boosters share only the binned table, and a subclass is fitted once for
         each penalty.
     X, y, env, sample_weight
         As in `fit`.
@@ -67,7 +67,7 @@ def penalty_path(
     """
     forests = _one_per_penalty(estimator, penalties)
     seed = seed_from(estimator.random_state)
-    if not grows_together(estimator):
+    if not is_ours(estimator):
         return [fit_separately(forest, seed, X, y, sample_weight, env) for forest in forests]
     training = prepare(estimator._data_settings(), X, y, sample_weight, env)
     fitted = dict(fit_together(forests, training, seed))
@@ -100,79 +100,68 @@ def penalty_sweep(
     estimator, X, y, penalties, env, sample_weight
         As in `penalty_path`. Weights count in the scores too.
     holdout : tuple (X, y, env) or (X, y, env, sample_weight), default=None
-        The rows to score. With neither this nor `cv`, one environment is left out at a time.
+        The rows to score. They take the place of `cv`.
     cv : int, splitter or iterable of folds, default=None
-        A splitter gets the environments as its groups. An int means `EnvKFold`. Where the
-        environments are periods of time, pass `WalkForward()`.
+        As in `compare`: by default whole environments are held out, and periods only after earlier
+        ones.
     scoring : str, callable or None, default=None
         As in `gpuirf.model_selection.score_by_env`.
     n_repeats : int, default=1
         Repeat r adds r to the seed.
     client : dask.distributed.Client, default=None
-        Grow the trees on its workers. The result is the same.
+        Fit the models on its workers. The result is the same.
 
     Returns
     -------
     SweepResult
     """
-    forests = list(
-        {f.invariance_penalty: f for f in _one_per_penalty(estimator, penalties)}.values()
-    )
+    swept = {float(m.invariance_penalty): m for m in _one_per_penalty(estimator, penalties)}
     check_parameters({"n_repeats": n_repeats})
-    ours = is_as_built(estimator)
-    data = Dataset.read(estimator.env_column, X, y, env, sample_weight, ours=ours)
+    column, ours = estimator.env_column, is_ours(estimator)
+    data = Dataset.read(column, X, y, env, sample_weight, ours=ours)
     scoring = choose_scoring(scoring, [estimator], data.y[data.counted])
-    if client is not None and not grows_together(estimator):
-        raise TypeError(
-            f"{type(estimator).__name__} has a fit of its own, which cannot be spread over a "
-            "cluster. Leave client out."
-        )
-    grow = grow_here if client is None else ClusterGrower(client, estimator._data_settings())
-    send = partial(near_the_backend, estimator=estimator, scoring=scoring)
-    n_folds, folds = _folds(data, estimator, holdout, cv, send if client is None else copy.copy)
-    plain = plain_like(estimator)
-    models = [(PLAIN, plain)] + [(estimator._name, forest) for forest in forests]
-    seed = seed_from(estimator.random_state)
-    runs = [(name, model, repeat) for repeat in range(n_repeats) for name, model in models]
-    candidates = [Candidate(model, (seed + repeat) % 2**63) for _, model, repeat in runs]
+    folds = plan_folds(data, cv, data.read_holdout(holdout, column, ours=ours), [estimator])
+    folds.check_penalty_acts()
+    if folds.holdout and is_classifier(estimator):
+        folds.holdout.check_labels(encode_classes(data.y[data.counted])[0])
+
+    # Penalty 0 is always scored, to tell what the penalty adds from what the rest of a model does.
+    plain, seed = plain_like(estimator), seed_from(estimator.random_state)
+    models = swept | {0.0: swept.get(0.0) or with_parameters(estimator, invariance_penalty=0.0)}
+    runs = [(PLAIN, 0.0, plain), *((estimator._name, *pair) for pair in models.items())]
+    keys = [(name, penalty, repeat) for repeat in range(n_repeats) for name, penalty, _ in runs]
+    candidates = [Candidate(m, (seed + r) % 2**63) for r in range(n_repeats) for *_, m in runs]
     if scoring != AUC:
-        candidates.append(Candidate(constant_like(plain), seed, internal=True))
+        # It cannot split, and is of the same class, so it suits any scorer.
+        constant = with_parameters(plain, n_estimators=1, min_samples_leaf=MAX_ROWS, verbose=0)
+        keys.append((CONSTANT, 0.0, 0))
+        candidates.append(Candidate(constant, seed, internal=True))
+    folds = folds.with_scored(block=_blocks(folds.scored))
+    splits, progress = (TRAIN, HOLDOUT, BLOCKS), bool(estimator.verbose) or None
+    scores, _ = cross_validate(candidates, folds, scoring, splits, client, progress)
 
-    scores: list[tuple[Any, ...]] = []
-    blocks: list[tuple[Any, ...]] = []
-    hidden = False if estimator.verbose else None
-    with tqdm(total=n_folds * len(runs), unit="forest", disable=hidden) as bar:
-        for fold, (train, test) in enumerate(folds):
-            splits = {"train": EnvScorer(train, scoring), "holdout": EnvScorer(test, scoring)}
-            in_parts = BlockScorer(test, scoring)
-            found = {}
-            for i, own in score_candidates(candidates, train, [*splits.values(), in_parts], grow):
-                found[i] = own
-                bar.update(i < len(runs))
-            for i, (name, model, repeat) in enumerate(runs):
-                key, (*by_env, by_block) = (name, float(model.invariance_penalty)), found[i]
-                for (split, scorer), values in zip(splits.items(), by_env, strict=True):
-                    labelled = zip(scorer.envs, values, strict=True)
-                    scores += [(*key, repeat, fold, split, *pair) for pair in labelled]
-                blocks += in_parts.label(key, by_block)
-            if len(runs) in found:
-                blocks += in_parts.label((CONSTANT, 0.0), *found[len(runs)])
-    result = _gather(scores, blocks, scoring)
-    best = result.summary()["mean"].max()
-    if leak := find_leak(data, is_classifier(estimator), scoring, best, estimator.env_column):
+    scores = scores.join(pd.DataFrame(keys, columns=["model", "penalty", "repeat"]), "candidate")
+    at_zero = (scores["model"] == estimator._name) & (scores["penalty"] == 0)
+    result = _gather(scores if 0 in swept else scores[~at_zero], scoring)
+    with collecting():
+        unpenalised = _gather(scores[at_zero], scoring)
+    best, notes = result.best_penalty, folds.notes
+    # Under the stable rule, a penalty above 1 acts almost as 1 does.
+    levels_off = estimator._kind.stable and getattr(estimator, "split_rule", "stable") == "stable"
+    if len(swept) > 1 and best == max(swept) and not (levels_off and best >= 1):
+        notes += ("The best penalty is the largest one tried, so try larger ones too.",)
+    highest = result.summary()["mean"].max()
+    if leak := find_leak(data, is_classifier(estimator), scoring, highest, column):
         warn(leak)
-    return result
+    return replace(result, unpenalised=unpenalised, notes=notes)
 
 
-def _gather(
-    scores: list[tuple[Any, ...]], blocks: list[tuple[Any, ...]], scoring: Any
-) -> SweepResult:
+def _gather(scores: pd.DataFrame, scoring: Any) -> SweepResult:
     names = ["model", "penalty", "repeat", "fold", "split", "env", "score"]
-    by_split = pd.DataFrame(scores, columns=names).groupby("split", sort=False)
-    kept = pd.concat([drop_undefined(part) for _, part in by_split], ignore_index=True)
-    keys = ["model", "penalty", "env", "block"]
-    by_block = pd.DataFrame(blocks, columns=[*keys, "score"]).groupby(keys, sort=False).mean()
-    return SweepResult(kept, name_of_scoring(scoring), by_block.reset_index())
+    by_split = (scores.loc[scores["split"] == split, names] for split in (TRAIN, HOLDOUT))
+    kept = pd.concat(map(drop_undefined, by_split), ignore_index=True)
+    blocks = scores[scores["split"] == BLOCKS].groupby([*names[:2], "env", "block"], sort=False)
+    return SweepResult(kept, name_of_scoring(scoring), blocks["score"].mean().reset_index())
 
 
 def _one_per_penalty(estimator: Any, penalties: Iterable[float]) -> list[Any]:
@@ -194,27 +183,14 @@ def _one_per_penalty(estimator: Any, penalties: Iterable[float]) -> list[Any]:
     return forests
 
 
-def _folds(
-    data: Dataset, estimator: Any, holdout: Any, cv: Any, send: Callable[[Dataset], Dataset]
-) -> tuple[int, Iterator[tuple[Dataset, Dataset]]]:
-    """How many pairs of training and test rows there are, and those pairs, one at a time."""
-    if holdout is not None:
-        if cv is not None:
-            raise ValueError("Both holdout and cv are given. Pass only one.")
-        test = data.read_holdout(holdout, estimator.env_column, ours=is_as_built(estimator))
-        if is_classifier(estimator):
-            check_labels(test, encode_classes(data.y[data.counted])[0])
-        return 1, iter([(send(data), send(in_blocks(test)))])
-    warn_unless_forward([estimator], data, cv)
-    if cv is None:
-        data = data.without_zero_weights()
-        cv, n_envs = LeaveOneGroupOut(), len(encode_environments(data.env)[0])
-        mend = "Pass holdout=(X, y, env), or cv=5."
-        if n_envs == 1:
-            raise ValueError(f"There is one environment, so none can be left out. {mend}")
-        if n_envs == 2:
-            warn(
-                f"Leaving out one of two environments trains on one, where no penalty acts. {mend}"
-            )
-    folds, whole = data.folds(cv), send(in_blocks(data))
-    return folds.size, ((whole.take(train), whole.take(test)) for train, test in folds.rows)
+def _blocks(data: Dataset) -> Array:
+    """Deal each environment's rows into blocks, which are numbered across the environments."""
+    rows = data.counted
+    codes = encode_environments(data.env[rows])[1]
+    sizes = np.bincount(codes)
+    n_blocks = np.clip(sizes // _LEAST_ROWS, 1, -(-_BLOCKS // len(sizes)))
+    order = np.lexsort((np.random.default_rng(0).permutation(len(rows)), codes))
+    block, codes = np.zeros(len(data.y), np.int64), codes[order]
+    first = np.cumsum(n_blocks) - n_blocks
+    block[rows[order]] = first[codes] + np.arange(len(rows)) % n_blocks[codes]
+    return block

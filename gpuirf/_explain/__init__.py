@@ -1,1 +1,1 @@
-"""Reports on a table or a model, in the user's own terms."""
+"""Results in the user's own terms: tables, verdicts in words, and the HTML page."""

@@ -13,7 +13,7 @@ from gpuirf._training.screen import MAX_INSTABILITY, REVERSED
 from gpuirf._training.selection import judge_features
 from gpuirf._training.settings import DataSettings
 from gpuirf._training.training import prepare
-from gpuirf.plots._effects import draw_effects
+from gpuirf.plots import instability as draw_instability
 
 # Up to so many whole numbers are taken as classes, with a warning.
 _LIKELY_CLASSES = 10
@@ -54,7 +54,7 @@ class InstabilityReport:
 
     def plot(self, ax: Any = None, *, n_features: int = 15) -> Any:
         """Draw the effects, as `gpuirf.plots.instability` does, and return the axes."""
-        return draw_effects(self.features.head(n_features), self.effects, self.unit, ax)
+        return draw_instability(self, ax, n_features=n_features)
 
 
 def instability_report(

@@ -25,8 +25,7 @@ class ClusterGrower:
     """A `Grower` that sends each training set's table to the cluster once."""
 
     def __init__(self, client: Any, settings: DataSettings) -> None:
-        if not hasattr(client, "nthreads"):
-            raise TypeError(f"client must be a dask.distributed.Client, but got {client!r}.")
+        count_threads(client)
         self._client, self._backend = client, settings.backend
         # Dask already runs a task on each of a worker's threads.
         self._n_jobs = 1 if settings.n_jobs == -1 else settings.n_jobs
@@ -38,7 +37,7 @@ class ClusterGrower:
         client = self._client
         if self._sent[0] is not training:
             self._sent = training, self._send(training)
-        n_tasks = min(len(trees), _TASKS_PER_THREAD * max(1, sum(client.nthreads().values())))
+        n_tasks = min(len(trees), _TASKS_PER_THREAD * count_threads(client))
         cuts = [len(trees) * i // n_tasks for i in range(n_tasks + 1)]
         futures = client.map(
             partial(_grow, __version__, self._backend, self._n_jobs, plan, penalties),
@@ -55,17 +54,36 @@ class ClusterGrower:
                 future.release()
 
     def _send(self, training: Training) -> Any:
-        """A future of the table.
-
-        It is the result of a task, which the scheduler can run again. Scattered data is gone for
-        good once the last worker that holds it dies, and Dask thins out idle copies to one.
-        """
         bins = training.table.bins
         bins = bins._replace(codes=training.backend.host_codes(bins))
-        table = dataclasses.replace(training.table, bins=bins)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(partial(_hold, table), key=f"table-{uuid4().hex}")
+        return send(self._client, dataclasses.replace(training.table, bins=bins))
+
+
+def count_threads(client: Any) -> int:
+    """How many tasks the cluster can run at once."""
+    if not hasattr(client, "nthreads"):
+        raise TypeError(f"client must be a dask.distributed.Client, but got {client!r}.")
+    return max(1, sum(client.nthreads().values()))
+
+
+def send(client: Any, table: Any) -> Any:
+    """A future of something large that many tasks read.
+
+    It is the result of a task, which the scheduler can run again. Scattered data is gone for good
+    once the last worker that holds it dies, and Dask thins out idle copies to one.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(partial(_hold, table), key=f"table-{uuid4().hex}")
+
+
+def check_version(version: str) -> None:
+    """On a worker: refuse a task from a client of another `version`."""
+    if version != __version__:
+        raise RuntimeError(
+            f"A worker has gpuirf {__version__} and the client has {version}, so their trees may "
+            "differ. Install the same version on every machine."
+        )
 
 
 def for_the_client(settings: DataSettings) -> DataSettings:
@@ -73,7 +91,7 @@ def for_the_client(settings: DataSettings) -> DataSettings:
     return dataclasses.replace(settings, backend="cpu" if settings.backend == "cpu" else "auto")
 
 
-def _hold(table: Table) -> Table:
+def _hold(table: Any) -> Any:
     return table
 
 
@@ -86,11 +104,7 @@ def _grow(
     table: Table,
     trees: range,
 ) -> list[Branches]:
-    if version != __version__:
-        raise RuntimeError(
-            f"A worker has gpuirf {__version__} and the client has {version}, so their trees may "
-            "differ. Install the same version on every machine."
-        )
+    check_version(version)
     return list(
         choose_backend(backend, n_jobs, table.bins.codes).grow(table, plan, trees, penalties)
     )

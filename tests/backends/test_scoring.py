@@ -81,7 +81,7 @@ def test_trees_from_elsewhere_are_scored_alike_in_any_parts(backend, monkeypatch
     forest = forest_for(3, max_depth=4, backend=backend)
     options = {"env": env, "penalties": [0, 0.3, 3, 50], "holdout": (X[::2], y[::2], env[::2])}
     expected = gpuirf.penalty_sweep(forest, X, y, **options)
-    monkeypatch.setattr("gpuirf._evaluation.sweep.grow_here", grow)
+    monkeypatch.setattr("gpuirf._evaluation.cross_validation.grow_here", grow)
     monkeypatch.setattr(score, "HELD_CELLS", 600)
     found = gpuirf.penalty_sweep(forest, X, y, **options)
     assert found.scores.equals(expected.scores)

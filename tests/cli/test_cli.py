@@ -4,7 +4,6 @@ import re
 import subprocess
 import sys
 from importlib.metadata import entry_points
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,6 @@ import pytest
 import gpuirf
 from gpuirf._cli import main
 from gpuirf._cli.parser import COMMANDS
-from gpuirf._cli.sweep import verdict
 
 TRAINING = "stocks.csv --target Class --env year --drop ticker --n-estimators 5 --max-depth 4"
 FEATURES = list("abcd")
@@ -69,7 +67,7 @@ def test_sweep_prints_and_writes_what_the_library_measures(cli, stocks, tmp_path
     pd.testing.assert_frame_equal(pd.read_csv("result/summary.csv"), expected.summary())
     assert (tmp_path / "result/curve.png").read_bytes().startswith(b"\x89PNG")
     assert "env 2018" in done.out
-    assert verdict(expected) in done.out
+    assert expected.verdict() in done.out
     assert "12/12" in done.err
 
 
@@ -134,8 +132,8 @@ def test_info_explains_cuda(capsys, monkeypatch, status, line):
     assert facts["CUDA"] == line
 
 
-def test_without_a_holdout_each_environment_is_left_out():
-    assert main(f"sweep {TRAINING} --penalties 1 --n-repeats 1 --out .".split()) == 0
+def test_environments_that_are_no_periods_are_left_out_in_turn():
+    assert main(f"sweep {TRAINING} --no-ordered --penalties 1 --n-repeats 1 --out .".split()) == 0
     held = pd.read_csv("scores.csv").query("split == 'holdout' and model == 'stable'")
     assert list(zip(held.fold, held.env, strict=True)) == list(enumerate(range(2015, 2019)))
 
@@ -239,38 +237,17 @@ def test_a_warning_is_one_line_said_once(capsys):
     assert "--min-samples-env 99" in line
 
 
-@pytest.mark.parametrize(
-    ("means", "beats_plain", "words"),
-    [
-        ([0.5, 0.7, 0.6], True, "by 0.2, which is more than chance would give."),
-        ([0.5, 0.7, 0.6], False, "not clearly better."),
-        ([0.5, 0.5, 0.4], False, "No penalty beats the plain forest here."),
-        ([0.5, 0.6, 0.7], True, "try larger --penalties too."),
-    ],
-)
-def test_the_verdict_is_the_librarys(means, beats_plain, words):
-    best = 1 if means[1] > means[2] else 10
-    summary = pd.DataFrame(
-        {"model": ["plain", "invariant", "invariant"], "penalty": [0, 1, 10], "mean": means}
-    )
-    said = verdict(
-        SimpleNamespace(summary=lambda: summary, best_penalty=best, beats_plain=beats_plain)
-    )
-    assert said.startswith(f"The best penalty is {best},")
-    assert said.endswith(words)
-
-
 @pytest.mark.parametrize("names", ["2015 2016 2017 2018", "2020.1 2020.2 2020.10 2021.1"])
 def test_walking_forward_trains_only_on_the_past(capsys, stocks, names):
     names = names.split()
     stocks.assign(year=np.array(names)[stocks.year - 2015]).to_csv("stocks.csv", index=False)
     assert main(f"sweep {TRAINING} --walk-forward --penalties 1 --n-repeats 1 --out .".split()) == 0
-    out, err = capsys.readouterr()
+    out = capsys.readouterr().out
     used = pd.read_csv("scores.csv", dtype={"env": str}).groupby(["fold", "split"]).env.agg(set)
     for fold, tested in enumerate([2, 3]):
         assert (used[fold, "train"], used[fold, "holdout"]) == ({*names[:tested]}, {names[tested]})
         assert f"{names[0]!r} to {names[tested - 1]!r}, and scores on {names[tested]!r}." in out
-    assert "come after" not in err
+    assert "later ones" not in out
 
 
 def test_a_long_walk_is_told_briefly(capsys, stocks):
@@ -285,22 +262,21 @@ def test_names_with_no_order_cannot_be_walked(capsys, stocks):
     assert main(f"sweep {TRAINING} --walk-forward".split()) == 1
     assert "--env-period" in capsys.readouterr().err
     assert main(f"sweep {TRAINING} --holdout Apr --penalties 1 --n-repeats 1".split()) == 0
-    assert "come after" not in capsys.readouterr().err
+    assert "later ones" not in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
-    ("flags", "plan", "warning"),
+    ("flags", "plan", "flatters"),
     [
-        ("--holdout 2018", "Trains on '2015', '2016', '2017', and scores on '2018'.", None),
-        ("--holdout 2018 2016.0", "Trains on '2015', '2017', and", "holdout '2016' ('2017')"),
-        ("", "trains on all the others", "Pass --walk-forward"),
+        ("--holdout 2018", "Trains on '2015', '2016', '2017', and scores on '2018'.", False),
+        ("--holdout 2018 2016.0", "Trains on '2015', '2017', and", True),
+        ("", "Trains on '2015' to '2017', and scores on '2018'.", False),
     ],
 )
-def test_training_on_the_future_is_pointed_out(capsys, flags, plan, warning):
-    assert main(f"sweep {TRAINING} {flags} --penalties 1 --n-repeats 1".split()) == 0
-    out, err = capsys.readouterr()
+def test_years_are_walked_unless_a_holdout_is_named(cli, flags, plan, flatters):
+    out = cli(f"sweep {TRAINING} {flags} --penalties 1 --n-repeats 1").out
     assert plan in out
-    assert warning in err if warning else "come after" not in err
+    assert ("also trained on later ones" in out) == flatters
 
 
 def test_a_long_range_of_penalties_prints_a_short_table(capsys):

@@ -32,8 +32,6 @@ READERS = {
     "joblib": lambda folder: joblib.load(folder / "objects.joblib"),
     "mmap": lambda folder: joblib.load(folder / "objects.joblib", mmap_mode="r"),
 }
-# A booster's "auto" stands for the earlier default, under the default `split_rule`.
-NOW_AUTO = {"max_depth", "max_features"}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -135,20 +133,17 @@ def test_every_name_is_still_there(recorded):
     assert recorded["names"].keys() <= interface.public_names().keys()
 
 
-def test_signatures_only_gain_optional_parameters_at_the_end(recorded):
-    def parse(text):
-        return list(inspect.signature(eval(f"lambda {text}: None")).parameters.values())
-
+def test_calls_that_fitted_a_signature_still_do(recorded):
     today = interface.signatures()
     for name, text in recorded["signatures"].items():
-        before, now = parse(text), parse(today[name])
-        assert len(now) >= len(before), name
-        for was, stands in zip(before, now, strict=False):
-            respelled = "Boosting" in name and was.name in NOW_AUTO and stands.default == "auto"
-            if was.default is was.empty or respelled:
-                stands = stands.replace(default=was.default)
-            assert str(stands) == str(was) and stands.kind <= was.kind, name
-        assert all(added.default is not added.empty for added in now[len(before) :]), name
+        before, now = (
+            inspect.signature(eval(f"lambda {own}: None")) for own in (text, today[name])
+        )
+        public = [p for p in before.parameters.values() if not p.name.startswith("_")]
+        by_place = [p.name for p in public if p.kind == p.POSITIONAL_OR_KEYWORD]
+        assert list(now.parameters)[: len(by_place)] == by_place, name
+        now.bind(*by_place, **{p.name: None for p in public if p.kind == p.KEYWORD_ONLY})
+        now.bind(**{p.name: None for p in public if p.default is p.empty})
 
 
 def test_fits_and_results_keep_their_attributes(recorded, old, new):

@@ -231,8 +231,6 @@ def test_a_cluster_is_refused():
     model, client = StableBoostingClassifier(2), object()
     with pytest.raises(TypeError, match="cannot be spread"):
         gpuirf.distributed.fit(client, model, X, y, env=env)
-    with pytest.raises(TypeError, match="cannot be spread"):
-        gpuirf.penalty_sweep(model, X, y, env=env, penalties=[0], client=client)
 
 
 def test_the_command_line_takes_it(tmp_path, capsys):

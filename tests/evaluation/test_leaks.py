@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import gpuirf
 from gpuirf import GpuirfWarning, penalty_sweep
-from gpuirf.model_selection import EnvGridSearchCV
+from gpuirf.model_selection import EnvGridSearchCV, EnvKFold
 from tests.helpers import make_table
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -24,7 +24,7 @@ LEAKS = {
 
 def sweep(X, y, kind=gpuirf.InvariantRandomForestClassifier, **options):
     forest = kind(3, max_depth=6, max_features=1.0, random_state=0)
-    return penalty_sweep(forest, X, y, env=env, penalties=[0], cv=2, **options)
+    return penalty_sweep(forest, X, y, env=env, penalties=[0], cv=EnvKFold(2), **options)
 
 
 @pytest.mark.parametrize("leak", LEAKS)
@@ -47,12 +47,12 @@ def test_a_quantity_in_other_units_is_named():
 
 def test_a_search_names_the_column_of_an_array_by_its_position():
     with pytest.warns(GpuirfWarning, match="away: 4 tells"):
-        EnvGridSearchCV(LogisticRegression(), {}, cv=2).fit(np.c_[X, y], y, env=env)
+        EnvGridSearchCV(LogisticRegression(), {}, cv=EnvKFold(2)).fit(np.c_[X, y], y, env=env)
 
 
 @pytest.mark.parametrize("scoring", [None, "r2"])
 def test_columns_that_give_it_away_together_are_named(scoring):
-    search = EnvGridSearchCV(LinearRegression(), {}, cv=2, scoring=scoring)
+    search = EnvGridSearchCV(LinearRegression(), {}, cv=EnvKFold(2), scoring=scoring)
     with pytest.warns(GpuirfWarning, match="all but perfect.*first at 'a', 'c'"):
         search.fit(X, 1.5 * X["a"] + X["c"], env=env)
 
@@ -66,5 +66,5 @@ def test_a_good_column_and_labels_that_seldom_recur_are_no_leak(scoring):
 
 def test_the_accuracy_of_a_rare_class_is_no_leak():
     X, _, env = make_table(n_rows=6000)
-    search = EnvGridSearchCV(LogisticRegression(), {}, cv=2, scoring="accuracy")
+    search = EnvGridSearchCV(LogisticRegression(), {}, cv=EnvKFold(2), scoring="accuracy")
     assert search.fit(X, np.arange(6000) < 4, env=env).best_score_ > 0.997

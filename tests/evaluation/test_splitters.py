@@ -78,6 +78,11 @@ def test_a_walk_trains_on_just_the_environments_before_its_gap(seed):
     assert WalkForward(**options).get_n_splits(groups=labels) == len(expected)
 
 
+def test_a_walk_can_score_several_periods_ahead():
+    assert walk(range(8), test_size=2, gap=1) == [({0, 1, 2}, {4, 5}), ({0, 1, 2, 3, 4}, {6, 7})]
+    assert walk(range(8), test_size=3, n_splits=1, max_train_envs=2) == [({3, 4}, {5, 6, 7})]
+
+
 @pytest.mark.parametrize(
     "labels",
     [
@@ -125,6 +130,8 @@ def test_labels_that_leave_time_in_doubt_are_refused(labels):
         ({"max_train_envs": 1}, env, "less than min_train_envs=2"),
         ({"n_splits": 0}, env, "n_splits=0"),
         ({"n_splits": 2}, env, "needs 4 environments, and there are 3"),
+        ({"test_size": 0}, env, "test_size=0"),
+        ({"test_size": 2}, env, "needs 4 environments"),
         ({"gap": 1}, env, "needs 4 environments"),
         ({}, None, "needs the environments"),
         ({}, X[:, 0], "nearly all distinct"),

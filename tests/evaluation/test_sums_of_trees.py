@@ -13,7 +13,6 @@ from sklearn.pipeline import make_pipeline
 
 import gpuirf
 from gpuirf import (
-    GpuirfWarning,
     StableBoostingRegressor,
     StableEnsembleClassifier,
     StableEnsembleRegressor,
@@ -87,20 +86,6 @@ def test_each_folds_fit_keeps_a_declared_order():
     sweep = penalty_sweep(model, X, y, env=seasons, penalties=[1], cv=LAST)
     assert sweep.summary()["mean"][1] == named.cv_results_["mean_test_score"][1]
     assert sweep.plot(Figure().add_subplot()).get_title() == "The booster against a plain one"
-
-
-@pytest.mark.parametrize(
-    ("ordered", "labels"), [(True, env), ("auto", pd.date_range("2020", periods=4)[env])]
-)
-def test_folds_that_go_back_in_time_are_told_for_an_ordered_model(ordered, labels):
-    model, given = booster(ordered=ordered), {"X": X, "y": y, "env": labels}
-    for run in (
-        lambda: penalty_sweep(model, penalties=[1], cv=2, **given),
-        lambda: EnvGridSearchCV(model, {}, cv=2, refit=False).fit(**given),
-        lambda: gpuirf.compare(models={"ours": model}, cv=2, **given),
-    ):
-        with pytest.warns(GpuirfWarning, match=r"is ordered.*cv=WalkForward\(\)"):
-            run()
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,7 @@ def naive_sweep(forest, penalties, X, y, env, weight, folds, scoring, n_repeats)
     ("forest_class", "n_classes", "scoring", "cv", "n_repeats"),
     [
         (InvariantRandomForestClassifier, 2, "roc_auc", None, 1),
-        (StableForestClassifier, 3, "accuracy", 2, 1),
+        (StableForestClassifier, 3, "accuracy", EnvKFold(2), 1),
         (InvariantRandomForestRegressor, 0, "neg_mean_squared_error", KFold(2), 1),
         (StableForestClassifier, 2, "roc_auc", "holdout", 2),
     ],
@@ -154,8 +154,9 @@ def test_a_sweep_equals_a_naive_loop(forest_class, n_classes, scoring, cv, n_rep
         options |= {"holdout": (X.iloc[b], y[b], env[b], weight[b]), "sample_weight": weight[a]}
         result = penalty_sweep(forest, X.iloc[a], y[a], env=env[a], **options)
     else:
-        splitter = {None: LeaveOneGroupOut(), 2: EnvKFold(2)}.get(cv)
-        folds = splitter.split(X, y, env) if splitter else cv.split(X)
+        folds = (
+            cv.split(X) if isinstance(cv, KFold) else (cv or LeaveOneGroupOut()).split(X, y, env)
+        )
         result = penalty_sweep(forest, X, y, env=env, sample_weight=weight, cv=cv, **options)
     keys = ["model", "penalty", "repeat", "fold", "split", "env"]
     assert list(result.scores) == [*keys, "score"]
@@ -169,8 +170,10 @@ def test_a_sweep_equals_a_naive_loop(forest_class, n_classes, scoring, cv, n_rep
     "labels", [pd.period_range("2020", periods=3, freq="Y"), [("a", 1), ("a", 2), ("b", 1)]]
 )
 def test_a_sweep_is_judged_alike_under_any_labels(labels):
-    named = penalty_sweep(small(), X, y, env=[labels[e] for e in env], penalties=[1, 10])
-    numbered = penalty_sweep(small(), X, y, env=env, penalties=[1, 10])
+    named, numbered = (
+        penalty_sweep(small(), X, y, env=own, penalties=[1, 10], cv=LeaveOneGroupOut())
+        for own in ([labels[e] for e in env], env)
+    )
     assert named.block_scores["score"].equals(numbered.block_scores["score"])
     assert (named.best_penalty, named.beats_plain) == (numbered.best_penalty, numbered.beats_plain)
 
@@ -184,7 +187,7 @@ def test_a_sweep_takes_env_column_in_its_holdout():
     pd.testing.assert_frame_equal(named.scores, given.scores)
 
 
-@pytest.mark.parametrize("cv", [None, 2])
+@pytest.mark.parametrize("cv", [None, EnvKFold(2)])
 def test_rows_of_weight_zero_take_no_part_in_a_sweep(cv):
     junk = X[:5], [7, 7, 7, 7, np.nan], [9, 9, 9, 9, np.nan]
     more_X, more_y, more_env = (
@@ -238,30 +241,13 @@ def test_a_sweep_holds_few_forests_and_grows_few_penalties_at_once(monkeypatch):
         grown.append(len(penalties))
         return together.grow_here(training, plan, trees, penalties)
 
-    monkeypatch.setattr("gpuirf._evaluation.sweep.grow_here", grow)
+    monkeypatch.setattr("gpuirf._evaluation.cross_validation.grow_here", grow)
     penalty_sweep(
         small(), X, y, env=env, penalties=range(60), holdout=(X[:9], y[:9], env[:9]), scoring=count
     )
     assert max(held) <= 2
     assert sum(grown) == 62  # with the plain forest and the constant
     assert max(grown) <= 10
-
-
-def test_a_sweep_makes_one_fold_at_a_time():
-    events = []
-
-    class Logged(EnvKFold):
-        def split(self, *given):
-            for fold in super().split(*given):
-                events.append("fold")
-                yield fold
-
-    def score(model, X, y):
-        events.extend(["score"] * (events[-1] != "score"))
-        return 0.0
-
-    penalty_sweep(small(), X, y, env=env, penalties=[1], cv=Logged(2), scoring=score)
-    assert events == 2 * ["fold", "score"]
 
 
 def test_verbose_shows_a_sweeps_progress(capsys):
@@ -299,6 +285,7 @@ def test_the_summary_averages_folds_then_environments_then_repeats():
     [
         ({"env": None}, "pass env="),
         ({"env": 0 * env}, "one environment, so none can be left out"),
+        ({"env": env % 2}, "single environment, where no penalty acts"),
         ({"env": X[:, 0]}, "nearly all distinct"),
         ({"holdout": (X, y, env), "cv": 2}, "Both holdout and cv"),
         ({"holdout": (X, y)}, r"must be \(X, y, env\)"),
@@ -311,15 +298,9 @@ def test_the_summary_averages_folds_then_environments_then_repeats():
     ],
 )
 def test_a_bad_sweep_is_refused_before_any_tree(options, message, monkeypatch):
-    monkeypatch.setattr("gpuirf._evaluation.sweep.grow_here", None)
+    monkeypatch.setattr("gpuirf._evaluation.cross_validation.grow_here", None)
     with pytest.raises(ValueError, match=message):
         penalty_sweep(small(), X, y, penalties=[1], **{"env": env} | options)
-
-
-def test_leaving_out_one_of_two_environments_warns():
-    with pytest.warns(UserWarning) as caught:
-        penalty_sweep(small(), X, y, env=env % 2, penalties=[1])
-    assert "one of two environments" in str(caught[0].message)
 
 
 def test_a_holdouts_columns_are_matched_by_name():

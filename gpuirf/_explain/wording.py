@@ -8,8 +8,9 @@ import pandas as pd
 
 from gpuirf.plots._axes import names_of, score_in_words
 
-from .baseline import BASELINE
-from .uncertainty import LEAST_TO_TEST
+BASELINE = "baseline"
+# Two differences are too often alike by accident, as scores of few rows move in steps.
+LEAST_TO_TEST = 3
 
 
 def number_format(by_env: pd.DataFrame) -> Callable[..., str]:

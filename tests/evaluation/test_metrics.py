@@ -1,13 +1,15 @@
-"""Environments that lack one of the model's classes, or hold one that it never saw."""
+"""Scores, also in environments that lack one of the model's classes or hold a new one."""
 
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn import metrics
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import make_scorer
 
 from gpuirf import GpuirfWarning, InvariantRandomForestClassifier, compare, penalty_sweep
-from gpuirf.model_selection import EnvGridSearchCV, WalkForward, score_by_env
+from gpuirf.model_selection import EnvGridSearchCV, EnvKFold, WalkForward, score_by_env
 from tests.helpers import make_table
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -189,7 +191,9 @@ def test_a_year_with_no_positive_row_is_left_out_and_not_the_worst(names, negati
 
 def test_the_scorer_of_a_search_knows_the_positive_class():
     _, X, y, env = fitted("ours", 2)
-    search = EnvGridSearchCV(forest(), {"max_depth": [2]}, scoring="f1", cv=2).fit(X, y, env=env)
+    search = EnvGridSearchCV(forest(), {"max_depth": [2]}, scoring="f1", cv=EnvKFold(2)).fit(
+        X, y, env=env
+    )
     assert search.scorer_(search, X, y) == metrics.f1_score(y, search.predict(X), pos_label="cat")
 
 
@@ -203,3 +207,23 @@ def test_a_regressor_with_empty_classes_is_scored_as_any_other():
     fitted = [score_by_env(model.fit(X, y), X, y, env=env) for model in models.values()]
     np.testing.assert_array_equal(*fitted)
     np.testing.assert_array_equal(*compare(X, y, env=env, models=models).by_env().to_numpy().T)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_spearman_is_scipys_with_weights_as_repeats(seed):
+    X, y, env = make_table(seed, n_classes=0)
+    X, y, weight = X[:, 1:2], y.round(), np.random.default_rng(seed).integers(4, size=200)
+    model = LinearRegression().fit(X, y)
+    found = score_by_env(model, X, y, env=env, scoring="spearman", sample_weight=weight)
+    for e, score in found.items():
+        rows = np.flatnonzero(env == e).repeat(weight[env == e])
+        assert score == pytest.approx(stats.spearmanr(y[rows], model.predict(X[rows]))[0])
+
+
+def test_spearman_gives_a_constant_0_and_refuses_classes():
+    X, y, env = make_table(n_classes=0)
+    models = {"line": LinearRegression(), "constant": DummyRegressor()}
+    result = compare(X, y, env=env, models=models, scoring="spearman")
+    assert result.by_env()["constant"].tolist() == [0, 0, 0]
+    with pytest.raises(ValueError, match="is for regression"):
+        compare(X, y > 0, env=env, models={"ours": forest()}, scoring="spearman")

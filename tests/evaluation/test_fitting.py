@@ -19,7 +19,7 @@ from gpuirf import (
     penalty_path,
     penalty_sweep,
 )
-from gpuirf.model_selection import EnvGridSearchCV, score_by_env
+from gpuirf.model_selection import EnvGridSearchCV, EnvKFold, score_by_env
 from tests.helpers import assert_same_forest, make_table
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -51,8 +51,10 @@ class PredictsZero(InvariantRandomForestRegressor):
 def every_score(forest, scoring):
     """By a sweep, a search, and each of a path's forests."""
     data, penalties = {"X": X, "y": y, "env": env, "sample_weight": weight}, [0, 5]
-    sweep = penalty_sweep(forest, **data, penalties=penalties, cv=2, scoring=scoring)
-    search = EnvGridSearchCV(forest, {"invariance_penalty": penalties}, cv=2, scoring=scoring)
+    sweep = penalty_sweep(forest, **data, penalties=penalties, cv=EnvKFold(2), scoring=scoring)
+    search = EnvGridSearchCV(
+        forest, {"invariance_penalty": penalties}, cv=EnvKFold(2), scoring=scoring
+    )
     models = [search.set_params(refit=lambda _: 1).fit(**data).best_estimator_]
     models += penalty_path(forest, **data, penalties=penalties)
     assert {type(model) for model in models} == {type(forest)}
@@ -76,11 +78,9 @@ def test_a_regressors_own_predict_is_scored():
     np.testing.assert_allclose(scores, [-y[env == e].mean() for e in range(3)])
 
 
-def test_a_subclass_gets_one_seed_and_no_cluster():
-    forest = FitsTheOpposite(2)
-    assert len({m.seed_ for m in penalty_path(forest, X, y, env=env, penalties=[0, 1])}) == 1
-    with pytest.raises(TypeError, match="fit of its own"):
-        penalty_sweep(forest, X, y, env=env, penalties=[1], client=object())
+def test_a_subclass_gets_one_seed():
+    path = penalty_path(FitsTheOpposite(2), X, y, env=env, penalties=[0, 1])
+    assert len({model.seed_ for model in path}) == 1
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,9 @@ def test_a_search_of_any_estimator_has_scikit_learns_results(estimator, grid, ta
 @pytest.mark.parametrize("way", ["by name", "routed", "in a column"])
 def test_a_forest_in_a_pipeline_gets_the_environments_and_weights(way):
     forest, grid = InvariantRandomForestClassifier(**SMALL), [0, 5]
-    alone = EnvGridSearchCV(forest, {"invariance_penalty": grid}, cv=2).fit(X, y, weight, env=env)
+    alone = EnvGridSearchCV(forest, {"invariance_penalty": grid}, cv=EnvKFold(2)).fit(
+        X, y, weight, env=env
+    )
     table, given = X, {"env": env}
     with sklearn.config_context(enable_metadata_routing=way == "routed"):
         if way == "routed":
@@ -132,7 +134,9 @@ def test_a_forest_in_a_pipeline_gets_the_environments_and_weights(way):
             forest.set_params(env_column="site")
         pipeline = make_pipeline("passthrough", make_pipeline(forest))
         name = "pipeline__invariantrandomforestclassifier__invariance_penalty"
-        search = EnvGridSearchCV(pipeline, {name: grid}, cv=2).fit(table, y, weight, **given)
+        search = EnvGridSearchCV(pipeline, {name: grid}, cv=EnvKFold(2)).fit(
+            table, y, weight, **given
+        )
     np.testing.assert_allclose(*(s.cv_results_["worst_test_score"] for s in (search, alone)))
     assert_same_forest(search.best_estimator_[-1][-1], alone.best_estimator_)
     assert search.score(table, y, **given) == pytest.approx(alone.score(X, y, env=env))
@@ -140,7 +144,9 @@ def test_a_forest_in_a_pipeline_gets_the_environments_and_weights(way):
 
 def test_a_wrapped_forest_gets_the_environments():
     wrapped = CalibratedClassifierCV(InvariantRandomForestClassifier(**SMALL), cv=2)
-    search = EnvGridSearchCV(make_pipeline(StandardScaler(), wrapped), {}, cv=2).fit(X, y, env=env)
+    search = EnvGridSearchCV(make_pipeline(StandardScaler(), wrapped), {}, cv=EnvKFold(2)).fit(
+        X, y, env=env
+    )
     assert search.best_estimator_[-1].calibrated_classifiers_[0].estimator.envs_.tolist() == [
         0,
         1,
@@ -154,4 +160,4 @@ def test_a_wrapped_forest_gets_the_environments():
 )
 def test_a_bad_refit_is_refused(refit, message):
     with pytest.raises(ValueError, match=message):
-        EnvGridSearchCV(LogisticRegression(), {}, cv=2, refit=refit).fit(X, y, env=env)
+        EnvGridSearchCV(LogisticRegression(), {}, cv=EnvKFold(2), refit=refit).fit(X, y, env=env)

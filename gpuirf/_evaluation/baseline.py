@@ -1,37 +1,61 @@
 """The predictions of the model in use, read into a form that any scorer takes."""
 
 import re
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator
+from sklearn.utils.metaestimators import available_if
 
 from gpuirf._data.frames import to_pandas
 from gpuirf._data.vectors import as_vector, plain_labels
-from gpuirf._evaluation.folds import Dataset
+from gpuirf._explain.wording import BASELINE
 from gpuirf._types import Array, on_device
 
-from .folds import HeldOut
+from .folds import Dataset, Folds
+from .splitters import count_rows
 
-BASELINE = "baseline"
 _READS_RANKS = ("roc_auc", "average_precision")
 _NEEDS_PROBABILITIES = re.compile("auc|average_precision|log_loss|brier|top_k")
 # Files round probabilities.
 _ROUNDING = 0.02
 
 
-class Baseline(NamedTuple):
-    values: Array  # (rows, classes) of probabilities, or (rows, 1) of quantities. NaN if missing.
-    classes: Array | None
-    only_labels: bool = False
+class Baseline(BaseEstimator):
+    """An estimator that gives stored `values`: (rows, classes) of probabilities, or (rows, 1).
 
-    def model_for(self, data: Dataset) -> Any:
-        """An estimator that predicts the rows of `data`, and no others."""
-        kind = _StoredQuantities if self.classes is None else _StoredProbabilities
-        return kind(data.baseline, self.classes)
+    They travel through the folds with their rows, as `Dataset.baseline`. NaN is missing.
+    """
+
+    def __init__(self, classes: Any, values: Any = None, only_labels: bool = False) -> None:
+        self.classes = self.classes_ = classes
+        self.values, self.only_labels = values, only_labels
+
+    def for_rows(self, data: Dataset) -> "Baseline":
+        return Baseline(self.classes, data.baseline)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self
+
+    def predict(self, X: Any) -> Array:
+        values = self._values_for(X)
+        return values[:, 0] if self.classes is None else self.classes[values.argmax(axis=1)]
+
+    @available_if(lambda baseline: baseline.classes is not None)
+    def predict_proba(self, X: Any) -> Array:
+        return self._values_for(X)
+
+    def _values_for(self, X: Any) -> Array:
+        if count_rows(X) != len(self.values):
+            raise ValueError("The scorer asks for predictions of other rows than it was given.")
+        return self.values
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "regressor" if self.classes is None else "classifier"
+        return tags
 
 
 def read_baseline(
@@ -54,23 +78,30 @@ def read_baseline(
     is_table = len(shape) == 2 and shape[1] > 1
     if trained is None:
         if is_table:
-            raise ValueError(f"baseline has {shape[1]} columns. For a quantity, pass one.")
-        return Baseline(_as_numbers(as_vector(given, BASELINE, n_rows))[:, None], None)
+            raise ValueError(f"baseline has {shape[1]} columns. For regression, pass one.")
+        return Baseline(None, _as_numbers(as_vector(given, BASELINE, n_rows))[:, None])
     every = np.array(sorted({*trained.tolist(), *pd.unique(scored.y[scored.counted]).tolist()}))
     if is_table:
         return _read_probabilities(given, trained if shape[1] == len(trained) else every)
-    return _read_column(as_vector(given, BASELINE, n_rows), trained, every, scoring)
+    baseline = _read_column(as_vector(given, BASELINE, n_rows), trained, every, scoring)
+    if not baseline.only_labels:
+        _refuse_if_reversed(baseline.values[:, 1], scored, trained)
+    elif isinstance(scoring, str) and _NEEDS_PROBABILITIES.search(scoring):
+        raise ValueError(
+            f"The baseline holds only labels, so it would lose unfairly in {scoring}. Give its "
+            "probabilities, or score by accuracy or balanced_accuracy."
+        )
+    return baseline
 
 
-def where_it_predicts(baseline: Baseline, held: HeldOut) -> tuple[HeldOut, Array]:
-    """`held` with the baseline, and the environments in which it has no prediction at all.
+def where_it_predicts(baseline: Baseline, folds: Folds) -> tuple[Folds, Array]:
+    """`folds` with the baseline, and the environments in which it has no prediction at all.
 
     Those are only trained on, as the periods before the model was put to use must be.
     """
-    scored = replace(held.test, baseline=baseline.values)
+    scored, rows = folds.scored, folds.tested_rows
     known: Any = np.isfinite(baseline.values).all(axis=1)
     covered = pd.Series(known).groupby(pd.factorize(scored.env)[0]).transform("any").to_numpy()
-    rows = np.intersect1d(np.concatenate([test for _, test in held.folds]), scored.counted)
     missing = rows[~known[rows] & covered[rows]] if covered[rows].any() else rows
     if len(missing):
         raise ValueError(
@@ -78,30 +109,22 @@ def where_it_predicts(baseline: Baseline, held: HeldOut) -> tuple[HeldOut, Array
             f"row {missing[0]}, in environment {scored.env[missing[0]]}. Fill it in, or drop those "
             "rows, so that all models are scored on the same ones."
         )
-    folds = [(train, test[covered[test]]) for train, test in held.folds if covered[test].any()]
-    return held._replace(test=scored, folds=folds), pd.unique(scored.env[rows[~covered[rows]]])
+    folds = folds.with_scored(baseline=baseline.values).scoring_only(covered)
+    return folds, pd.unique(scored.env[rows[~covered[rows]]])
 
 
-def handicaps(baseline: Baseline, scored: Dataset, scoring: str) -> list[str]:
-    """Reasons why the baseline may score lower than the model behind it would."""
-    if baseline.only_labels and _NEEDS_PROBABILITIES.search(scoring):
-        return [
-            f"The baseline holds only labels, which is a handicap in {scoring}. Give its "
-            "probabilities, or score by accuracy or balanced_accuracy."
-        ]
-    if baseline.classes is None or len(baseline.classes) != 2:
-        return []
-    first, second = baseline.classes.tolist()
-    rows = scored.counted[np.isfinite(baseline.values[scored.counted, 1])]
-    values, is_second = baseline.values[rows, 1], scored.y[rows] == second
-    if np.ptp(values) and 0 < is_second.mean() < 1:
+def _refuse_if_reversed(second: Array, scored: Dataset, classes: Array) -> None:
+    """One column that does worse than guessing may be the first class's, or a poor model's."""
+    rows = scored.counted[np.isfinite(second[scored.counted])]
+    values, is_second = second[rows], scored.y[rows] == classes[1]
+    if len(rows) and np.ptp(values) and 0 < is_second.mean() < 1:
         test = stats.mannwhitneyu(values[is_second], values[~is_second], alternative="less")
         if test.pvalue < 0.001:
-            return [
-                f"The baseline is read as the chance of {second!r}, and so does worse than "
-                f"guessing. If it is the chance of {first!r}, give 1 minus it."
-            ]
-    return []
+            raise ValueError(
+                f"As the chance of {classes.tolist()[1]!r}, the baseline does worse than guessing. "
+                f"If it is the chance of {classes.tolist()[0]!r}, give 1 minus it. If it is really "
+                "so poor, give a column of probabilities for each class."
+            )
 
 
 def _read_column(column: Array, trained: Array, every: Array, scoring: Any) -> Baseline:
@@ -111,7 +134,7 @@ def _read_column(column: Array, trained: Array, every: Array, scoring: Any) -> B
     strangers = [label for label in labels.tolist() if label not in classes]
     if not strangers:
         is_class = pd.Series(column).astype(object).where(known, None).to_numpy()[:, None] == every
-        return Baseline(np.where(known[:, None], is_class, np.nan), every, only_labels=True)
+        return Baseline(every, np.where(known[:, None], is_class, np.nan), only_labels=True)
     if len(trained) != 2 or labels.dtype.kind not in "biuf":
         raise ValueError(
             f"baseline holds {strangers[0]!r}, which is none of the classes {every[:20].tolist()}. "
@@ -125,7 +148,7 @@ def _read_column(column: Array, trained: Array, every: Array, scoring: Any) -> B
             f"the probability of {trained.tolist()[1]!r}."
         )
     second = _as_numbers(column)
-    return Baseline(np.column_stack([1 - second, second]), trained, set(labels) <= {0, 1})
+    return Baseline(trained, np.column_stack([1 - second, second]), set(labels) <= {0, 1})
 
 
 def _read_probabilities(given: Any, classes: Array) -> Baseline:
@@ -142,7 +165,7 @@ def _read_probabilities(given: Any, classes: Array) -> Baseline:
             f"baseline has {values[wrong][0].tolist()} in row {wrong.argmax()}. Pass "
             "probabilities, which add up to 1 in each row, or one column of labels."
         )
-    return Baseline(values / totals, classes)
+    return Baseline(classes, values / totals)
 
 
 def _as_numbers(values: Array) -> Array:
@@ -150,30 +173,3 @@ def _as_numbers(values: Array) -> Array:
         return np.where(pd.isna(values), np.nan, values).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"baseline must hold numbers: {error}. Convert it first.") from error
-
-
-class _Stored(BaseEstimator):
-    def __init__(self, values: Any, classes: Array | None) -> None:
-        self.values, self.classes = values, classes
-
-    def _values_for(self, X: Any) -> Array:
-        if (X.shape[0] if hasattr(X, "shape") else len(X)) != len(self.values):
-            raise ValueError("The scorer asks for predictions of other rows than it was given.")
-        return self.values
-
-
-class _StoredQuantities(RegressorMixin, _Stored):
-    def predict(self, X: Any) -> Array:
-        return self._values_for(X)[:, 0]
-
-
-class _StoredProbabilities(ClassifierMixin, _Stored):
-    @property
-    def classes_(self) -> Any:
-        return self.classes
-
-    def predict(self, X: Any) -> Array:
-        return self.classes_[self._values_for(X).argmax(axis=1)]
-
-    def predict_proba(self, X: Any) -> Array:
-        return self._values_for(X)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from gpuirf import Comparison
-from gpuirf._comparison.uncertainty import chance_of_lead, range_to_expect
+from gpuirf._explain.comparison import chance_of_lead, range_to_expect
 
 
 def made_up(scores, names="abc", scoring="score"):

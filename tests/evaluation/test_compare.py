@@ -13,7 +13,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.model_selection import KFold, LeaveOneGroupOut
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -73,7 +73,7 @@ def test_folds_that_flatter_are_noted():
         "both trained on and scored" in compare(X, y, env=env, models=LINEAR, cv=KFold(2)).verdict()
     )
     months = np.array(["Nov 2023", "Dec 2023", "Jan 2024", "Feb 2024"])
-    result = compare(X, y, env=months[env], models=LINEAR)
+    result = compare(X, y, env=months[env], models=LINEAR, cv=LeaveOneGroupOut())
     assert "also trained on later ones" in result.verdict()
     assert result.by_env().index.tolist() == months.tolist()
 
@@ -276,13 +276,15 @@ def test_a_baseline_of_labels_is_scored_by_accuracy(labels):
     assert result.scoring == "accuracy"
     expected = in_each(metrics.accuracy_score, y, chance > 0.5)
     np.testing.assert_allclose(result.by_env()["baseline"], expected)
-    with pytest.warns(GpuirfWarning, match="only labels, which is a handicap in roc_auc"):
+    with pytest.raises(ValueError, match="only labels, so it would lose unfairly in roc_auc"):
         compare(X, labels[y], scoring="roc_auc", **given)
 
 
-def test_the_probability_of_the_wrong_class_is_told():
-    with pytest.warns(GpuirfWarning, match=r"read as the chance of 'yes'.*give 1 minus it"):
+def test_what_may_be_the_probability_of_the_wrong_class_needs_a_column_for_each():
+    with pytest.raises(ValueError, match=r"As the chance of 'yes'.*give 1 minus it"):
         compare(X, words[y], env=env, models=LINEAR, baseline=1 - chance)
+    result = compare(X, words[y], env=env, models=LINEAR, baseline=np.c_[chance, 1 - chance])
+    assert result.by_env()["baseline"].max() < 0.4
 
 
 def test_a_baseline_of_three_classes_in_a_year_that_lacks_one():
@@ -329,7 +331,7 @@ def test_a_baseline_may_be_missing_only_in_whole_environments(values):
         ({"baseline": X}, "has 4 columns"),
         ({"baseline": chance, "y": np.arange(240) % 3}, "a column for each class"),
         ({"baseline": words[y], "models": {"line": LinearRegression()}}, "must hold numbers"),
-        ({"baseline": X, "models": {"line": LinearRegression()}}, "For a quantity, pass one"),
+        ({"baseline": X, "models": {"line": LinearRegression()}}, "For regression, pass one"),
         ({"baseline": LogisticRegression()}, "Pass the predictions"),
     ],
 )
@@ -345,7 +347,7 @@ def test_a_bad_baseline_is_refused(given, message):
     ("cv", "labels", "ordered"),
     [
         (WalkForward(n_splits=1), np.arange(4), True),
-        (2, pd.period_range("2020", periods=4, freq="Y"), False),
+        (GroupKFold(2), pd.period_range("2020", periods=4, freq="Y"), False),
     ],
 )
 def test_ours_stands_beside_two_ordinary_models_and_is_ordered_going_forward(cv, labels, ordered):

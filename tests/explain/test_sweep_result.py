@@ -1,4 +1,4 @@
-"""`SweepResult.best_penalty` and `beats_plain`."""
+"""What follows from a sweep's scores, and its verdict."""
 
 import numpy as np
 import pandas as pd
@@ -119,3 +119,37 @@ def test_a_scorer_that_needs_whole_environments_and_a_real_fit_is_judged_by_envi
     result = penalty_sweep(forest, X, y, env=env, penalties=[1], holdout=(X, y, env), scoring=fussy)
     assert result.block_scores["score"].isna().all()
     assert result.beats_plain
+
+
+@pytest.mark.parametrize(
+    ("gains", "sentences"),
+    [
+        ([0.027, 0.029], ["adds 0.002 over penalty 0, which is more", "beats the plain forest"]),
+        ([0.027, 0.02], ["No penalty adds anything", "beats the plain forest beyond"]),
+        ([-0.2, -0.1], ["adds 0.1 over penalty 0", "No penalty beats the plain forest"]),
+    ],
+)
+def test_the_verdict_credits_the_penalty_with_what_it_adds_over_penalty_0(gains, sentences):
+    result = made_up(np.tile(gains, (12, 1)))
+    assert result.penalty_gain == pytest.approx(max(gains) - gains[0])
+    for words in (*sentences, "only for environments like those that were scored"):
+        assert words in str(result)
+
+
+def test_an_unsteady_gain_is_not_credited():
+    result = made_up(np.c_[np.zeros(12), 0.002 + 0.05 * (-1) ** np.arange(12)])
+    assert "adds 0.002 over penalty 0, which may be noise" in result.verdict()
+    assert "not clearly better" in result.verdict()
+
+
+def test_penalty_0_is_scored_though_it_is_not_swept():
+    (X, y, env), holdout = datasets.make_classification_task(600, 5, random_state=0)
+    forest = gpuirf.InvariantRandomForestClassifier(6, max_depth=4, random_state=0)
+    without, whole = (
+        penalty_sweep(forest, X, y, env=env, penalties=own, holdout=holdout)
+        for own in ([0.01, 10], [0, 0.01, 10])
+    )
+    assert without.summary()["penalty"].tolist() == [0, 0.01, 10]
+    assert without.penalty_gain == pytest.approx(np.ptp(whole.summary()["mean"][[1, 3]]))
+    assert without.verdict() == whole.verdict()
+    assert without.verdict().endswith("try larger ones too.")

@@ -10,26 +10,23 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
-from sklearn.metrics import get_scorer
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
-from tqdm import tqdm
 
-from gpuirf._estimators.model import BaseModel, check_model
+from gpuirf._estimators.model import BaseModel, check_model, is_ours
 from gpuirf._estimators.parameters import seed_from
 from gpuirf._model.stored import Stored
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
-from .candidates import Candidate, fit_one, is_as_built, near_the_backend, score_candidates
-from .classes import classes_of, scorer_for
-from .folds import Dataset, Folds, warn_unless_forward
+from .cross_validation import cross_validate, fit_on
+from .fitting import Candidate, env_column_of, ours_among
+from .folds import Dataset, plan_folds
 from .leaks import find_leak
-from .scorers import choose_scoring
-from .scoring import EnvScorer, drop_undefined, score_by_env
-from .separate import env_column_of
+from .metrics import choose_scoring, classes_of, scorer_for
+from .scoring import drop_undefined, score_by_env
 
 
 def _winner_has(name: str) -> Callable[[Any], bool]:
@@ -53,14 +50,16 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
         As in scikit-learn's `GridSearchCV`.
     scoring : str, callable or None, default=None
         As in `score_by_env`.
-    cv : int, splitter or iterable of folds, default=5
-        An int means `EnvKFold`. A splitter gets the environments as its groups, so `WalkForward`
-        and `LeaveOneGroupOut` score each one as a new environment.
+    cv : int, splitter or iterable of folds, default=None
+        As in `gpuirf.compare`: by default whole environments are held out, and periods only after
+        earlier ones.
     refit : bool or callable, default=True
         Whether to fit the winner on all rows. A function picks the winner instead: it takes
         `cv_results_`, and returns an index.
     verbose : int, default=0
         Above 0, `fit` shows a progress bar.
+    client : dask.distributed.Client, default=None
+        Fit the candidates on its workers. The result is the same. A pickle does not keep it.
 
     Attributes
     ----------
@@ -81,7 +80,8 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
     Examples
     --------
     >>> from gpuirf import InvariantRandomForestClassifier, datasets
-    >>> train, holdout = datasets.make_classification_task(500, random_state=0)
+    >>> rates = [0.1, 0.3, 0.4]  # three environments
+    >>> train, holdout = datasets.make_classification_task(500, flip_rates=rates, random_state=0)
     >>> forest = InvariantRandomForestClassifier(10, random_state=0)
     >>> search = EnvGridSearchCV(forest, {"invariance_penalty": [0, 10], "max_depth": [2, 5]})
     >>> search.fit(train.X, train.y, env=train.env).predict(holdout.X).shape
@@ -97,12 +97,13 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
         param_grid: Any,
         *,
         scoring: Any = None,
-        cv: Any = 5,
+        cv: Any = None,
         refit: bool | Callable[[dict[str, Any]], int] = True,
         verbose: int = 0,
+        client: Any = None,
     ) -> None:
         self.estimator, self.param_grid, self.scoring = estimator, param_grid, scoring
-        self.cv, self.refit, self.verbose = cv, refit, verbose
+        self.cv, self.refit, self.verbose, self.client = cv, refit, verbose, client
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, env: Any = None) -> Self:
         """Run the search. The arguments are a forest's; weights count in the scores too."""
@@ -114,18 +115,19 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
                 f"refit={self.refit!r} is not valid. Pass True, False or a function of cv_results_."
             )
         candidates = _make_candidates(self.estimator, grid)
-        first, ours = candidates[0].estimator, all(is_as_built(c.estimator) for c in candidates)
-        env_column = env_column_of(self.estimator)
-        data = Dataset.read(env_column, X, y, env, sample_weight, ours=ours)
-        estimators = [candidate.estimator for candidate in candidates]
-        scoring = choose_scoring(self.scoring, estimators, data.y[data.counted])
-        warn_unless_forward(estimators, data, self.cv)
-        folds = data.folds(self.cv)
-        data = near_the_backend(data, first, scoring) if ours else data
+        models, env_column = [c.estimator for c in candidates], env_column_of(self.estimator)
+        data = Dataset.read(env_column, X, y, env, sample_weight, ours=all(map(is_ours, models)))
+        scoring = choose_scoring(self.scoring, models, data.y[data.counted])
+        folds = plan_folds(data, self.cv, models=ours_among(models))
+        if len({v for own in grid for k, v in own.items() if k.endswith("invariance_penalty")}) > 1:
+            folds.check_penalty_acts()
 
-        results = _tabulate(grid, *self._score(candidates, data, folds, scoring))
+        scored = cross_validate(
+            candidates, folds, scoring, client=self.client, progress=bool(self.verbose)
+        )
+        results = _tabulate(grid, *scored)
         highest = np.nanmax(results["mean_test_score"])
-        if leak := find_leak(data, is_classifier(first), scoring, highest, env_column):
+        if leak := find_leak(data, is_classifier(models[0]), scoring, highest, env_column):
             warn(leak)
         best = self.refit(results) if callable(self.refit) else results["rank_test_score"].argmin()
         if not isinstance(best, Integral) or not 0 <= int(best) < len(grid):
@@ -136,30 +138,14 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
         self.cv_results_, self.best_index_ = results, int(best)
         self.best_params_ = grid[self.best_index_]
         self.best_score_ = float(results["worst_test_score"][best])
-        self.scoring_, self.n_splits_, self.multimetric_ = scoring, folds.size, False
+        self.scoring_, self.n_splits_, self.multimetric_ = scoring, len(folds), False
         for name in ("best_estimator_", "refit_time_"):
             self.__dict__.pop(name, None)
         if self.refit:
             started = time.perf_counter()
-            self.best_estimator_ = fit_one(candidates[self.best_index_], data)
+            self.best_estimator_ = fit_on(self.client, candidates[self.best_index_], data)
             self.refit_time_ = time.perf_counter() - started
         return self
-
-    def _score(
-        self, candidates: list[Candidate], data: Dataset, folds: Folds, scoring: Any
-    ) -> tuple[pd.DataFrame, Array]:
-        """Every score, and the seconds by (fit or score, fold, candidate)."""
-        rows, seconds = [], np.zeros((2, folds.size, len(candidates)))
-        with tqdm(total=seconds[0].size, unit="fit", disable=not self.verbose) as bar:
-            for fold, (train, test) in enumerate(folds.rows):
-                scorer = EnvScorer(data.take(test), scoring)
-                found = score_candidates(
-                    candidates, data.take(train), [scorer], seconds=seconds[:, fold]
-                )
-                for i, [scores] in found:
-                    rows += [(i, fold, *pair) for pair in zip(scorer.envs, scores, strict=True)]
-                    bar.update()
-        return pd.DataFrame(rows, columns=["candidate", "fold", "env", "score"]), seconds
 
     def predict(self, X: Any) -> Array:
         """Predict with the refitted winner."""
@@ -193,7 +179,7 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
     @property
     def scorer_(self) -> Any:
         """`scoring_` as a function of (estimator, X, y)."""
-        return get_scorer(scorer_for(self.scoring_, classes_of(self)))
+        return scorer_for(self.scoring_, classes_of(self))
 
     @property
     def classes_(self) -> Array:
@@ -215,6 +201,13 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self, "best_estimator_", msg=message)
         return self.best_estimator_
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"client": None}
+
+    def __sklearn_clone__(self) -> Self:
+        """A client cannot be copied, so the clone shares it."""
+        return BaseEstimator.__sklearn_clone__(copy.copy(self)).set_params(client=self.client)
+
     def __sklearn_tags__(self) -> Any:
         return copy.deepcopy(get_tags(self.estimator))
 
@@ -223,7 +216,7 @@ def _make_candidates(estimator: Any, grid: list[dict[str, Any]]) -> list[Candida
     """Our models get one seed between them, unless the grid has its own."""
     models = [clone(estimator).set_params(**clone(params, safe=False)) for params in grid]
     if not isinstance(estimator, BaseModel):
-        return [Candidate(model, None) for model in models]
+        return [Candidate(model) for model in models]
     for model in models:
         check_model(model)
     seed = seed_from(estimator.random_state)
@@ -234,7 +227,7 @@ def _make_candidates(estimator: Any, grid: list[dict[str, Any]]) -> list[Candida
 def _tabulate(grid: list[dict[str, Any]], scores: pd.DataFrame, seconds: Array) -> dict[str, Any]:
     """`cv_results_`."""
     results: dict[str, Any] = {}
-    for name, taken in zip(("fit", "score"), seconds, strict=True):
+    for name, taken in zip(("fit", "score"), np.moveaxis(seconds, 2, 0), strict=True):
         results |= {f"mean_{name}_time": taken.mean(axis=0), f"std_{name}_time": taken.std(axis=0)}
     for name in dict.fromkeys(name for params in grid for name in params):
         values = np.fromiter((params.get(name) for params in grid), object)
@@ -243,7 +236,7 @@ def _tabulate(grid: list[dict[str, Any]], scores: pd.DataFrame, seconds: Array) 
 
     scores, everyone = drop_undefined(scores), range(len(grid))
     by_fold = scores.pivot_table("score", "candidate", "fold")
-    by_fold = by_fold.reindex(index=everyone, columns=range(seconds.shape[1]))
+    by_fold = by_fold.reindex(index=everyone, columns=range(len(seconds)))
     by_env = scores.pivot_table("score", "candidate", "env").reindex(everyone)
     results |= {f"split{k}_test_score": values.to_numpy() for k, values in by_fold.items()}
     results |= {f"env_{label}_test_score": values.to_numpy() for label, values in by_env.items()}

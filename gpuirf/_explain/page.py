@@ -13,13 +13,12 @@ from typing import Any
 import pandas as pd
 
 from gpuirf._deploy.atomic import replacing
-from gpuirf._explain.instability import InstabilityReport
 from gpuirf._extras import import_extra
 from gpuirf._version import __version__
 from gpuirf.plots._axes import names_of, new_axes, score_in_words
 
-from .baseline import BASELINE
-from .wording import number_format, sentences, summary_in_words
+from .instability import InstabilityReport
+from .wording import BASELINE, number_format, sentences, summary_in_words
 
 _MOST_COLUMNS = 12
 _PATTERNS = {

@@ -101,7 +101,7 @@ SEARCHES = {
     "shared axes": (
         InvariantRandomForestClassifier,
         {"invariance_penalty": [10, 0], "max_depth": [1, None], "n_estimators": [1, 3]},
-        2,
+        EnvKFold(2),
         "roc_auc",
     ),
     "other axes": (
@@ -110,7 +110,7 @@ SEARCHES = {
             {"max_features": [1, 1.0], "max_bins": [4, 255]},
             {"class_weight": [{0: 3}], "random_state": [1, 2]},
         ],
-        2,
+        EnvKFold(2),
         "neg_brier_score",
     ),
     "time-robust": (
@@ -137,7 +137,7 @@ def test_a_search_equals_a_naive_loop(name, backend):
     search = EnvGridSearchCV(small(forest_class, backend=backend), grid, cv=cv, scoring=scoring)
     results = search.fit(X, y, weight, env=env).cv_results_
 
-    folds, table = list((EnvKFold(2) if cv == 2 else cv).split(X, y, env)), []
+    folds, table = list(cv.split(X, y, env)), []
     for params in ParameterGrid(grid):
         model, scores = small(forest_class, backend="cpu", **params), []
         for a, b in folds:
@@ -170,7 +170,7 @@ def test_the_other_environments_pick_the_winner_when_one_has_a_single_class():
 @pytest.mark.filterwarnings("ignore:.*have no split", "ignore:F-score is ill-defined")
 def test_an_environment_in_which_all_score_zero_does_not_pick_the_winner():
     grid = {"min_samples_leaf": [1000, 1, 1]}
-    search = EnvGridSearchCV(small(), grid, cv=2, scoring="f1")
+    search = EnvGridSearchCV(small(), grid, cv=EnvKFold(2), scoring="f1")
     X, y, env = make_table(n_rows=400, n_envs=4)
     search.fit(X, y * (env < 3), env=env)
     assert search.cv_results_["worst_test_score"].tolist() == [0, 0, 0]
@@ -182,7 +182,7 @@ def test_an_environment_in_which_all_score_zero_does_not_pick_the_winner():
 @pytest.mark.parametrize(
     ("cv", "n_splits"),
     [
-        (None, 5),
+        (None, 3),
         (RepeatedKFold(n_splits=2, n_repeats=2, random_state=0), 4),
         (TimeSeriesSplit(2), 2),
         ([(np.arange(90), np.arange(90, 150))], 1),
@@ -194,14 +194,18 @@ def test_a_search_takes_any_splitter_quietly(cv, n_splits):
 
 
 def test_a_search_draws_one_seed_for_all_candidates():
-    search = EnvGridSearchCV(small(random_state=None), {"min_samples_leaf": [1, 0.001]}, cv=2)
+    search = EnvGridSearchCV(
+        small(random_state=None), {"min_samples_leaf": [1, 0.001]}, cv=EnvKFold(2)
+    )
     first, second = search.fit(X, y, env=env).cv_results_["mean_test_score"]
     assert first == second
 
 
 def test_a_search_acts_as_its_winner(capsys):
     frame = pd.DataFrame(X, columns=list("abcd")).assign(site=env)
-    search = EnvGridSearchCV(small(env_column="site"), {"max_depth": [1, 2]}, cv=2, verbose=1)
+    search = EnvGridSearchCV(
+        small(env_column="site"), {"max_depth": [1, 2]}, cv=EnvKFold(2), verbose=1
+    )
     winner = search.fit(frame, y).best_estimator_
     assert "4/4" in capsys.readouterr().err
     assert is_classifier(search)

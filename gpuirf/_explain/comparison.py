@@ -1,20 +1,28 @@
-"""What a comparison measured, and what follows from it."""
+"""What a comparison measured, and what follows from it.
+
+The environments are taken as independent draws, and Student's t allows for how few they are. An
+environment's score already holds the noise of its own rows, so that is allowed for too.
+"""
 
 import os
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
+from gpuirf._types import Array
+from gpuirf.plots import draw_scores
 from gpuirf.plots._axes import score_in_words
-from gpuirf.plots._scores import draw_scores
 
-from .baseline import BASELINE
 from .page import write_page
-from .uncertainty import LEVEL, chance_of_lead, range_to_expect, standard_error
-from .wording import sentences
+from .wording import BASELINE, LEAST_TO_TEST, sentences
+
+_COVERAGE, _LEVEL = 0.9, 0.05
+_FROM_ZERO = re.compile("auc|accuracy|precision|recall|f1|jaccard")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,8 +49,6 @@ class Comparison:
     method: str = ""
     notes: tuple[str, ...] = ()
     target: str | None = None
-    # The best fitted model's name, and a function that studies its columns.
-    _study: Any = field(default=None)
 
     def by_env(self) -> pd.DataFrame:
         """Return the scores by environment (rows) and model (columns), averaged over folds."""
@@ -93,7 +99,7 @@ class Comparison:
             "lead_error": standard_error(leads),
             "wins": int((leads > 0).sum()),
             "p_value": p_value,
-            "beyond_chance": bool(p_value <= LEVEL),
+            "beyond_chance": bool(p_value <= _LEVEL),
         }
 
     def verdict(self) -> str:
@@ -109,8 +115,8 @@ class Comparison:
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the verdict, the scores and the columns behind them as one self-contained page.
 
-        The first call fits the best model again, in up to three folds, to see which columns matter
-        to it. The page holds names and scores, and no rows. Needs the extra ``plot``.
+        The first call fits the best model again in each fold, to see which columns matter to it.
+        The page holds names and scores, and no rows. Needs the extra ``plot``.
 
         Parameters
         ----------
@@ -121,8 +127,12 @@ class Comparison:
 
     @cached_property
     def _findings(self) -> Any:
-        """The best fitted model's name, its importances, and the instability report."""
-        return self._study and (self._study[0], *self._study[1]())
+        """The best fitted model's name, its importances, and the instability report.
+
+        `compare` leaves a function that works them out, as `_study`.
+        """
+        study = vars(self).get("_study")
+        return study and study()
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds what the page needs, and neither the rows nor the models."""
@@ -130,3 +140,41 @@ class Comparison:
 
     def __repr__(self) -> str:
         return self.verdict()
+
+
+def range_to_expect(scores: Array, scoring: str) -> tuple[float, float]:
+    """The prediction interval for one more score."""
+    n = len(scores)
+    if n < 2:
+        return np.nan, np.nan
+    is_error, in_logs = scoring.startswith("neg_"), _go_by_factors(scores, scoring)
+    values = np.log(-scores) if in_logs else scores
+    half = stats.t.ppf((1 + _COVERAGE) / 2, n - 1) * values.std(ddof=1) * np.sqrt(1 + 1 / n)
+    low, high = values.mean() - half, values.mean() + half
+    if in_logs:
+        return -np.exp(high), -np.exp(low)
+    is_share = _FROM_ZERO.search(scoring) and ((scores >= 0) & (scores <= 1)).all()
+    at_most_one = is_share or re.match("[rd]2|explained_variance|matthews|spearman", scoring)
+    most = 1.0 if at_most_one else 0.0 if is_error and scores.max() <= 0 else np.inf
+    return max(low, 0.0) if is_share else low, min(high, most)
+
+
+def standard_error(leads: Array) -> float:
+    return leads.std(ddof=1) / np.sqrt(len(leads)) if len(leads) > 1 else np.nan
+
+
+def chance_of_lead(own: Array, rival: Array, scoring: str) -> float:
+    """How often two equally good models would show so steady a lead: a paired t-test."""
+    if len(own) < LEAST_TO_TEST:
+        return np.nan
+    leads = own - rival
+    if leads.mean() > 0 and _go_by_factors(np.append(own, rival), scoring):
+        leads = np.log(rival / own)
+    if np.ptp(leads) <= 1e-9 * np.abs(leads).max():  # with no spread, only the signs are evidence
+        return 0.5 ** len(leads) if leads[0] > 0 else 1.0
+    return stats.t.sf(leads.mean() / standard_error(leads), len(leads) - 1)
+
+
+def _go_by_factors(scores: Array, scoring: str) -> bool:
+    """Errors differ between environments by factors, so they are judged on a logarithmic scale."""
+    return scoring.startswith("neg_") and bool((scores < 0).all())
