@@ -25,6 +25,7 @@ FAULTS: dict[str, tuple[str, Callable[[pd.Series], Any]]] = {
     "all missing": ("any", lambda x: np.nan),
     "all zero": ("amount", lambda x: 0.0),
     "all the median": ("amount", lambda x: x.median()),
+    "−999 in a tenth": ("amount", lambda x: x.where(np.arange(len(x)) % 10 > 0, -999)),
     "× 12": ("amount", lambda x: x * 12.0),
     "÷ 1,000": ("amount", lambda x: x / 1000),
     "Celsius as Fahrenheit": ("amount", lambda x: x * 1.8 + 32),
@@ -32,6 +33,7 @@ FAULTS: dict[str, tuple[str, Callable[[pd.Series], Any]]] = {
     "all the commonest label": ("label", lambda x: x.mode()[0]),
     "labels respelled": ("label", lambda x: x.astype(str) + "'"),
 }
+_STARTS = np.array([10, 35, 60, 85])  # percent of the way through a table
 
 
 def problems(model: Any, X: pd.DataFrame) -> pd.Series:
@@ -53,6 +55,9 @@ def planted(model: Any, X: pd.DataFrame) -> dict[str, list[bool]]:
             rows[name] = change(sample[name])
         flagged = problems(model, rows)
         found[fault] = [str(name) in flagged for name in names]
+        if fault == "all the commonest label":  # several such columns look like one site's rows
+            alone = (problems(model, sample.assign(**{name: rows[name]})) for name in names)
+            found[f"{fault}, in one column"] = [len(own) > 0 for own in alone]
     return found
 
 
@@ -71,12 +76,16 @@ def main() -> None:
     for name in REAL:
         train, holdout = load(name, args.data)
         X, task = pd.DataFrame(train.X), "Regressor" if name in REGRESSION else "Classifier"
-        # Only the importances depend on the trees, so one stump does.
-        model = getattr(gpuirf, f"InvariantRandomForest{task}")(1, max_depth=1)
+        # A model lists all the labels only of columns that it uses, so the tree draws its columns.
+        plain = {"invariance_penalty": 0, "min_samples_env": 0, "random_state": 0}
+        model = getattr(gpuirf, f"InvariantRandomForest{task}")(1, max_features=1, **plain)
         model.fit(X, train.y, env=train.env)
         batches = {
             "random training rows": [X.sample(n, random_state=n) for n in (1, 3, 8, 30, 300)],
             "the first or last training rows": [X[:10], X[:100], X[-30:]],
+            "a window of the training rows": [
+                X[start : start + n] for n in (24, 168, 1000) for start in len(X) * _STARTS // 100
+            ],
             "one training environment": [X[train.env == e] for e in np.unique(train.env)[:4]],
         }
         for label, own in batches.items():

@@ -21,7 +21,7 @@ _MOST_REASONS = 12
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_training(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="MODEL", help="file to write")
-    add = flags.add_forest(parser)
+    add = flags.add_forest(parser, default=None)
     add(
         "--invariance-penalty",
         type=float,

@@ -77,15 +77,17 @@ def add_folds(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_forest(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+def add_forest(
+    parser: argparse.ArgumentParser, default: str | None = "stable"
+) -> Callable[..., Any]:
     # A flag that is not given stays out of the namespace, so the forest's own default holds.
     group = parser.add_argument_group("forest", argument_default=argparse.SUPPRESS)
     add = group.add_argument
     add(
         "--forest",
         choices=FORESTS,
-        default="stable",
-        help="the kind of model; ensemble needs no tuning (default: stable)",
+        default=default,
+        help=f"the kind of model (default: {default or 'ensemble, or a forest with its flags'})",
     )
     add(
         "--n-estimators",

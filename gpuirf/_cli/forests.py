@@ -38,7 +38,6 @@ _PARAMETERS = (
 
 
 def make_forest(args: Namespace, rows: TrainingRows) -> Any:
-    forest = _default(args.forest, rows.task)
     given = {name: getattr(args, name) for name in _PARAMETERS if name in args}
     if both := sorted({*args.increasing} & {*args.decreasing}):
         raise ValueError(f"{some(both)} cannot be both --increasing and --decreasing. Choose one.")
@@ -47,6 +46,7 @@ def make_forest(args: Namespace, rows: TrainingRows) -> Any:
     for name, loss in ("quantile", "quantile"), ("tweedie_power", "tweedie"):
         if name in given and given.setdefault("loss", loss) != loss:
             raise ValueError(f"{flag(name)} is for --loss {loss}. Leave one of them out.")
+    forest = _default(args.forest or _implied_kind(given, rows.task), rows.task)
     if args.ordered or "ordered" in forest.get_params():
         given["ordered"] = rows.ordered
     if foreign := [name for name in given if name not in forest.get_params()]:
@@ -56,6 +56,12 @@ def make_forest(args: Namespace, rows: TrainingRows) -> Any:
             f"The {forest._kind.title} has no {flag(foreign[0])}. Leave it out, or {mend}."
         )
     return forest.set_params(**given)
+
+
+def _implied_kind(given: dict[str, Any], task: str) -> str:
+    """The ensemble, unless a forest has more of the parameters."""
+    kinds = "ensemble", "stable", "time-robust"
+    return max(kinds, key=lambda kind: len(given.keys() & _default(kind, task).get_params()))
 
 
 def _default(kind: str, task: str) -> Any:

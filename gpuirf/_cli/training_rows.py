@@ -94,8 +94,8 @@ def read_training_rows(args: Namespace, others: Sequence[str] = ()) -> TrainingR
         table = rows_with(table, name)
     for name in table.select_dtypes("category"):
         table[name] = respelled(table[name])
-    _warn_of_spellings(table.drop(columns=args.categories, errors="ignore"))
-    _warn_of_times(table[features].drop(columns=args.categories, errors="ignore"))
+    _check_spellings(table.drop(columns=args.categories, errors="ignore"), labelled)
+    _refuse_times(table[features].drop(columns=args.categories, errors="ignore"))
     task = _task(table[args.target], args.task or _implied_task(args))
     y = plain_values(table[args.target]) if task == CLASSIFICATION else table[args.target]
     y, weight = weighted(y, table, args, task)
@@ -202,27 +202,30 @@ def _refuse_doubtful_labels(column: pd.Series, inferred: pd.Series) -> None:
         )
 
 
-def _warn_of_times(X: pd.DataFrame) -> None:
+def _refuse_times(X: pd.DataFrame) -> None:
     for _, column in X.select_dtypes("category").items():
         counts = column.value_counts()
         if mostly(LOOKS_LIKE_A_MONTH_OR_TIME.fullmatch, counts.index.astype(str), counts):
-            warn(
-                f"{cell(column.dropna())}. Such periods or times count as labels with no order, "
-                "and new ones as missing. Name it in --dates, with --date-format if need be, or "
-                "in --categories."
+            raise ValueError(
+                f"{cell(column.dropna())}, which may be a time or a label. Name it in --dates, "
+                "with --date-format if need be, or in --categories or --drop."
             )
 
 
-def _warn_of_spellings(table: pd.DataFrame) -> None:
+def _check_spellings(table: pd.DataFrame, roles: list[str]) -> None:
+    """The trees can group two spellings of a feature's label, but not of a class or a site."""
     for name, column in table.select_dtypes("category").items():
         labels = pd.Series(column.cat.categories.astype(str))
         loose = labels.map(lambda label: loosely(label).rstrip(". "))
         if loose.duplicated().any():
             alike = labels[loose == loose[loose.duplicated()].iloc[0]]
-            warn(
+            message = (
                 f"Column {name!r} has {some(alike)}, which count as different labels. Spell them "
                 f"alike or, if they do differ, pass --categories {name!r}."
             )
+            if name in roles:
+                raise ValueError(message)
+            warn(message)
 
 
 def _task(y: pd.Series, asked: str | None) -> str:

@@ -1,14 +1,13 @@
-"""Tell the user of a column that is not what they take it for."""
+"""Refuse a column that would be misread, and point out one that is of no use."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpuirf._model.fitted import Profile
-from gpuirf._model.forest import Forest
-from gpuirf._types import Array
+from gpuirf._model.fitted import Fitted
+from gpuirf._model.limits import FEWEST_ROWS
 from gpuirf._warnings import warn
 
 from .text import (
@@ -16,31 +15,33 @@ from .text import (
     LOOKS_LIKE_A_MONTH_OR_TIME,
     NUMBER,
     is_number,
+    iso_dates,
     kind_of_text,
     loosely,
+    may_be_grouped,
     mostly,
     numbers_among,
-    parse_dates,
 )
 from .values import spellings
 
-if TYPE_CHECKING:
-    from .columns import Columns
-
-# A few new categories are ordinary. Every row, or more rows than both of these, is not.
-_UNSEEN_ROWS, _UNSEEN_SHARE = 4, 0.1
+_UNSEEN_SHARE = 0.1
 # Whole numbers that never repeat are a key if measurements would have repeated this often.
 _EXPECTED_REPEATS = 10
-_FIRST_ROWS = 1024
+_FIRST_ROWS, _MOST_BINS = 1024, 255
 # Labels that some program writes for a missing value, or reads as one.
-_GAP_MARKS = frozenset(
+_MISSING_MARKS = frozenset(
     ["", "?", "na", "n/a", "n.a.", "#na", "#n/a", "<na>", "nan", "-nan", "none", "null", "\\n"]
 )
-_READ_AGAIN = "Read the file with gpuirf.read_table(path, model=model)."
+_IF_LABELS = 'If the values are labels, say so with .astype("category").'
+_READ_AGAIN = "read the file with gpuirf.read_table(path, model=model)"
 
 
-def check_text(name: Any, labels: list[str], counts: Array) -> None:
-    """Refuse numbers left as text, and warn of dates left as text and of identifiers."""
+def holds_dates(name: Any, counts: pd.Series) -> bool:
+    """Whether text is ISO 8601 dates. Numbers and other dates as text are refused.
+
+    `counts` has the number of rows for each distinct text.
+    """
+    labels = counts.index.tolist()
     kind = kind_of_text(labels, counts)
     if kind == NUMBER:
         numeric = np.array([is_number(label) for label in labels])
@@ -49,29 +50,30 @@ def check_text(name: Any, labels: list[str], counts: Array) -> None:
         raise ValueError(
             f"Column {name!r} is text but holds mostly numbers; one value is {example!r}. If it is "
             "numeric, read it with the right decimal, thousands or na_values option, or convert it "
-            'with pandas.to_numeric. If the values are labels, say so with .astype("category").'
+            f"with pandas.to_numeric. {_IF_LABELS}"
         )
-    if kind == DATE or mostly(LOOKS_LIKE_A_MONTH_OR_TIME.fullmatch, labels, counts):
-        warn(
-            f"Column {name!r} holds dates or times as text, such as {labels[0]!r}. They count as "
-            "unordered categories, and every later one will be unseen. Convert it with "
-            'pandas.to_datetime. If the values are labels, say so with .astype("category").'
+    if kind != DATE and not mostly(LOOKS_LIKE_A_MONTH_OR_TIME.fullmatch, labels, counts):
+        return False
+    if (unread := iso_dates(pd.Series(labels)).isna()).any():
+        raise ValueError(
+            f"Column {name!r} holds dates or times as text, and {labels[unread.argmax()]!r} is not "
+            "of the form 2024-03-15. Convert it with pandas.to_datetime(column, format=...), or "
+            f"with pandas.to_timedelta. {_IF_LABELS}"
         )
-    else:
-        warn_of_identifier(name, counts)
+    return True
 
 
-def warn_of_identifier(name: Any, counts: Array) -> None:
-    if len(counts) > max(20, counts.sum() / 2):
+def warn_of_rare_labels(name: Any, counts: pd.Series) -> None:
+    if 2 * counts[counts < FEWEST_ROWS].sum() > counts.sum():
         warn(
             f"Column {name!r} has {len(counts):,} different labels in {counts.sum():,} rows, like "
-            "an identifier. A label that is seen once says nothing of new rows. Drop the column, "
-            "or group its labels."
+            f"an identifier. Labels with under {FEWEST_ROWS} rows are pooled, so the model learns "
+            "little from it. Drop the column, or group its labels."
         )
 
 
 def check_numbers(name: Any, column: pd.Series) -> None:
-    """Warn of a serial number, and of whole numbers that a float64 cannot tell apart."""
+    """Warn of a serial number, and refuse whole numbers that a float64 cannot tell apart."""
     first = column.iloc[:_FIRST_ROWS].to_numpy(np.float64, na_value=np.nan)
     first = first[np.isfinite(first)]
     if not len(first) or (first != np.floor(first)).any():
@@ -81,12 +83,12 @@ def check_numbers(name: Any, column: pd.Series) -> None:
         return
     values = np.sort(column.dropna().to_numpy(np.float64))
     n_values, n_distinct = len(values), 1 + np.count_nonzero(values[1:] != values[:-1])
-    if huge and n_distinct < column.nunique():
-        warn(
+    if huge and n_distinct < min(column.nunique(), _MOST_BINS):
+        raise ValueError(
             f"Column {name!r} holds whole numbers above 2**53, and some of them become equal as "
             "floats. Drop it if it is an identifier, or subtract its minimum."
         )
-    elif (
+    if (
         n_distinct == n_values
         and (values == np.floor(values)).all()
         and n_values**2 / 2 > _EXPECTED_REPEATS * (float(values[-1]) - float(values[0]) + 1)
@@ -98,43 +100,43 @@ def check_numbers(name: Any, column: pd.Series) -> None:
         )
 
 
-def warn_of_unseen(
-    name: Any, values: list[Any], counts: Array, unseen: Array, known: Sequence[str]
+def check_unseen(
+    name: Any, unknown: pd.Series, n_rows: int, known: Sequence[str], pooled_share: float
 ) -> None:
-    """Warn if many rows are `unseen` among `values`, or if those are `known` ones in disguise."""
-    new = [values[i] for i in np.flatnonzero(unseen)[np.argsort(-counts[unseen], kind="stable")]]
-    n_unseen, n_rows = counts[unseen].sum(), counts.sum()
-    alike = {loosely(label): label for label in known}
-    respelled = next((v for v in new if isinstance(v, str) and loosely(v) in alike), None)
-    if respelled is not None:
-        mend = f"At fit, {respelled!r} was {alike[loosely(respelled)]!r}. Spell the labels alike."
-    elif is_number(str(new[0])) and not any(map(is_number, known)):
-        mend = f"At fit it held labels such as {known[0]!r}. Pass those, not their codes."
-    elif n_unseen and (
-        (n_unseen > _UNSEEN_ROWS and n_unseen > _UNSEEN_SHARE * n_rows) or n_unseen == n_rows
-    ):
-        mend = (
-            f"At fit it held labels such as {known[0]!r}. Check that it is the same column, "
-            "written the same way, or fit again with the new labels."
-        )
-    else:
+    """Warn if over a tenth of the rows have labels that are new. `unknown` counts each one's rows.
+
+    A pooled label looks just like a new one. But it had few rows, and the pool had a known share.
+    """
+    new = unknown[unknown >= FEWEST_ROWS] if pooled_share else unknown
+    if new.sum() < FEWEST_ROWS or new.sum() <= (_UNSEEN_SHARE + pooled_share) * n_rows:
         return
+    values, mend = new.sort_values(ascending=False, kind="stable").index.tolist(), ""
+    if new.sum() == n_rows and pd.Series(values).dtype.kind in "iuf" and not numbers_among(known):
+        raise ValueError(
+            f"Column {name!r} holds numbers such as {values[0]}, but at fit it held labels such as "
+            f"{known[0]!r}. Pass the labels, not their codes."
+        )
+    alike = {loosely(label): label for label in known}
+    if respelled := next((v for v in values if isinstance(v, str) and loosely(v) in alike), None):
+        mend = f"At fit, {respelled!r} was {alike[loosely(respelled)]!r}. Spell the labels alike."
     warn(
-        f"Column {name!r} has labels that the model never saw in {n_unseen:,} of {n_rows:,} rows, "
-        f"such as {', '.join(map(repr, new[:3]))}. Unseen categories count as missing. {mend}"
+        f"Column {name!r} has labels that the model never saw in {new.sum():,} of {n_rows:,} rows, "
+        f"such as {', '.join(map(repr, values[:3]))}. They count as "
+        f"{'rare labels' if pooled_share else 'missing'}. "
+        + (mend or "Check that it is the same column, or fit again with the new labels.")
     )
 
 
-def gap_marks(labels: Iterable[Any]) -> list[str]:
-    return [v for v in labels if isinstance(v, str) and v.strip().lower() in _GAP_MARKS]
+def missing_marks(labels: Iterable[Any]) -> list[str]:
+    return [v for v in labels if isinstance(v, str) and v.strip().lower() in _MISSING_MARKS]
 
 
-def warn_of_gaps(name: Any, n_gaps: int, mark: str) -> None:
+def warn_of_missing(name: Any, n_missing: int, mark: str) -> None:
     warn(
-        f"Column {name!r} has a missing value in {n_gaps:,} of its rows, and at fit it had the "
+        f"Column {name!r} has a missing value in {n_missing:,} of its rows, and at fit it had the "
         f"label {mark!r}, which the model tells from one. If they mean the same, fit again with "
         f"{mark!r} as missing (--na-values or na_values=). If pandas.read_csv has blanked the "
-        "label, read the file with gpuirf.read_table(path, model=model)."
+        f"label, {_READ_AGAIN}."
     )
 
 
@@ -148,71 +150,59 @@ def respellable(known: Iterable[str]) -> dict[float, str]:
     return {n: label for n, label in read if abs(n) < 2**53 and label not in spellings(n)}
 
 
-def warn_of_lost_spelling(name: Any, value: Any, label: str) -> None:
-    warn(
-        f"Column {name!r} holds {value}, and at fit it had the label {label!r}, which is spelled "
-        "otherwise. Read the column as text, as gpuirf.read_table(path, model=model) does."
-    )
-
-
-def warn_of_order(name: Any, given: list[Any], known: Sequence[str]) -> None:
-    warn(
-        f"Column {name!r} now declares the order {given[:10]}, but the model keeps the order of "
-        f"the fit, {list(known[:10])}. Declare that one, or fit again."
-    )
-
-
-def warn_of_misreading(
-    X: Any,
-    columns: "Columns",
-    forest: Forest,
-    profile: Profile | None,
-    reading: Mapping[str, Any] | None,
-) -> None:
-    """`X` has the fit's columns. `reading` is how the command line read the fit's table."""
-    if not isinstance(X, pd.DataFrame):
+def refuse_lost_spelling(name: Any, values: list[Any], spelled: dict[float, str]) -> None:
+    if any(isinstance(value, str) for value in values):
         return
-    suspects = [
-        j
-        for j, dtype in enumerate(X.dtypes)
-        if columns.kinds[j] == NUMBER and (dtype.kind == "b" or dtype == np.dtype(object))
-    ]
-    for j in np.intersect1d(suspects, _amounts(forest, profile)).astype(int) if suspects else ():
-        if {bool, np.bool_} & set(map(type, X.iloc[:, j])):
-            warn(
-                f"Column {X.columns[j]!r} held amounts at fit, but now holds True or False, which "
-                "count as 1 and 0. Check that it is the same column, and write the amounts in it."
-            )
-    if reading and (marks := reading.get("na_values")):
-        gaps = {
-            "M": parse_dates(pd.Series(marks), "ISO8601").dropna(),
-            **dict.fromkeys("iuf", numbers_among(marks, reading.get("decimal"))),
-        }
-        for j, (_, column) in enumerate(X.items()):
-            if j not in columns.categories and column.dtype.kind in gaps:
-                _warn_of_marks(column, gaps[column.dtype.kind])
-    for name in (reading or {}).get("dotted", ()):
-        if name in X and X[name].dtype.kind == "f" and (X[name] % 1).any():
-            warn(
-                f"Column {name!r} has fractions, but in the table of the fit it had whole numbers, "
-                f"with 1.234 for 1234. {_READ_AGAIN}"
-            )
-
-
-def _amounts(forest: Forest, profile: Profile | None) -> Array:
-    """The features that held more than 0 and 1. Without a profile, their splits show it."""
-    if profile is None:
-        return forest.feature[
-            np.isfinite(forest.threshold) & (np.abs(forest.threshold - 0.5) > 0.5)
-        ]
-    return np.flatnonzero((~np.isin(np.nan_to_num(profile.percentiles), (0, 1))).any(axis=1))
-
-
-def _warn_of_marks(column: pd.Series, gaps: Any) -> None:
-    values = pd.to_datetime(column, utc=True) if column.dtype.kind == "M" else column
-    if len(marked := column[values.isin(gaps)]):
-        warn(
-            f"Column {column.name!r} has {marked.iloc[0]} in {len(marked):,} of {len(column):,} "
-            "rows. That marked a missing value in the table of the fit (na_values), but here it "
-            f"counts as a value. {_READ_AGAIN}"
+    if lost := [value for value in values if value in spelled]:
+        raise ValueError(
+            f"Column {name!r} holds {lost[0]}, and at fit it had the label {spelled[lost[0]]!r}, "
+            f"which is spelled otherwise. Pass the labels as text, or {_READ_AGAIN}."
         )
+
+
+def refuse_misreading(X: pd.DataFrame, fitted: Fitted) -> None:
+    """Refuse values that are valid, but do not mean what they meant in the table of the fit."""
+    columns, reading = fitted.columns, fitted.reading or {}
+    marks, dotted = reading.get("na_values", []), reading.get("dotted", ())
+    for j, (name, dtype) in enumerate(X.dtypes.items()):
+        fault, kind = "", columns.kinds[j]
+        may_be_truths = kind == NUMBER and (dtype.kind == "b" or dtype == np.dtype(object))
+        if may_be_truths and _held_amounts(fitted, j) and _has_truths(X.iloc[:, j]):
+            fault = "held amounts at fit, but now holds True or False. Write the amounts"
+        elif name in dotted and dtype.kind == "f" and _lost_thousands(X.iloc[:, j]):
+            fault = "has fractions, but the fit had whole numbers, with 1.234 for 1234. Round them"
+        elif marks and (j in columns.pools or j not in columns.categories):
+            fault = _marked_as_missing(X.iloc[:, j], marks, reading.get("decimal"))
+        if fault:
+            raise ValueError(f"Column {name!r} {fault}, or {_READ_AGAIN}.")
+
+
+def _held_amounts(fitted: Fitted, j: int) -> bool:
+    """Whether a feature held more than 0 and 1. Without a profile, its splits show it."""
+    if fitted.profile is None:
+        seen = fitted.forest.threshold[fitted.forest.feature == j]
+    else:
+        seen = fitted.profile.percentiles[j, 1:-1]
+    seen = np.unique(seen[np.isfinite(seen)])  # a rare 0 or 1 is blurred in a profile
+    return len(seen) > 4 or bool(((seen < 0) | (seen > 2)).any())
+
+
+def _has_truths(column: pd.Series) -> bool:
+    return not {bool, np.bool_}.isdisjoint(map(type, column))
+
+
+def _lost_thousands(column: pd.Series) -> bool:
+    return bool((column % 1).any()) and may_be_grouped(column)
+
+
+def _marked_as_missing(column: pd.Series, marks: list[str], decimal: str | None) -> str:
+    if column.dtype.kind == "M":
+        marked = pd.to_datetime(column, utc=True).isin(iso_dates(pd.Series(marks)).dropna())
+    else:
+        marked = column.astype(object).isin([*marks, *numbers_among(marks, decimal)])
+    if not marked.any():
+        return ""
+    return (
+        f"has {column[marked].iloc[0]} in {marked.sum():,} of {len(column):,} rows, which marked a "
+        "missing value in the table of the fit (na_values). Replace it with NaN"
+    )

@@ -1,15 +1,17 @@
 """Turn a table's columns into numbers, the same way at fit and at prediction."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from gpuirf._model.limits import FEWEST_ROWS
 from gpuirf._types import Array, Matrix, on_device
+from gpuirf._warnings import warn
 
 from . import column_checks as checks
 from .text import CATEGORY, DATE, DURATION, NUMBER
@@ -18,6 +20,8 @@ from .values import factorize, is_ordered, kind_of, spellings, to_numbers, witho
 __all__ = ["CATEGORY", "DATE", "DURATION", "NUMBER", "Columns", "column_names", "read_columns"]
 
 MAX_CATEGORIES = 1_000_000
+_LONGEST_SCALE = 24
+POOL = "(rare labels)"
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,24 @@ class Columns:
     ordered: tuple[int, ...] = ()
     # The features that had missing values beside a label such as NA, which is thus not their mark.
     with_gaps: tuple[int, ...] = ()
+    # By feature: the number of the category that takes every label which is not listed, and the
+    # share of the rows that is expected there. Without a pool, such labels count as missing.
+    pools: dict[int, tuple[int, float]] = field(default_factory=dict)
+
+    def relabelled(self, j: int, order: Iterable[int]) -> Self:
+        """With only those categories of feature `j` that `order` numbers, in that order."""
+        order, pools = list(order), {k: pool for k, pool in self.pools.items() if k != j}
+        if j in self.pools and self.pools[j][0] in order:
+            pools[j] = order.index(self.pools[j][0]), self.pools[j][1]
+        labels = tuple(self.categories[j][i] for i in order)
+        return replace(self, categories=self.categories | {j: labels}, pools=pools)
+
+    def with_labels(self, j: int, labels: Iterable[str], pooled_share: float) -> Self:
+        """With these categories for feature `j`, and after them a pool if it has any share."""
+        labels, pools = tuple(labels), {k: pool for k, pool in self.pools.items() if k != j}
+        if pooled_share:
+            labels, pools[j] = (*labels, POOL), (len(labels), pooled_share)
+        return replace(self, categories=self.categories | {j: labels}, pools=pools)
 
     def encode(self, X: Matrix | pd.DataFrame, *, quiet: bool = False) -> Matrix:
         """The float matrix for a table with the fit's columns, in the fit's order."""
@@ -51,55 +73,54 @@ class Columns:
         return matrix
 
     def _encode_categories(self, j: int, name: Any, column: pd.Series, quiet: bool) -> Array:
-        if j in self.ordered and is_ordered(column):
-            codes, values = column.cat.codes.to_numpy(), column.cat.categories.tolist()
-            found = pd.Series(self._look_up(j, values))
-            if not found.dropna().is_monotonic_increasing and not quiet:
-                checks.warn_of_order(name, values, self.categories[j])
-            numbers = found.ffill().bfill().to_numpy()  # a new grade acts as its neighbour
-        else:
-            codes, values = factorize(name, column)
-            numbers = self._look_up(j, values)
-        if self.categories[j] and not quiet:
-            self._check_labels(j, name, codes, values, np.isnan(numbers))
-        return np.append(numbers, np.nan)[codes]
+        graded = j in self.ordered and is_ordered(column)
+        codes, values = _codes_and_values(name, column, graded)
+        known, spelled = self.known[j], [spellings(value) for value in values]
+        found = pd.Series([next((known[s] for s in own if s in known), np.nan) for own in spelled])
+        unknown = found.isna().to_numpy() & np.array([own[0] != "" for own in spelled], bool)
+        if known and not quiet:
+            self._check_labels(j, name, codes, values, unknown & (not graded))
+        if graded and not found.dropna().is_monotonic_increasing and not quiet:
+            warn(
+                f"Column {name!r} now declares the order {values[:10]}, but the model keeps the "
+                f"order of the fit, {list(known)[:10]}. Declare that one, or fit again."
+            )
+        stand_in = found.ffill().bfill() if graded else self.pools.get(j, (np.nan,))[0]
+        return np.append(np.where(unknown, stand_in, found).astype(float), np.nan)[codes]
 
     def _check_labels(
-        self, j: int, name: Any, codes: Array, values: list[Any], unseen: Array
+        self, j: int, name: Any, codes: Array, values: list[Any], unknown: Array
     ) -> None:
-        """Warn where the rows' labels may not mean what they meant at the fit."""
+        """Whether the rows' labels mean what they meant at the fit."""
         counts = np.bincount(codes.astype(np.intp) + 1, minlength=len(values) + 1)
-        n_gaps, counts = counts[0], counts[1:]
-        if marks := self._gap_marks[j]:
-            n_gaps += sum(
-                counts[i] for i in np.flatnonzero(unseen) if checks.gap_marks([values[i]])
-            )
+        n_missing, counts = counts[0], counts[1:]
+        if marks := self._missing_marks[j]:
+            others = {*checks.missing_marks(values)} - {*marks}
+            n_missing += sum(n for n, value in zip(counts, values, strict=True) if value in others)
             lost = [mark for mark in marks if j not in self.with_gaps or mark not in values]
-            if n_gaps and lost:
-                checks.warn_of_gaps(name, n_gaps, lost[0])
-        numbers = (value for value in values if isinstance(value, Real | np.bool_))
-        if (odd := next((v for v in numbers if v in self._respellable[j]), None)) is not None:
-            checks.warn_of_lost_spelling(name, odd, self._respellable[j][odd])
-        elif unseen.any():
-            checks.warn_of_unseen(name, values, counts, unseen, self.categories[j])
-
-    def _look_up(self, j: int, values: list[Any]) -> Array:
-        known = self._numbers[j]
-        return np.array(
-            [next((known[s] for s in spellings(v) if s in known), np.nan) for v in values], float
-        )
+            if n_missing and lost:
+                checks.warn_of_missing(name, n_missing, lost[0])
+        checks.refuse_lost_spelling(name, values, self._respellable[j])
+        if unknown.any():
+            by_label = pd.Series(counts, pd.Index(values, object, tupleize_cols=False))[unknown]
+            share = self.pools.get(j, (0, 0.0))[1]
+            checks.check_unseen(name, by_label, int(counts.sum()), list(self.known[j]), share)
 
     @cached_property
     def _all_numbers(self) -> bool:
         return set(self.kinds) == {NUMBER}
 
     @cached_property
-    def _numbers(self) -> dict[int, dict[str, int]]:
-        return {j: {v: i for i, v in enumerate(labels)} for j, labels in self.categories.items()}
+    def known(self) -> dict[int, dict[str, int]]:
+        """By feature, each label's number. The pool has no label, whatever it is shown as."""
+        return {
+            j: {label: i for i, label in enumerate(labels) if i != self.pools.get(j, (-1,))[0]}
+            for j, labels in self.categories.items()
+        }
 
     @cached_property
-    def _gap_marks(self) -> dict[int, list[str]]:
-        return {j: checks.gap_marks(labels) for j, labels in self.categories.items()}
+    def _missing_marks(self) -> dict[int, list[str]]:
+        return {j: checks.missing_marks(labels) for j, labels in self.categories.items()}
 
     @cached_property
     def _respellable(self) -> dict[int, dict[Any, str]]:
@@ -110,19 +131,24 @@ def read_columns(X: Matrix | pd.DataFrame, rows: Array | slice) -> Columns:
     """Learn the columns from `X[rows]`. Categories with no declared order are sorted as text."""
     if not isinstance(X, pd.DataFrame):
         return Columns(None, (NUMBER,) * X.shape[1], {})
-    names, kinds, categories, ordered, with_gaps = column_names(X), [], {}, [], []
+    columns, kinds = Columns(column_names(X), (), {}), []
     for j, (name, whole) in enumerate(X.items()):
         column = without_backing(whole.iloc[rows])
         kinds.append(kind_of(name, column))
-        if kinds[j] == CATEGORY:
-            categories[j] = _read_categories(name, column)
-            if is_ordered(column):
-                ordered.append(j)
-            if checks.gap_marks(categories[j]) and column.hasnans:
-                with_gaps.append(j)
-        elif kinds[j] == NUMBER and names:
+        if kinds[j] == NUMBER and columns.names:
             checks.check_numbers(name, column)
-    return Columns(names, tuple(kinds), categories, tuple(ordered), tuple(with_gaps))
+        elif kinds[j] == CATEGORY:
+            counts = count_labels(name, column)
+            if column.dtype != "category" and checks.holds_dates(name, counts):
+                kinds[j] = DATE
+                continue
+            checks.warn_of_rare_labels(name, counts)
+            if is_ordered(column):
+                columns = replace(columns, ordered=(*columns.ordered, j))
+            columns = learn_labels(columns, j, counts)
+            if checks.missing_marks(columns.categories[j]) and counts.sum() < len(column):
+                columns = replace(columns, with_gaps=(*columns.with_gaps, j))
+    return replace(columns, kinds=tuple(kinds))
 
 
 def column_names(X: pd.DataFrame) -> tuple[str, ...] | None:
@@ -132,21 +158,34 @@ def column_names(X: pd.DataFrame) -> tuple[str, ...] | None:
     return tuple(map(str, X.columns))
 
 
-def _read_categories(name: Any, column: pd.Series) -> tuple[str, ...]:
-    codes, values = factorize(name, column)
-    if is_ordered(column):
-        values = column.cat.categories.tolist()  # with those that no row has yet
+def count_labels(name: Any, column: pd.Series) -> pd.Series:
+    """The rows of each label, in any declared order. Empty text is no label, but missing."""
+    codes, values = _codes_and_values(name, column, is_ordered(column))
     if len(values) > MAX_CATEGORIES:
         raise ValueError(
             f"Column {name!r} has {len(values):,} categories; the limit is {MAX_CATEGORIES:,}. "
             "Drop it if it is an identifier, or merge the rare ones."
         )
-    labels = [spellings(value)[0] for value in values]
-    if is_ordered(column):
-        return tuple(dict.fromkeys(labels))
-    counts = np.bincount(codes[codes >= 0])
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        checks.warn_of_identifier(name, counts)
-    else:
-        checks.check_text(name, labels, counts)
-    return tuple(sorted(set(labels)))
+    labels = pd.Index([spellings(value)[0] for value in values], object)
+    counts = pd.Series(np.bincount(codes[codes >= 0], minlength=len(labels)), labels)
+    return counts.groupby(level=0, sort=False).sum().drop("", errors="ignore")
+
+
+def learn_labels(columns: Columns, j: int, counts: pd.Series) -> Columns:
+    """Keep the labels that enough rows have, and pool the rest. A pool that is rare is left out.
+
+    A short, declared scale is kept whole, used or not, so it shows nothing of the rows. A long one
+    may be a list of names, and its rare grades act as their neighbours.
+    """
+    labels, n_rare = counts.index[counts >= FEWEST_ROWS], counts[counts < FEWEST_ROWS].sum()
+    if j in columns.ordered:
+        is_a_scale = len(counts) <= _LONGEST_SCALE and 2 * n_rare <= counts.sum()
+        return columns.with_labels(j, counts.index if is_a_scale else labels, 0.0)
+    share = float(n_rare / counts.sum()) if n_rare >= FEWEST_ROWS else 0.0
+    return columns.with_labels(j, sorted(labels), share)
+
+
+def _codes_and_values(name: Any, column: pd.Series, declared: bool) -> tuple[Array, list[Any]]:
+    if declared:  # with the grades that no row has
+        return column.cat.codes.to_numpy(), column.cat.categories.tolist()
+    return factorize(name, column)

@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 
 from gpuirf._model.limits import MAX_ROWS
 from gpuirf._types import Array, Matrix, on_device
-from gpuirf._warnings import called_from, warn
+from gpuirf._warnings import called_from
 
 MAX_COLUMNS = 2**20
 MAX_SPARSE_CELLS = 2**29
@@ -89,13 +89,13 @@ def split_env_column(X: Any, env: Any, env_column: Any) -> tuple[Any, Any]:
         )
     if X.shape[1] == 1:
         raise ValueError(f"X has no column but env_column={env_column!r}. Add a feature.")
-    warn_of_a_selector(env_column)
+    refuse_a_selector(env_column)
     return X.drop(columns=env_column), X[env_column]
 
 
-def warn_of_a_selector(env_column: Any) -> None:
+def refuse_a_selector(env_column: Any) -> None:
     if env_column is not None and called_from("sklearn.feature_selection"):
-        warn(
+        raise ValueError(
             f"env_column={env_column!r} is no feature, so the model has one importance fewer than "
             f"X has columns, and a selector cannot transform X. To mend it, {_KEEP_ENV_OUT}."
         )

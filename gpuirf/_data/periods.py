@@ -15,7 +15,7 @@ import pandas as pd
 from gpuirf._types import Array
 
 from .frames import to_pandas
-from .text import FORMS, LOOKS_LIKE_A_DATE, MONTH_NAME, best_readings, parse_dates
+from .text import FORMS, LOOKS_LIKE_A_DATE, MONTH_NAME, best_readings, iso_dates
 from .values import is_ordered, without_backing
 from .vectors import as_vector, check_environment_count, encode_environments, plain_labels
 
@@ -107,7 +107,7 @@ def _of_numbers(numbers: Array) -> Timeline | None:
 
 def _of_text(labels: pd.Series) -> Timeline | None:
     if all(LOOKS_LIKE_A_DATE.fullmatch(v) or _NAMES_A_MONTH.fullmatch(v) for v in labels):
-        readings = parse_dates(labels, "ISO8601").to_frame()
+        readings = iso_dates(labels).to_frame()
         if readings.isna().any(axis=None):
             readings = best_readings(labels, _IN_FULL)
         if readings.notna().all(axis=None):

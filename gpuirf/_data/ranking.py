@@ -6,7 +6,6 @@ the rows are dealt into folds, and a rare category's row is binned at the rank t
 would have had without that row's fold. Predictions use the ranks from all the rows.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,8 @@ from scipy import sparse
 
 from gpuirf._types import Array, Matrix
 
-from .columns import Columns, read_columns
+from .columns import Columns, count_labels, learn_labels, read_columns
+from .values import without_backing
 
 # So few categories, or one of so many observations, have too little freedom to memorise with. They
 # keep their one rank, which lets the trees tell apart those whose means are alike.
@@ -24,6 +24,7 @@ FEW_CATEGORIES, MANY_OBSERVATIONS = 12, 100
 N_FOLDS = 5
 # The most observations that the overall mean may count for, in a category's mean.
 _MAX_PRIOR = 100.0
+_NORMAL_KURTOSIS = 3.0
 # With fewer combinations of the other columns, equal rows are a matter of course, and not copies.
 _FEW_CONTEXTS = 32
 
@@ -51,15 +52,21 @@ def encode_for_fit(
     weight: Array | None,
     kept: Columns | None = None,
 ) -> Encoded:
-    """Learn from `X[rows]`, whose class indices or targets are `y`, unless columns are `kept`."""
+    """Learn from `X[rows]`, whose class indices or targets are `y`.
+
+    Columns that are `kept` from an earlier fit stay as they are, but for those with no labels.
+    """
     columns = kept or read_columns(X, rows)
+    fresh = [j for j in columns.categories if not (kept and kept.categories[j])]
+    for j in fresh if kept and isinstance(X, pd.DataFrame) else ():
+        columns = learn_labels(columns, j, count_labels(j, without_backing(X.iloc[rows, j])))
     matrix = columns.encode(X, quiet=kept is None)
     to_rank = [j for j, labels in columns.categories.items() if labels and j not in columns.ordered]
     if not to_rank:
         return Encoded(columns, matrix, matrix)
     rows = np.arange(len(matrix))[rows]
     weight = np.ones(len(rows)) if weight is None else weight / weight.max()
-    categories, stand_ins = dict(columns.categories), {}
+    categories, ranked, stand_ins = columns.categories, columns, {}
     many = [j for j in to_rank if len(categories[j]) > FEW_CATEGORIES]
     whole = np.zeros(len(rows), np.uint64)
     for j in range(matrix.shape[1]) if many else ():
@@ -75,17 +82,17 @@ def encode_for_fit(
         if j in many:
             context = own.key - _hash_column(numbers[present], j, columns)
             own, observations = _observe(own, context, n)
-        statistic, held_out = _statistics(own, observations, n_classes)
-        if kept is None:
+        statistic, held_out, enough = _statistics(own, observations, n_classes)
+        if j in fresh:
             order = np.argsort(statistic, kind="stable")
             rank = np.argsort(order)
-            categories[j] = tuple(categories[j][i] for i in order)
+            ranked = ranked.relabelled(j, order.tolist())
             matrix[:, j] = np.append(rank, np.nan)[np.nan_to_num(matrix[:, j], nan=n).astype(int)]
         else:
             rank = np.arange(n)
             if statistic @ (rank - rank.mean()) < 0:
                 statistic, held_out = -statistic, -held_out
-        rare = (observations > 0) & (observations < MANY_OBSERVATIONS)
+        rare = (observations > 0) & (observations < enough)
         if len(moved := np.flatnonzero(rare[own.category])):
             place = _nearest(np.sort(statistic[rare]), held_out[moved], own.key[moved])
             # A category that no other fold holds is missing, as an unseen one is at prediction.
@@ -94,7 +101,7 @@ def encode_for_fit(
     to_bin = matrix.copy(order="F") if stand_ins else matrix
     for j, (where, ranks) in stand_ins.items():
         to_bin[where, j] = ranks
-    return Encoded(kept or replace(columns, categories=categories), matrix, to_bin)
+    return Encoded(ranked, matrix, to_bin)
 
 
 def _hash_column(numbers: Array, j: int, columns: Columns) -> Array:
@@ -129,8 +136,11 @@ def _observe(rows: _Rows, context: Array, n: int) -> tuple[_Rows, Array]:
     return rows, _ratio(1.0, np.bincount(category, (weight / size[category]) ** 2, n)).round(9)
 
 
-def _statistics(rows: _Rows, observations: Array, n_classes: int) -> tuple[Array, Array]:
-    """Each category's shrunken mean target, and each row's category's from the other folds."""
+def _statistics(rows: _Rows, observations: Array, n_classes: int) -> tuple[Array, Array, float]:
+    """Each category's shrunken mean target, and each row's category's from the other folds.
+
+    The third is the number of observations from which a category needs no cross-fitting.
+    """
     n = len(observations)
     size = np.bincount(rows.category, rows.weight, n)
     share = size / size.sum()
@@ -143,11 +153,16 @@ def _statistics(rows: _Rows, observations: Array, n_classes: int) -> tuple[Array
     z = z - np.average(z, weights=rows.weight)
     total = np.bincount(rows.category, rows.weight * z, n)
     variance = np.average(z * z, weights=rows.weight)
+    # Where a class has a share p of the rows, the kurtosis is near 1 / p, and a mean rests on that
+    # class's few rows. It is the same for a target that is mostly zero.
+    kurtosis = np.average(z**4, weights=rows.weight) / variance**2 if variance > 1e-100 else 0.0
+    scarcity = max(kurtosis / _NORMAL_KURTOSIS, 1.0)
     # A mean is shrunk as if by `prior` average observations: the ratio of the variance within
     # categories to the real variance between them.
     between = share @ _ratio(total, size) ** 2
     real = between - chance * variance
-    prior = min(max(variance - between, 0) / real, _MAX_PRIOR) if real > 1e-12 else _MAX_PRIOR
+    most = _MAX_PRIOR * scarcity
+    prior = min(max(variance - between, 0) / real, most) if real > 1e-12 else most
     padded = size + prior * (share @ _ratio(size, observations))
 
     slot = rows.category * N_FOLDS + (rows.key % N_FOLDS).astype(np.intp)
@@ -156,7 +171,7 @@ def _statistics(rows: _Rows, observations: Array, n_classes: int) -> tuple[Array
     alone = np.bincount(rows.category)[rows.category] == np.bincount(slot)[slot]
     held_out = np.where(alone, np.nan, _ratio(other_total, other_size))
     # Rounding lets equal means tie, whatever the order in which they were summed.
-    return _ratio(total, padded).round(12), held_out.round(12)
+    return _ratio(total, padded).round(12), held_out.round(12), MANY_OBSERVATIONS * scarcity
 
 
 def _first_component(rows: _Rows, size: Array, n_classes: int, chance: float) -> Array:

@@ -35,7 +35,7 @@ LOOKS_LIKE_A_MONTH_OR_TIME = re.compile(
 )
 # The forms of a day once its marks are spaces and its month's name is cut to three letters.
 FORMS = (
-    *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%m %Y"),
+    *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d", "%m %Y"),
     *("%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y", "%b %Y", "%b %y", "%Y %b"),
 )
 _DAY_AND_TIME = rf"(?i)^{_WEEKDAY}(.*?)(?:(?:(?<=\d)[T:]|[,\s]+(?:at )?)(\d\d?[:.]\d\d\b.*))?$"
@@ -88,6 +88,12 @@ def number_parser(decimal: str, thousands: str = "", more_marks: str = "") -> Ca
     return parse
 
 
+def may_be_grouped(column: pd.Series) -> bool:
+    """Whether floats could have been written like 1.234 and meant as whole numbers."""
+    values = column.dropna()
+    return bool(((values.round(3) == values) & ((values.abs() < 1000) | (values % 1 == 0))).all())
+
+
 def is_number(text: str) -> bool:
     return bool(numbers_among([text]))
 
@@ -102,6 +108,11 @@ def numbers_among(texts: Iterable[str], decimal: str | None = None) -> list[floa
 def parse_dates(texts: pd.Series, form: str) -> pd.Series:
     """Times in UTC, and NaT where a text is not of that form."""
     return pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+
+
+def iso_dates(texts: pd.Series) -> pd.Series:
+    """As `parse_dates`, for ISO 8601. pandas alone would also read "now" and "today"."""
+    return parse_dates(texts.where(texts.astype(str).str.match(r"\s*\d{4}")), "ISO8601")
 
 
 def best_readings(texts: pd.Series, forms: tuple[str, ...] = FORMS) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from pandas.api.types import infer_dtype
 from gpuirf._types import Array
 
 from .frames import to_pandas
-from .text import CATEGORY, DATE, DURATION, NUMBER, is_number, what_a_number_may_be
+from .text import CATEGORY, DATE, DURATION, NUMBER, is_number, iso_dates, what_a_number_may_be
 
 _KIND_OF_DTYPE = {**dict.fromkeys("biuf", NUMBER), "M": DATE, "m": DURATION}
 # Durations come first, as NumPy's count as integers.
@@ -62,6 +62,14 @@ def to_numbers(name: Any, column: pd.Series, kind: str) -> Array:
         return np.full(len(column), np.nan)
     if kind_of(name, column) != kind:
         present = column.dropna()
+        if kind == DATE:
+            codes, values = factorize(name, column)
+            texts = pd.Series([spellings(value)[0] for value in values], dtype=object)
+            seconds = to_numbers(name, iso_dates(texts), DATE)
+            unread = np.isnan(seconds) & (texts != "") | texts.map(is_number)
+            if not unread.any():
+                return np.append(seconds, np.nan)[codes]
+            present = pd.Series(values, dtype=object)[unread]
         odd = next((v for v in present if isinstance(v, str) and not is_number(v)), None)
         odd = present.iloc[:1].tolist()[0] if odd is None else odd
         convert = {NUMBER: "to_numeric", DATE: "to_datetime", DURATION: "to_timedelta"}[kind]

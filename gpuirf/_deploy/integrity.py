@@ -45,6 +45,10 @@ def check_columns(columns: Columns) -> None:
             isinstance(own, tuple) and set(own) <= set(columns.categories),
             f"{what} is not categorical",
         )
+    require(isinstance(columns.pools, dict), "its pools are not a dict")
+    for j, (code, share) in columns.pools.items():
+        listed = type(code) is int and 0 <= code < len(columns.categories.get(j, ()))
+        require(listed and 0 < share <= 1, "a pool is not a category with a share of the rows")
     for texts in [names or (), *columns.categories.values()]:
         require(all(isinstance(text, str) for text in texts), "a name or a category is not text")
 
@@ -91,10 +95,10 @@ def _check_profile(profile: Profile, n_features: int) -> None:
         (percentiles[:, 1:] >= percentiles[:, :-1]).all(axis=1) | np.isnan(percentiles).all(axis=1),
         "a feature's percentiles do not rise",
     )
-    for field in ("missing", "repeats", "gaps", "clustering"):
-        shares = getattr(profile, field)
-        _check_array(f"profile_{field}", shares, np.float64, (n_features,))
-        require((shares >= 0) & (shares <= 1), f"profile_{field} lies outside 0 to 1")
+    for field, amounts in list(vars(profile).items())[1:]:
+        _check_array(f"profile_{field}", amounts, np.float64, (n_features,))
+        require(amounts >= 0, f"profile_{field} is not 0 or more")
+    require(profile.missing <= 1, "profile_missing is above 1")
 
 
 def _check_trees(forest: Forest, n_features: int, n_classes: int) -> None:

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 
 from gpuirf._data.columns import CATEGORY, DATE, DURATION, NUMBER, Columns
-from gpuirf._data.text import numbers_among, parse_dates
-from gpuirf._data.values import to_numbers
+from gpuirf._data.text import iso_dates, numbers_among
+from gpuirf._data.values import spellings, to_numbers
 from gpuirf._warnings import warn
 
 from .onnx_builder import ML, Graph
 
 _FORMS = {
-    NUMBER: "a number, or 1 and 0 for true and false; NaN for a gap",
-    DATE: "seconds since 1970-01-01 00:00 UTC; NaN for a gap",
-    DURATION: "seconds; NaN for a gap",
-    CATEGORY: "a label, as text; any other text for a gap",
+    NUMBER: "a number, or 1 and 0 for true and false; NaN if missing",
+    DATE: "seconds since 1970-01-01 00:00 UTC; NaN if missing",
+    DURATION: "seconds; NaN if missing",
+    CATEGORY: "a label, as text; empty text if missing",
 }
 _TRUTH = {"False": 0.0, "True": 1.0}
 _SYNONYMS = {0.0: ("False", "false", "-0.0"), 1.0: ("True", "true")}
@@ -25,35 +25,41 @@ _SYNONYMS = {0.0: ("False", "false", "-0.0"), 1.0: ("True", "true")}
 
 def add_raw_inputs(graph: Graph, columns: Columns, reading: Mapping[str, Any]) -> str:
     """Return the name of the matrix. `reading` is how the command line read the fit's table."""
-    vectors, units, marks = [], reading.get("units", {}), _gap_marks(reading)
-    for name, kind in zip(_input_names(columns), columns.kinds, strict=True):
+    vectors, units, marks = [], reading.get("units", {}), _missing_marks(reading)
+    names = _input_names(columns)
+    for name, kind in zip(names, columns.kinds, strict=True):
         form = _FORMS[kind] + (f"; without its {units[name]}" if name in units else "")
         vectors.append(graph.input(name, object if kind == CATEGORY else np.float64, doc=form))
     for j, kind in enumerate(columns.kinds):
         for mark in marks.get(kind, ()):
             marked = graph.node("Equal", vectors[j], graph.constant(np.array(float(mark))))
             vectors[j] = graph.node("Where", marked, graph.constant(np.array(np.nan)), vectors[j])
-    for j, labels in columns.categories.items():
-        # The operator wants a key, even where the fit saw only gaps.
-        codes = _codes_by_text(labels) or {"": np.nan}
+    for j, known in columns.known.items():
+        if "" in known and j in columns.with_gaps:
+            raise ValueError(
+                f"Column {names[j]!r} had both empty and missing labels, which this model from an "
+                "earlier release tells apart and ONNX's text cannot. Fit it again, or export it "
+                "with raw=False."
+            )
+        codes = dict.fromkeys(["", *reading.get("na_values", ())], np.nan) | _codes_by_text(known)
         found = graph.node(
             "LabelEncoder",
             vectors[j],
             domain=ML,
             keys_strings=list(codes),
             values_floats=list(codes.values()),  # float32, which holds every code exactly
-            default_float=np.nan,
+            default_float=float(columns.pools.get(j, (np.nan,))[0]),
         )
         vectors[j] = graph.node("CastLike", found, graph.constant(np.zeros(1)))
     axis = graph.constant(np.array([1], np.int64))
     return graph.node("Concat", *(graph.node("Unsqueeze", v, axis) for v in vectors), axis=1)
 
 
-def _gap_marks(reading: Mapping[str, Any]) -> dict[str, Iterable[float]]:
-    """By kind of column: the values, such as -200, that stood for a gap."""
+def _missing_marks(reading: Mapping[str, Any]) -> dict[str, Iterable[float]]:
+    """By kind of column: the values, such as -200, that stood for a missing one."""
     if not (texts := reading.get("na_values")):
         return {}
-    dates = parse_dates(pd.Series(texts), "ISO8601").dropna()
+    dates = iso_dates(pd.Series(texts)).dropna()
     return {NUMBER: numbers_among(texts, reading.get("decimal")), DATE: to_numbers("", dates, DATE)}
 
 
@@ -68,18 +74,19 @@ def _input_names(columns: Columns) -> list[str]:
     return names
 
 
-def _codes_by_text(labels: tuple[str, ...]) -> dict[str, float]:
+def _codes_by_text(known: dict[str, int]) -> dict[str, float]:
     """Each label's code, under the label and under the other texts that its value may come as.
 
-    A gap alone turns a column's 7 into 7.0 and its True into 1.0, and pandas writes a day with no
-    time.
+    A missing value alone turns a column's 7 into 7.0 and its True into 1.0, and pandas writes a day
+    with no time.
     """
-    codes = {label: float(code) for code, label in enumerate(labels)}
-    values = pd.to_numeric(pd.Series([_TRUTH.get(label, label) for label in labels]), "coerce")
-    all_numbers = values.notna().all()
-    for code, (label, value) in enumerate(zip(labels, values.astype(float).tolist(), strict=True)):
-        others = [label.removesuffix(" 00:00:00")]
-        if all_numbers and value.is_integer() and label in (str(int(value)), *_TRUTH):
+    codes = {label: float(code) for label, code in known.items()}
+    values = pd.to_numeric(pd.Series([_TRUTH.get(label, label) for label in known]), "coerce")
+    numbers = dict(zip(known, values.astype(float).tolist(), strict=True))
+    plain = all(label in (*spellings(v), *_TRUTH) for label, v in numbers.items())
+    for label, code in known.items():
+        others, value = [label.removesuffix(" 00:00:00")], numbers[label]
+        if plain and value.is_integer():
             others += [str(int(value)), str(value), *_SYNONYMS.get(value, ())]
         for text in others:
             codes.setdefault(text, float(code))

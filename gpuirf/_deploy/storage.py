@@ -29,7 +29,7 @@ from .integrity import check_columns, check_fitted, require
 from .json_values import from_json, to_json
 
 FORMAT = "gpuirf model"
-VERSION = 3
+VERSION = 4
 
 Manifest = dict[str, Any]
 Arrays = dict[str, Array]
@@ -43,11 +43,18 @@ def _from_version_2(manifest: Manifest, arrays: Arrays) -> None:
     _store(added_in_0_3(_attributes_in(manifest, arrays)), manifest, arrays)
 
 
+def _from_version_3(manifest: Manifest, arrays: Arrays) -> None:
+    stored = [name for name in arrays if name.startswith("profile_")]
+    if old := {name.removeprefix("profile_"): arrays.pop(name) for name in stored}:
+        arrays |= _arrays_of(Profile.from_0_3(**old))
+
+
 # Every release opens every earlier file. To change what a file holds, raise VERSION, add a fixture,
 # and put under the old number here a function that edits its contents into those of the next.
 _MIGRATIONS: dict[int, Callable[[Manifest, Arrays], None]] = {
     1: _from_version_1,
     2: _from_version_2,
+    3: _from_version_3,
 }
 
 # For each field of a `Profile`, the array that holds it.
@@ -182,8 +189,12 @@ def _take_apart(model: BaseModel) -> tuple[Manifest, Arrays]:
     shown = model._fitted.attributes() | vars(model)
     _store({name: shown[name] for name in names}, manifest, arrays)
     if model._profile:
-        arrays |= {name: getattr(model._profile, field) for field, name in _PROFILE.items()}
+        arrays |= _arrays_of(model._profile)
     return manifest, arrays
+
+
+def _arrays_of(profile: Profile) -> Arrays:
+    return {name: getattr(profile, field) for field, name in _PROFILE.items()}
 
 
 def _columns_as_json(columns: Columns) -> dict[str, Any]:

@@ -97,7 +97,10 @@ class BaseForest(BaseModel):
         features = self._match_columns(table := as_table(X))
         if isinstance(table, pd.DataFrame) and self.env_column in table.columns:
             features = pd.concat([features, table[self.env_column]], axis=1)
-        training = prepare(data, features, y, sample_weight, env, self._columns)
+        columns = self._columns
+        for j in np.setdiff1d(list(columns.categories), self._forest.feature).astype(int).tolist():
+            columns = columns.with_labels(j, (), 0.0)  # no tree reads them, so they are learnt anew
+        training = prepare(data, features, y, sample_weight, env, columns)
         if training.classes is not None and not np.array_equal(training.classes, self.classes_):
             raise ValueError(
                 f"A warm start needs the classes {self.classes_.tolist()} again, but y holds "

@@ -86,7 +86,7 @@ _PARAMETERS = {
 }
 
 _ATTRIBUTES = {
-    "envs_": ("ndarray", "The environments seen at fit, sorted."),
+    "envs_": ("ndarray", "The environments seen at fit, sorted. One of under 5 rows is None."),
     "backend_": ('{"cuda", "cpu"}', "The backend that grew the trees."),
     "seed_": ("int", "Pass it as `random_state` to repeat the fit."),
     "feature_importances_": ("ndarray", "Each feature's share of the decrease in impurity."),

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuirf._backends.choice import choose_backend, cuda_status
 from gpuirf._backends.protocol import Backend
-from gpuirf._data.column_checks import warn_of_misreading
+from gpuirf._data.column_checks import refuse_misreading
 from gpuirf._data.columns import Columns, column_names
-from gpuirf._data.frames import as_table, warn_of_a_selector
+from gpuirf._data.frames import as_table, refuse_a_selector
 from gpuirf._model.fitted import Fitted, Profile, added_in_0_3
 from gpuirf._model.forest import Forest
 from gpuirf._model.kinds import KINDS, Kind
@@ -72,6 +72,8 @@ class BaseModel(Stored, BaseEstimator):
         return self._as_plain_data(state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "repeats" in state.get("_profile", ()):
+            state = state | {"_profile": Profile.from_0_3(**state["_profile"])}
         super().__setstate__(added_in_0_3(state) | state)
         if "_forest" in state:
             self._fitted = Fitted.from_attributes(vars(self))
@@ -126,7 +128,7 @@ class BaseModel(Stored, BaseEstimator):
     def feature_importances_(self) -> Array:
         """Each feature's share of the decrease in pooled impurity."""
         check_is_fitted(self)
-        warn_of_a_selector(self.env_column)
+        refuse_a_selector(self.env_column)
         return self._forest.importances(len(self._columns.kinds))
 
     @property
@@ -229,7 +231,8 @@ class BaseModel(Stored, BaseEstimator):
         check_is_fitted(self)
         X = self._match_columns(as_table(X))
         matrix = self._columns.encode(X)
-        warn_of_misreading(X, self._columns, self._forest, self._profile, self._reading)
+        if isinstance(X, pd.DataFrame):
+            refuse_misreading(X, self._fitted)
         return matrix
 
     def _encode_as(self, columns: Columns, X: Any) -> Matrix:

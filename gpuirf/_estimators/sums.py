@@ -7,7 +7,7 @@ from scipy import special
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuirf._data.frames import warn_of_a_selector
+from gpuirf._data.frames import refuse_a_selector
 from gpuirf._model.fitted import Boosting
 from gpuirf._model.links import class_scores, inverse_link
 from gpuirf._training.losses import Loss, log_loss, regression_loss
@@ -28,7 +28,7 @@ class BaseTreeSum(BaseModel):
     def feature_importances_(self) -> Array:
         """Each feature's share of the gain of all splits."""
         check_is_fitted(self)
-        warn_of_a_selector(self.env_column)
+        refuse_a_selector(self.env_column)
         # A linear member does in one tree what boosters do in many small ones, whose squared
         # gains would add up to far less. So an ensemble's trees count by their roots.
         power = 0.5 if self._kind.has_members else 1.0

@@ -10,6 +10,7 @@ import numpy as np
 from gpuirf._types import Array
 
 from .forest import Forest
+from .limits import MAX_ROWS
 from .links import links_for
 
 if TYPE_CHECKING:
@@ -55,15 +56,31 @@ class Boosting(NamedTuple):
 class Profile:
     """What each feature looked like in the training rows, once encoded. All are float64."""
 
-    # (features, N_PERCENTILES): values that it held, from the lowest to the highest; NaN if none.
+    # (features, N_PERCENTILES), from the lowest to the highest; NaN if it had no value. Numbers are
+    # blurred unless many rows hold them, and the two ends lie outside all the rows.
     percentiles: Array
     missing: Array  # the share of rows with no value
-    # How readily one row follows another, where that is most so: the chance that the next row has
-    # the same value, and the chance that it has none.
-    repeats: Array
-    gaps: Array
-    # From 0 to 1: how far beyond chance neighbouring rows are both large, or both small.
-    clustering: Array
+    n_values: Array  # the number of rows with one
+    most_equal: Array  # the most rows that share a value; inf if environments are often constant
+    spread: Array  # about how wide a range a typical environment covers
+    # The most rows that a stretch of the table may hold with no value (inf if environments often
+    # have none), and with one and the same value.
+    missing_run: Array
+    equal_run: Array
+
+    @staticmethod
+    def from_0_3(
+        percentiles: Array, missing: Array, repeats: Array, gaps: Array, **_: Array
+    ) -> "Profile":
+        """Release 0.3 kept the chances that the next row has the same value, or has none."""
+
+        def run(chance: Array) -> Array:
+            """As many rows as follow one another one time in a million."""
+            return np.where(chance < 0.9, np.log(1e-6) / np.log(chance.clip(1e-6, 0.9)), np.inf)
+
+        n_values, spread = np.full(len(missing), float(MAX_ROWS)), np.zeros(len(missing))
+        runs = run(repeats), spread, run(gaps), run(repeats).clip(max=MAX_ROWS)
+        return Profile(percentiles, missing, n_values, *runs)
 
 
 # For each record: its fields, and the attributes that show them.

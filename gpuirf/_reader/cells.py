@@ -16,6 +16,8 @@ from gpuirf._data.text import (
     UNIT,
     best_readings,
     kind_of_text,
+    loosely,
+    may_be_grouped,
     number_parser,
     numbers_among,
     parse_dates,
@@ -30,6 +32,8 @@ _TEXT = ("string", "mixed", "mixed-integer")
 _TRUTH = {"true": True, "false": False}
 _MOST_FAULTS = 10
 _FEW_ROWS = 5
+_TOTALS = ("total", "totals", "grand total")
+_FIELDS = {"d": "day", "m": "month", "b": "month", "y": "year"}
 _FAR_AHEAD = pd.Timedelta(days=2 * 365)
 _ZONE_BY_NAME = re.compile(r"\d:\d\d.*\b(?!UTC|GMT)([A-Z]{2,4}T|\w+/\w+)\b")
 
@@ -83,7 +87,7 @@ def read_cells(file: TableFile, kinds: Mapping[str, str | None]) -> pd.DataFrame
         shown = [fault for _, fault in faults[:_MOST_FAULTS]]
         raise ValueError(" ".join([*shown, f"Nor do these read: {others}."] if others else shown))
     table = pd.DataFrame(columns)
-    _warn_of_a_footer(table, file)
+    _refuse_a_footer(table, file)
     return table
 
 
@@ -99,16 +103,23 @@ def respelled(column: pd.Series, known: Iterable[str] = ()) -> pd.Series:
     return column.map(spelled).astype("category")
 
 
-def _warn_of_a_footer(table: pd.DataFrame, file: TableFile) -> None:
-    """A total or a note under the table reads like one more row."""
+def _refuse_a_footer(table: pd.DataFrame, file: TableFile) -> None:
+    """A total or a note under the table would read like one more row."""
     last, filled = table.index[-1], file.values.tail(_FEW_ROWS).notna().sum(axis=1)
-    sums = [name for name, column in table.items() if _ends_in_sum(column)]
-    if sums:
-        warn(
-            f"Data row {last}, the last, holds the sums of {some(sums, 3)}. If a total, remove it."
-        )
+    if sums := [name for name, column in table.items() if _ends_in_sum(column)]:
+        sign = f"holds the sums of {some(sums, 3)}, like a total"
+    elif len(table) > 1 and any(_ends_in_total(column) for _, column in file.values.items()):
+        sign = "calls itself a total"
     elif filled[last] == 1 and filled.median() > 2:
-        warn(f"Data row {last}, the last, has only one cell. If it is a note, remove it.")
+        sign = "has only one cell, like a note"
+    else:
+        return
+    raise ValueError(f"Data row {last}, the last, {sign}. Remove it or, if it is data, move it up.")
+
+
+def _ends_in_total(column: pd.Series) -> bool:
+    last = column.iloc[-1]
+    return loosely(str(last)).rstrip(":") in _TOTALS and column.eq(last).sum() == 1
 
 
 def _ends_in_sum(column: pd.Series) -> bool:
@@ -145,12 +156,6 @@ def _settle_decimal(
     return {} if reading.decimal == "." else again
 
 
-def may_be_grouped(column: pd.Series) -> bool:
-    """Whether floats could have been written like 1.234 and meant as whole numbers."""
-    values = column.dropna()
-    return bool(((values.round(3) == values) & ((values.abs() < 1000) | (values % 1 == 0))).all())
-
-
 def choose_decimal(columns: Sequence[pd.Series], file: TableFile) -> str:
     """A file has one decimal mark: the one that reads the most values of these text columns."""
     remembered = file.remembered
@@ -163,21 +168,17 @@ def choose_decimal(columns: Sequence[pd.Series], file: TableFile) -> str:
     if doubtful.empty:
         return tied[0]
     first = next(c[c.isin(doubtful)] for c in columns if c.isin(doubtful).any())
-    doubt = f"{cell(first)}, where the mark may be a decimal mark or may part thousands"
-    mend = " or ".join(
-        f"{option('decimal', point)} with {option('thousands', group)}"
-        for point, group in (",.", ".,")
-    )
-    has_commas = doubtful.str.contains(",").any()
+    # A point is the decimal mark, except where semicolons show a country in which it may not be.
+    plain = not doubtful.str.contains(",").any()
     if remembered.decimal and remembered.sep == file.reading.sep:
-        if not has_commas and remembered.decimal != ".":
-            warn(f"{doubt}. It parts thousands, as in the model's table, unless you pass {mend}.")
-        return remembered.decimal
-    if has_commas:
-        raise ValueError(f"{doubt}. Pass {mend}.")
-    if file.reading.sep == ";":
-        warn(f"{doubt}. It is taken as a decimal point. To be sure, pass {mend}.")
-    return "."
+        if not plain or remembered.decimal == "." or first.name in remembered.dotted:
+            return remembered.decimal
+    elif plain and file.reading.sep != ";":
+        return "."
+    raise ValueError(
+        f"{cell(first)}, where the mark may be a decimal mark or may part thousands. Pass "
+        f"{option('decimal', '.')} or {option('decimal', ',')}."
+    )
 
 
 def to_numbers(values: pd.Series, file: TableFile, hint: str) -> pd.Series:
@@ -217,17 +218,21 @@ def without_marks(column: pd.Series, file: TableFile) -> pd.Series:
     return column.mask(marked) if marked.any() else column
 
 
-def warn_of_changed_units(X: pd.DataFrame, file: TableFile) -> None:
+def check_units(X: pd.DataFrame, file: TableFile) -> None:
+    """Only a model from a CSV file knows its units for sure. Any other may have had these."""
     changed = []
     for name in X.select_dtypes("number"):
         units = file.remembered.units.get(name), file.reading.units.get(name)
         if units[0] != units[1] and ("%" in units or None not in units) and X[name].any():
             changed.append(f"{name!r} had {units[0] or 'none'} and has {units[1] or 'none'}")
+    message = (
+        f"Units have changed since the fit: {'; '.join(changed)}. Numbers count as written, so 5% "
+        "is 5 and not 0.05. Write them as in the table of the fit."
+    )
+    if changed and file.remembered.sep:
+        raise ValueError(message)
     if changed:
-        warn(
-            f"Units have changed since the fit: {'; '.join(changed)}. Numbers count as written, so "
-            "5% is 5 and not 0.05. Bring them to the scale of the fit."
-        )
+        warn(message)
 
 
 def _missing_marks(file: TableFile) -> list[float]:
@@ -256,9 +261,9 @@ def to_dates(values: pd.Series, file: TableFile, hint: str) -> pd.Series:
     if len(unread):
         raise ValueError(f"{cell(unread)}{_why_unread(unread.iloc[0], form, given)}{hint}")
     if "%y" in form and (ahead := dates > pd.Timestamp.now("UTC") + _FAR_AHEAD).any():
-        warn(
-            f"{cell(distinct[ahead])}, which is read as {dates[ahead].iloc[0].year}: years of two "
-            "digits run from 1969 to 2068. If it is earlier, write the years in full."
+        year = dates[ahead].iloc[0].year
+        raise ValueError(
+            f"{cell(distinct[ahead])}, which may be in {year} or {year - 100}. Write years in full."
         )
     if (day_first := _is_day_first(form)) is not None:
         file.reading.day_first[str(values.name)] = day_first
@@ -284,38 +289,20 @@ def _read_any_form(distinct: pd.Series, file: TableFile) -> tuple[pd.Series, str
     """The dates under the form that reads the most of them, and that form."""
     # Some versions of pandas would drop a zone's name, and read the time as UTC.
     read = best_readings(distinct.mask(distinct.map(_ZONE_BY_NAME.search).notna(), ""))
-    form, *rivals = read.columns
-    if read[form].notna().all():
-        if rivals and not read[form].equals(read[rivals[0]]):
-            form = _settle(form, rivals[0], distinct, file)
-        if form in ("%d %m %y", "%m %d %y"):
-            _warn_if_year_may_be_first(form, distinct, file)
-    return read[form], form
-
-
-def _settle(day_first: str, month_first: str, values: pd.Series, file: TableFile) -> str:
-    known = _known_order(values, file)
-    if known is None:
+    if read.iloc[:, 0].isna().any():
+        return read.iloc[:, 0], read.columns[0]
+    known = _is_day_first(file.reading.date_format or "")
+    known = file.remembered.day_first.get(str(distinct.name)) if known is None else known
+    # Only a known order of day and month tells apart the forms that read every date.
+    forms = [form for form in read if known is not None and _is_day_first(form) == known] or [*read]
+    if rivals := [form for form in forms if not read[form].equals(read[forms[0]])]:
+        mark, doubt = re.sub(r"\d", "", distinct.iloc[0])[0], (forms[0], rivals[0])
+        orders = " and ".join(f"{_FIELDS[form[1].lower()]} first" for form in doubt)
         raise ValueError(
-            f"{cell(values)}, and every date in it reads both day first and month first. Say which "
-            f"with {option('date_format', '%d/%m/%Y')} or {option('date_format', '%m/%d/%Y')}."
+            f"{cell(distinct)}, and every date in it reads both {orders}. Say which with "
+            f"{' or '.join(option('date_format', form.replace(' ', mark)) for form in doubt)}."
         )
-    return day_first if known else month_first
-
-
-def _warn_if_year_may_be_first(form: str, values: pd.Series, file: TableFile) -> None:
-    year_first = best_readings(values, ("%y %m %d",))
-    if year_first.notna().all(axis=None) and _known_order(values, file) is None:
-        shown = re.sub(" ", re.sub(r"\d", "", values.iloc[0])[0], form)
-        warn(
-            f"{cell(values)}, and every date in it also reads with the year first. It is taken as "
-            f"{shown}. To be sure, pass {option('date_format')}."
-        )
-
-
-def _known_order(values: pd.Series, file: TableFile) -> bool | None:
-    given = _is_day_first(file.reading.date_format or "")
-    return file.remembered.day_first.get(str(values.name)) if given is None else given
+    return read[forms[0]], forms[0]
 
 
 def _is_day_first(form: str) -> bool | None:

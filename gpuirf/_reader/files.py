@@ -95,15 +95,12 @@ class TableFile:
             tall = {row: cell for row, cell in cells.items() if _has_line_break([cell])}
             if rows := [row for row, cell in tall.items() if holds_rows(cell)]:
                 place = f"data row {rows[0]}, column {name!r}" if rows[0] else "the header"
-                message = (
+                raise ValueError(
                     f"One cell took {len(tall[rows[0]].splitlines()):,} lines of {self.path} that "
                     f"look like rows, starting in {place}. Remove the stray quote there, and the "
                     "one that closes it. If the cell does hold several lines, pass "
                     f"{option('multiline', True)}."
                 )
-                if 2 * len(rows) >= len(tall):
-                    raise ValueError(message)
-                warn(message)  # among so many lines of prose, some look like rows by chance
 
     def _open_csv(self, needed: Sequence[str]) -> pd.DataFrame:
         reading, remembered = self.reading, self.remembered
@@ -114,12 +111,12 @@ class TableFile:
             )
         reading.no_header |= remembered.no_header
         if reading.no_header and reading.skip_rows is None:
-            reading.skip_rows = remembered.skip_rows or 0
-            if reading.skip_rows:
-                warn(
-                    f"Skipped {count(reading.skip_rows, 'line')} at the top, as in the model's "
-                    f"table. If this one has no title, pass {option('skip_rows', 0)}."
+            if remembered.skip_rows:
+                raise ValueError(
+                    f"The model's table had no header, under {count(remembered.skip_rows, 'line')} "
+                    f"of title. Say how many this one has, as in {option('skip_rows', 0)}."
                 )
+            reading.skip_rows = 0
         separators = reading.sep or SEPARATORS + (remembered.sep or "")
         lines = self._top_lines()
         header = find_header(lines, needed, separators, reading.skip_rows)
@@ -167,7 +164,7 @@ class TableFile:
             quoting=csv.QUOTE_NONE,
             names=["line"],
             usecols=[0],
-            nrows=_LINES_SEARCHED + (self.reading.skip_rows or self.remembered.skip_rows or 0),
+            nrows=_LINES_SEARCHED + (self.reading.skip_rows or 0),
             skip_blank_lines=False,
             dtype=str,
             na_filter=False,
@@ -199,10 +196,9 @@ class TableFile:
         except pd.errors.ParserWarning as error:
             raise self._too_many_fields() from error
         except pd.errors.ParserError as error:
-            cause = str(error).rpartition("C error: ")[2].strip()
             raise ValueError(
-                f"{self.path} is not a table: {cause}. Mend that line's fields and quotes, or pass "
-                f"{option('sep')} or {option('skip_rows')}."
+                f"{self.path} is not a table ({str(error).strip()}). Mend that line's fields and "
+                f"quotes, or pass {option('sep')} or {option('skip_rows')}."
             ) from error
 
     def _open_parquet(self, needed: Sequence[str]) -> pd.DataFrame:

@@ -10,9 +10,8 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from gpuirf._data.text import CATEGORY, DATE
-from gpuirf._warnings import warn
 
-from .cells import read_cells, respelled, warn_of_changed_units
+from .cells import check_units, read_cells, respelled
 from .files import UNNAMED, TableFile, layout_advice
 from .reading import Reading, option, some
 
@@ -37,7 +36,7 @@ def read_table(
     """Read a CSV or Parquet file as the command line does.
 
     The separator, the decimal mark, units such as % and $, and the form of the dates are taken from
-    the file. What it leaves in doubt is an error or a warning that names the argument to pass.
+    the file. What it leaves in doubt is an error that names the argument to pass.
 
     Parameters
     ----------
@@ -105,8 +104,9 @@ def read_table(
     else:
         file = TableFile(Path(path), [*others, *asked], given)
         names = file.names() if keep is None else list(others)
-        if len(unnamed := [name for name in names if name.startswith(UNNAMED)]) > 1:
-            warn(f"{len(unnamed)} columns of {path} have no name. {layout_advice()}")
+        unnamed = [name for name in names if name.startswith(UNNAMED)]
+        if len(unnamed) > 1 and skip_rows is None:  # as when a title was taken for the header
+            raise ValueError(f"{len(unnamed)} columns of {path} have no name. {layout_advice()}")
         table = read_cells(file, {name: asked.get(name) for name in names})
         for name in table.select_dtypes("category"):
             table[name] = respelled(table[name])
@@ -129,7 +129,7 @@ def read_for_model(
     needed: Sequence[str] = (),
 ) -> tuple[TableFile, pd.DataFrame]:
     """The file, and from it the model's features and then `others`. It must have `needed` too."""
-    if not hasattr(model, "_reading"):
+    if not hasattr(type(model), "_reading"):
         raise TypeError(f"model={model!r} is not a gpuirf model. Pass one, as from gpuirf.load.")
     check_is_fitted(model)
     columns = model._columns
@@ -143,7 +143,7 @@ def read_for_model(
     table = read_cells(file, kinds | {n: kind for n, kind in others.items() if n not in kinds})
     for j, labels in columns.categories.items():
         table.isetitem(j, respelled(table.iloc[:, j], labels))
-    warn_of_changed_units(table[list(kinds)], file)
+    check_units(table[list(kinds)], file)
     return file, table
 
 

@@ -15,7 +15,7 @@ from gpuirf._warnings import warn
 from .booster import BoosterSettings, train_booster
 from .ensemble import train_ensemble
 from .forest import ForestSettings, Grower, grow_here, score_together, train_forests
-from .profile import profile_of
+from .profile import forget_unused_labels, profile_of, stored_envs
 from .selection import select_features
 from .settings import ModelSettings
 from .training import Training
@@ -30,9 +30,11 @@ def fit_models(
     """Yield (index, record) in any order. A caller that drops each one needs little memory."""
     blank = _blank_record(models, training, seed)
     if isinstance(models[0], ForestSettings):
-        return train_forests(models, training, blank, grow)
-    train: Any = train_booster if isinstance(models[0], BoosterSettings) else train_ensemble
-    return enumerate(train(model, training, blank) for model in models)
+        records = train_forests(models, training, blank, grow)
+    else:
+        train: Any = train_booster if isinstance(models[0], BoosterSettings) else train_ensemble
+        records = enumerate(train(model, training, blank) for model in models)
+    return ((i, forget_unused_labels(fitted)) for i, fitted in records)
 
 
 def score_forests(
@@ -63,7 +65,7 @@ def _blank_record(models: Sequence[ModelSettings], training: Training, seed: int
         no_trees,
         training.backend.name,
         seed,
-        training.envs,
+        stored_envs(training),
         training.classes,
         select_features(training, model.max_instability, sampled) if model.stable else None,
         profile=training.once("profile", lambda: profile_of(training)),

@@ -29,7 +29,7 @@ def to_sums(n_rows: int, weight: Array | None, y: Array | None) -> tuple[Array, 
     if weight is not None:
         one = weight_unit(weight)
         sums[:, WEIGHT] = np.maximum(np.rint(weight * one), 1)
-        _warn_of_huge_weight(weight, 1 / one)
+        _check_huge_weight(weight, 1 / one)
     elif y is not None:
         sums[:, WEIGHT] = 1
     if y is None:
@@ -47,7 +47,7 @@ def to_sums(n_rows: int, weight: Array | None, y: Array | None) -> tuple[Array, 
     sums[:, SQUARE] = np.rint(weight * np.rint(np.ldexp(level * level, -level_bits)) * scale)
     # A square is rounded as finely as a level, so a spread shows in it only from the root of that.
     bits = min(level_bits, spare_bits + _bits(_typical(weight)))
-    warn_of_huge_target(y, math.ldexp(math.sqrt(math.ldexp(1.0, -bits)), span_bits))
+    check_huge_target(y, math.ldexp(math.sqrt(math.ldexp(1.0, -bits)), span_bits))
     per_level = one / scale
     return sums, Units(
         one,
@@ -67,17 +67,18 @@ def _typical(values: Array) -> float:
     return float(np.median(values[:: 1 + len(values) // _GLANCE]))
 
 
-def _warn_of_huge_weight(weight: Array, step: float) -> None:
+def _check_huge_weight(weight: Array, step: float) -> None:
     if (typical := _typical(weight)) < _FEWEST_STEPS * step:
-        warn(
+        _refuse_or_warn(
+            weight.clip(min=typical),
             f"The largest weight is {weight.max() / typical:.3g} times a typical one, so most rows "
             "count for nothing and their weights are lost to rounding. Check sample_weight and "
-            "class_weight for a fill value, or clip the weights."
+            "class_weight for a fill value, or clip the weights.",
         )
 
 
-def warn_of_huge_target(y: Array, least_spread: float) -> None:
-    """Warn if half of y's values lie within `least_spread`, which is small beside its range.
+def check_huge_target(y: Array, least_spread: float) -> None:
+    """Object if half of y's values lie within `least_spread`, which is small beside its range.
 
     Distinct values count, since a fill value, or zero, may be in most of the rows.
     """
@@ -91,11 +92,20 @@ def warn_of_huge_target(y: Array, least_spread: float) -> None:
     low, high = values[widths.argmin()], values[widths.argmin() + half]
     if 4 * np.spacing(abs(high)) < high - low < least_spread:  # less is the fuzz of arithmetic
         far = max(y.min(), y.max(), key=lambda value: abs(value - low))
-        warn(
+        _refuse_or_warn(
+            np.maximum(abs(y - low), high - low),
             f"y reaches {far:g}, while half of its values lie between {low:g} and {high:g}. "
-            "Their differences are lost beside it, which can ruin every prediction. If "
-            f"{far:g} marks a missing value, drop its rows; otherwise clip y or fit its logarithm."
+            "Their differences are lost beside it. If "
+            f"{far:g} marks a missing value, drop its rows; otherwise clip y or fit its logarithm.",
         )
+
+
+def _refuse_or_warn(sizes: Array, message: str) -> None:
+    """A long tail is the data as they are. Outliers, past one leap over most of it, are a fault."""
+    magnitudes = np.log(np.unique(sizes))
+    if np.diff(magnitudes).max(initial=0) > np.ptp(magnitudes) / 2:
+        raise ValueError(message)
+    warn(message)
 
 
 def _bits(value: float) -> int:

@@ -14,7 +14,7 @@ from gpuirf._backends.boosting import LossKind
 from gpuirf._model import links
 from gpuirf._types import Array
 
-from .fixed_point import warn_of_huge_target
+from .fixed_point import check_huge_target
 
 # The longest step in log odds, or in the logarithm of a mean.
 _MAX_LOG_STEP = 4.0
@@ -67,7 +67,7 @@ class SquaredError(Loss):
     kind, link = LossKind.SQUARED_ERROR, links.IDENTITY
 
     def check_target(self, y: Array) -> None:
-        warn_of_huge_target(y, np.ptp(y) / _FARTHEST_TARGET)
+        check_huge_target(y, np.ptp(y) / _FARTHEST_TARGET)
 
     def scaling(self, y: Array, weight: Array) -> Scaling:
         return Scaling(_power_of_two_above(np.ptp(y)))

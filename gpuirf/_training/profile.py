@@ -1,100 +1,162 @@
-"""Sum up each feature of a training set, for `drift_report` to compare new rows with.
+"""What a model remembers of its training rows: enough for `drift_report`, and nothing of one row.
 
-It reads a few rows of the table and of each environment, whatever their size. The bins give only
-the extremes: their counts are weighted, and new rows come with no weights.
+The order of the rows plays no part. Rows that are alike often lie together in time, as in a dry
+week, and that shows instead in how unevenly the environments share them.
 """
 
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import bdtrc
 
 from gpuirf._backends.protocol import MISSING_CODE, Bins
-from gpuirf._model.fitted import N_PERCENTILES, Profile
+from gpuirf._model.fitted import N_PERCENTILES, Fitted, Profile
+from gpuirf._model.limits import FEWEST_ROWS
 from gpuirf._types import Array, on_host
 
 from .training import Training
 
-_PAIRS = 1024  # of neighbouring rows, spread evenly over the table
-_ENV_PAIRS, _PAIRS_PER_ENV = 4096, (8, 128)  # shared equally among the environments
-# An environment with fewer pairs sets what is ordinary only if it differs beyond chance. That takes
-# a little less here than a problem does in `drift_report`.
-_ENOUGH_PAIRS, _SIGNIFICANCE, _LEAST_CHANCE = 32, 1e-5, 0.05
-_APART = 4.0  # the factor between two scales
+# A larger table is read in a random sample: of so many cells, within these numbers of rows.
+_CELLS, _ROWS = 2**18, (2048, 16_384)
 _FEATURES_AT_ONCE = 256
+# A value or a label with this share of the rows describes the column, and not one of its rows.
+_COMMON = 0.02
+# A stretch of rows may hold this many times the largest surplus that any environment shows.
+_RUN_PER_SURPLUS = 4
+# What fills more than this share of the environments, and more than one, is ordinary.
+_ORDINARY_ENVS = 0.25
+_OFF_GRID = 2**0.5 - 1  # no round number lies this far between two points of a grid
+
+
+def stored_envs(training: Training) -> Array:
+    """The environments' labels, with None for those of few rows. A period names no one."""
+    envs, small = training.envs, np.diff(training.table.env_start) < FEWEST_ROWS
+    if training.in_time or not small.any():
+        return envs
+    kept = (None if hidden else label for label, hidden in zip(envs, small, strict=True))
+    return np.fromiter(kept, object, len(envs))
+
+
+def forget_unused_labels(fitted: Fitted) -> Fitted:
+    """Where no tree splits on a column, keep only its common labels, and sort those as text."""
+    columns, profile = fitted.columns, fitted.profile
+    ranked = [j for j, labels in columns.known.items() if labels and j not in columns.ordered]
+    unused = np.setdiff1d(ranked, fitted.forest.feature).tolist() if ranked else []
+    if not unused or profile is None:
+        return fitted
+    percentiles = profile.percentiles.copy()
+    for j in unused:
+        shares = np.bincount(percentiles[j, 1:-1].astype(int), minlength=len(columns.categories[j]))
+        common = shares >= _COMMON * (N_PERCENTILES - 1)
+        labels = sorted(label for label, code in columns.known[j].items() if common[code])
+        codes = np.full(len(common), len(labels))
+        codes[[columns.known[j][label] for label in labels]] = range(len(labels))
+        percentiles[j] = np.sort(codes[percentiles[j].astype(int)])
+        # No prediction depends on this column, so any share of unlisted labels is to be expected.
+        columns = columns.with_labels(j, labels, float(len(labels) < len(codes)))
+    return replace(fitted, columns=columns, profile=replace(profile, percentiles=percentiles))
 
 
 def profile_of(training: Training) -> Profile:
-    env_start = training.table.env_start
-    per_env = int(np.clip(_ENV_PAIRS // (len(env_start) - 1), *_PAIRS_PER_ENV))
-    # The table keeps the caller's order within each environment and class.
-    whole, _ = _pairs(training.order, env_start[[0, -1]], _PAIRS)
-    by_env, starts = _pairs(training.order, env_start, per_env)
+    table, n_rows, n_features = training.table, len(training.order), len(training.columns.kinds)
+    n_read = min(n_rows, int(np.clip(_CELLS // n_features, *_ROWS)))
+    read = np.sort(np.random.default_rng(0).choice(n_rows, n_read, replace=False))
+    starts = np.unique(read.searchsorted(table.env_start))[:-1]
+    is_label = np.isin(np.arange(n_features), list(training.columns.categories))
+    extremes, has_missing = _extremes(table.bins), table.bins.weight[:, MISSING_CODE] > 0
     parts = []
-    for j in range(0, len(training.columns.kinds), _FEATURES_AT_ONCE):
-        a, b = (on_host(training.X[rows, j : j + _FEATURES_AT_ONCE]).T for rows in (whole, by_env))
-        parts.append(_summarise(np.ascontiguousarray(a), np.ascontiguousarray(b), starts))
+    for j in range(0, n_features, _FEATURES_AT_ONCE):
+        some = slice(j, j + _FEATURES_AT_ONCE)
+        values = np.array(on_host(training.X[training.order[read], some]).T, np.float64, order="C")
+        with np.errstate(all="ignore"):
+            parts.append(_summarise(values, starts, n_rows, extremes[some], is_label[some]))
     profile = Profile(*(np.concatenate(own, dtype=np.float64) for own in zip(*parts, strict=True)))
-    _widen_to_extremes(profile.percentiles, training.table.bins)
+    profile.missing_run[~has_missing] = 0
     return profile
 
 
-def _pairs(rows: Array, bounds: Array, most: int) -> tuple[Array, Array]:
-    """Pairs of neighbours, spread evenly over each run of `rows`, and where each run's pairs start.
-
-    All the pairs' first rows come before their second ones.
-    """
-    sizes: Array = np.diff(bounds.astype(np.int64))
-    counts = np.clip(sizes - 1, 1, most)
-    starts, run = np.cumsum(counts) - counts, np.repeat(np.arange(len(sizes)), counts)
-    place = np.arange(len(run)) - starts[run]
-    first = bounds[run] + place * (sizes - 2).clip(0)[run] // (counts - 1).clip(1)[run]
-    return rows[np.concatenate([first, np.minimum(first + 1, bounds[run + 1] - 1)])], starts
+def _extremes(bins: Bins) -> Array:
+    highest = bins.high.max(axis=1, where=bins.weight[:, :MISSING_CODE] > 0, initial=-np.inf)
+    return np.column_stack([bins.low[:, 0], highest])
 
 
-def _summarise(values: Array, by_env: Array, starts: Array) -> tuple[Array, ...]:
-    """The fields of a `Profile`, from each feature's `_pairs`: of the table, and by environment."""
-    missing = np.isnan(values)
-    n_present = values.shape[1] - missing.sum(axis=1)
+def _summarise(
+    values: Array, starts: Array, n_rows: int, extremes: Array, is_label: Array
+) -> tuple[Array, ...]:
+    """The fields of a `Profile`, from (features, rows read). Environments begin at `starts`."""
+    n_read, absent = values.shape[1], np.isnan(values)
+    scale, sizes = n_rows / n_read, np.diff(starts, append=n_read)
+
+    def at_most(count: Array) -> Array:
+        """How many rows of the table a count of those that were read may stand for."""
+        return count if scale == 1 else np.minimum(scale * (count + 3 * count**0.5 + 6), n_rows)
+
+    def by_env(flags: Array) -> Array:
+        return np.add.reduceat(flags, starts, axis=1, dtype=np.int32)
+
+    def run(counts: Array) -> Array:
+        surplus = abs(counts - counts.sum(axis=1, keepdims=True) * sizes / n_read).max(axis=1)
+        return _RUN_PER_SURPLUS * scale * surplus if len(sizes) > 1 else surplus + n_rows
+
+    def ordinary(filled: Array, by_chance: Array) -> Array:
+        expected = by_chance.sum(axis=1)
+        least = np.maximum(_ORDINARY_ENVS * (len(sizes) - expected), 1.5)
+        return filled.sum(axis=1) - expected > least
+
+    holes = by_env(absent)
+    n_missing, held = holes.sum(axis=1), sizes - holes
+    missing, n_present = n_missing / n_read, n_read - n_missing
+    missing_run = np.minimum(run(holes), at_most(n_missing))
+    missing_run[ordinary(holes >= 0.9 * sizes, missing[:, None] ** sizes)] = np.inf
+
+    ranked, place = np.sort(values) + 0.0, np.arange(n_read, dtype=np.int32)
+    first_equal = np.maximum.accumulate((ranked != np.roll(ranked, 1, axis=1)) * place, axis=1)
+    most_equal = (place - first_equal).max(axis=1) + 1
     places = np.outer(n_present - 1, np.linspace(0, 1, N_PERCENTILES)).round().astype(np.intp)
-    percentiles = np.take_along_axis(np.sort(values), places, axis=1) + 0.0
+    exact = np.take_along_axis(ranked, places, axis=1)
+    commonest = np.take_along_axis(ranked, (place - first_equal).argmax(axis=1)[:, None], axis=1)
+    low, high = (own.reduceat(values, starts, axis=1) for own in (np.fmin, np.fmax))
+    constant_rows = held.sum(axis=1, where=low == high)
+    equal_run = run(by_env(values == commonest)) + at_most(constant_rows) * (constant_rows > 0)
+    by_chance = (most_equal / n_present.clip(1))[:, None] ** (held - 1.0).clip(0) * (held > 0)
+    most_equal = np.minimum(at_most(most_equal), 2 * scale * most_equal).astype(float)
+    most_equal[ordinary(low == high, by_chance)] = np.inf
+    ranges = high.clip(exact[:, [5]], exact[:, [95]]) - low.clip(exact[:, [5]], exact[:, [95]])
+    spread = _power_of_two(np.median(np.where(np.isfinite(ranges), ranges, 0), axis=1))
 
-    def highest_share(count: Callable[[Array, Array], tuple[Array, Array]]) -> Array:
-        """Of the pairs that are trials, the hits: in the whole table, or in any one environment."""
-        k, n = (
-            np.count_nonzero(own, axis=1, keepdims=True) for own in count(*np.hsplit(values, 2))
-        )
-        usual = k / np.maximum(n, 1)
-        k, n = (np.add.reduceat(own, starts, 1, np.int32) for own in count(*np.hsplit(by_env, 2)))
-        # Among many small environments, the highest share would be an accident.
-        unsure = (n < _ENOUGH_PAIRS) & (k > usual * n)
-        chance = np.broadcast_to(usual.clip(_LEAST_CHANCE), k.shape)[unsure]
-        k[unsure] *= bdtrc(k[unsure] - 1, n[unsure], chance) < _SIGNIFICANCE
-        return np.maximum((k / np.maximum(n, 1)).max(axis=1), usual[:, 0])
+    exact[:, 0] = np.minimum(exact[:, 0], extremes[:, 0])
+    exact[:, -1] = np.maximum(exact[:, -1], extremes[:, 1])
+    first = np.take_along_axis(first_equal, places, axis=1)
+    percentiles = np.where(is_label[:, None], exact, _blur(exact, places, first, ranked))
+    return percentiles, missing, scale * n_present, most_equal, spread, missing_run, equal_run
 
-    repeats = highest_share(lambda a, b: (a == b, ~np.isnan(a) & ~np.isnan(b)))
-    (a, b), (no_a, no_b) = np.hsplit(values, 2), np.hsplit(missing, 2)
-    after_a_gap = (no_a & no_b).sum(axis=1) / (no_a.sum(axis=1) + 1)
-    gaps = np.maximum(
-        after_a_gap, highest_share(lambda _, b: (np.isnan(b), np.ones(b.shape, bool)))
+
+def _blur(exact: Array, places: Array, first_equal: Array, ranked: Array) -> Array:
+    """Move each percentile to a grid as coarse as the rows around it, and the extremes outward.
+
+    Only a common value stays exact. `places` and `first_equal` are positions in `ranked`.
+    """
+    last = places[:, -1:]
+    few = np.maximum(np.ceil(_COMMON * (last + 1)), FEWEST_ROWS).astype(np.intp)
+
+    def at(positions: Array) -> Array:
+        return np.take_along_axis(ranked, positions.clip(0, last.clip(0)), axis=1)
+
+    common = (first_equal + few - 1 <= last) & (at(first_equal + few - 1) == exact)
+    widths = abs(np.array([at(places - few), at(places + few)]) - exact)
+    widths[0, :, 0] = widths[1, :, -1] = 0  # a sample's extreme may be beside the table's
+    width = widths.min(axis=0, where=widths > 0, initial=np.inf)
+    step = _power_of_two(np.where(width < np.inf, width, abs(exact) + 1))
+    blurred = (np.floor(exact / step) + _OFF_GRID) * step
+    blurred[:, 0] -= step[:, 0]
+    blurred[:, -1] += step[:, -1]
+    # Positive amounts stay so, as a zero among them is news.
+    blurred[:, 0] = np.maximum(
+        blurred[:, 0], np.where(exact[:, 0] > 0, _OFF_GRID * _power_of_two(exact[:, 0]), -np.inf)
     )
-
-    sizes = np.sort(abs(percentiles))
-    typical = sizes[:, [N_PERCENTILES // 2]]
-    side_a, side_b = ((own > typical).astype(np.int8) - (own < typical) for own in (abs(a), abs(b)))
-    together = side_a * side_b
-    clustering = together.sum(axis=1).clip(0) / np.maximum(np.count_nonzero(together, axis=1), 1)
-    # One environment on a scale of its own is a cluster too, however few of the rows it has.
-    zeros = (sizes[:, :-1] == 0).sum(axis=1, keepdims=True)
-    middle = np.take_along_axis(sizes, (zeros + N_PERCENTILES) // 2, axis=1)
-    larger = highest_share(lambda _, b: (abs(b) / _APART > middle, abs(b) > 0))
-    smaller = highest_share(lambda _, b: ((abs(b) < middle / _APART) & (b != 0), abs(b) > 0))
-    clustering[np.maximum(larger, smaller) > 0.5] = 1.0
-    return percentiles, missing.mean(axis=1), repeats, gaps, clustering
+    blurred = np.where(common | ~np.isfinite(exact), exact, blurred)
+    return np.sort(blurred.clip(blurred[:, :1], blurred[:, -1:]))
 
 
-def _widen_to_extremes(percentiles: Array, bins: Bins) -> None:
-    held = bins.weight[:, :MISSING_CODE] > 0
-    percentiles[:, 0] = np.minimum(percentiles[:, 0], bins.low[:, 0])
-    highest = bins.high.max(axis=1, where=held, initial=-np.inf)
-    percentiles[:, -1] = np.maximum(percentiles[:, -1], highest)
+def _power_of_two(sizes: Array) -> Array:
+    """The greatest one that is no larger, or 0 for 0."""
+    return 2.0 ** np.floor(np.log2(sizes))

@@ -45,9 +45,9 @@ def test_months_that_look_like_numbers_never_train_on_the_future(cli, table):
     assert "'2019.8' to '2019.9', and scores on '2019.11'" in cli(WALK).out
 
 
-def test_a_short_year_that_lands_far_ahead_is_told(cli, table):
+def test_a_short_year_that_lands_far_ahead_is_refused(cli, table):
     save(table.assign(day=np.resize(["25/12/68", "26/12/69", "27/12/85"], len(table))))
-    assert "'25/12/68' in data row 1, which is read as 2068" in cli(f"fit t.csv {FIT}").err
+    assert "'25/12/68' in data row 1, which may be in 2068" in cli(f"fit t.csv {FIT}", 1).err
 
 
 def test_excels_months_are_periods(cli, table):
@@ -58,7 +58,7 @@ def test_excels_months_are_periods(cli, table):
 
 def test_dotted_times_are_no_dates(cli, table):
     save(table.assign(day=[f"{hour % 24:02}.00.00" for hour in range(len(table))]))
-    assert "'day'" in cli(f"fit t.csv {FIT}").err
+    assert "'day'" in cli(f"fit t.csv {FIT}", 1).err
 
 
 @pytest.mark.parametrize("kind", ["duration", "time of day"])

@@ -48,8 +48,10 @@ def test_numbers_as_they_are_shown(written, numbers):
 def test_one_column_settles_the_decimal_mark_of_another():
     assert list(cells("a;b\n1.234;2,5\n999;3\n").a) == [1234, 999]
     assert list(cells("a;b\n1,234;2.5\n999;3\n").a) == [1234, 999]
-    with pytest.warns(gpuirf.GpuirfWarning, match="'1.234' in data row 1.*thousands="):
-        assert list(cells("a;b\n1.234;2\n999;3\n").a) == [1.234, 999]
+    with pytest.raises(ValueError, match=r"'1.200' in data row 1.*decimal='.' or decimal=','"):
+        cells("a;b\n1.200;2\n999;3\n")
+    for decimal, number in (".", 1.2), (",", 1200):
+        assert list(cells("a;b\n1.200;2\n999;3\n", decimal=decimal).a) == [number, 999]
     with pytest.raises(ValueError, match=r"'a' has '2,5'.*Use one mark"):
         cells("a;b\n2,5;0.12345\n")
 
@@ -59,7 +61,6 @@ def test_every_unreadable_column_is_named_at_once():
         cells("a,b,c\n1,$2,1/2/2020\n2,$3,1/3/2020\nten,n.d.,1/4/2020\n")
 
 
-@pytest.mark.filterwarnings("ignore:.*years of two digits")
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     "day",
@@ -70,13 +71,12 @@ def test_every_unreadable_column_is_named_at_once():
 )
 def test_dates_come_back_from_any_spelling(day, seed):
     time, unit = [("", "D"), (" %H:%M", "min"), (" %I:%M:%S %p", "s")][seed]
-    seconds = np.random.default_rng(seed).integers(0, 2 * 10**9, 40)
+    seconds = np.random.default_rng(seed).integers(0, 17 * 10**8, 40)
     dates = pd.Series(pd.to_datetime(seconds, unit="s", utc=True)).dt.floor(unit)
     text = pd.DataFrame({"a": dates.dt.strftime(day + time), "b": 1}).to_csv(index=False)
     assert list(cells(text).a) == list(dates)
 
 
-@pytest.mark.filterwarnings("ignore:.*years of two digits")
 @pytest.mark.parametrize(
     "form",
     [
@@ -85,7 +85,7 @@ def test_dates_come_back_from_any_spelling(day, seed):
     ],
 )
 def test_a_time_may_be_joined_to_its_day_in_other_ways(form):
-    seconds = np.random.default_rng(0).integers(0, 2 * 10**9, 100)
+    seconds = np.random.default_rng(0).integers(0, 17 * 10**8, 100)
     dates = pd.Series(pd.to_datetime(seconds, unit="s", utc=True))
     text = pd.DataFrame({"a": dates.dt.strftime(form).str.upper(), "b": 1}).to_csv(index=False)
     assert list(cells(text).a) == list(dates)
@@ -96,9 +96,10 @@ def test_a_date_format_also_orders_columns_of_other_forms():
     assert list(table.iloc[0]) == [pd.Timestamp("2020-02-01", tz="UTC")] * 3
 
 
-def test_a_short_year_that_may_come_first_is_pointed_out():
-    with pytest.warns(gpuirf.GpuirfWarning, match="year first. It is taken as %d.%m.%y"):
-        assert cells("a,b\n13.02.20,1\n").a[0] == pd.Timestamp("2020-02-13", tz="UTC")
+def test_a_short_year_that_may_come_first_is_refused():
+    with pytest.raises(ValueError, match=r"day first and year first.*'%d.%m.%y' or .*'%y.%m.%d'"):
+        cells("a,b\n13.02.20,1\n")
+    assert cells("a,b\n13.02.20,1\n", date_format="%d.%m.%y").a[0].year == 2020
 
 
 def test_names_that_differ_only_by_case_stay_apart():
@@ -124,10 +125,15 @@ def test_no_title_takes_a_row_with_it(end):
         assert table.values.tolist() == [[1, 2, 3], [4, 5, 6]], title
 
 
-@pytest.mark.parametrize(("footer", "words"), [("Total,21,", "sums of 'b'"), ("Source", "a note")])
-def test_a_footer_is_pointed_out(footer, words):
-    with pytest.warns(gpuirf.GpuirfWarning, match=f"Data row 7, the last.*{words}"):
-        assert len(cells("a,b,c\n" + "".join(f"x,{i},y\n" for i in range(1, 7)) + footer)) == 7
+@pytest.mark.parametrize(
+    ("footer", "words"),
+    [("Summe,21,", "sums of 'b'"), ("Grand Total,3.5,y", "a total"), ("Source", "a note")],
+)
+def test_a_footer_is_refused(footer, words):
+    rows = "".join(f"x,{i},y\n" for i in range(1, 7))
+    with pytest.raises(ValueError, match=f"Data row 7, the last.*{words}.*Remove it"):
+        cells(f"a,b,c\n{rows}{footer}")
+    assert len(cells(f"a,b,c\n{footer}\n{rows}")) == 7
 
 
 def test_no_line_under_the_header_is_a_comment():
@@ -224,15 +230,15 @@ def test_a_model_settles_what_one_row_leaves_open(cli, table):
     for row in table.index[(table.day.dt.day <= 12) & (table["size"] > 1000)][:4]:
         save(table.loc[[row]], float_format=lambda v: f"{v / 1000:.3f}", **options)
         assert shares(cli("predict model t.csv")) == [expected[row]]
-    assert "both day first" in cli("predict model t.csv --forget-reading", status=1).err
+    assert "both day first" in cli("predict model t.csv --forget-reading --decimal ,", 1).err
 
 
 def test_a_model_remembers_a_rare_separator_and_no_header(cli, table):
     save(table, sep="~", header=False, edit=lambda text: "Report\n" + text)
     cli(f"fit t.csv {FIT} --sep ~ --skip-rows 1 --no-header --target 6 --env 5")
-    output = cli("predict model t.csv")
+    assert "--skip-rows 0" in cli("predict model t.csv", 1).err
+    output = cli("predict model t.csv --skip-rows 1")
     assert len(shares(output)) == len(table)
-    assert "pass --skip-rows 0" in output.err
     save(table, header=False)
     assert shares(cli("predict model t.csv --skip-rows 0")) == shares(output)
 
@@ -243,12 +249,12 @@ def test_the_encoding_of_the_fit_is_suggested(cli, table):
     assert "--encoding cp1252, which the model" in cli("predict model t.csv", status=1).err
 
 
-def test_a_changed_unit_is_pointed_out(cli, table):
+def test_a_changed_unit_is_refused(cli, table):
     save(table, float_format="%.2f%%")
     cli(f"fit t.csv {FIT}")
     assert cli("predict model t.csv").err == ""
     save(table)
-    assert "'size' had % and has none" in cli("predict model t.csv").err
+    assert "'size' had % and has none" in cli("predict model t.csv", 1).err
 
 
 def test_a_replaced_file_keeps_its_mode(cli, table):

@@ -30,7 +30,7 @@ def claims():
 
 def test_several_columns_make_an_environment_of_each_combination(cli, table):
     save(table)
-    cli(f"fit {FIT} --env site listed t.csv")
+    cli(f"fit t.csv {FIT} --env site listed")
     model = gpuirf.load("model")
     assert list(model.feature_names_in_) == ["size", "région", "day"]
     assert list(model.envs_[:3]) == ["2016 / False", "2016 / True", "2017 / False"]
@@ -49,8 +49,8 @@ def test_a_year_and_a_month_can_be_walked(cli, table):
 @pytest.mark.parametrize(
     ("flags", "last"),
     [
-        ("", None),
-        ("--ordered", "2018"),
+        ("", "2018"),
+        ("--env shop --ordered", "2"),
         ("--env day --env-period year", "2004"),
         ("--env day --env-period month --no-ordered", None),
         ("--env month", "May 2004"),
@@ -60,7 +60,7 @@ def test_a_year_and_a_month_can_be_walked(cli, table):
 )
 def test_periods_make_a_booster_ordered(cli, table, flags, last):
     save(table.assign(month=table.day.dt.strftime("%b %Y"), shop=table.listed + 1))
-    out = cli(f"{BOOST} {flags}").out
+    out = cli(f"{BOOST} --categories month {flags}").out
     assert (f"the period after {last}." in out) == gpuirf.load("model").ordered_ == bool(last)
     assert facts(cli)["Ordered"].endswith(last or "no")
 
@@ -160,3 +160,18 @@ def test_fit_names_the_dropped_and_the_hedged_columns(cli, table, monkeypatch):
     out = cli(f"fit t.csv {FIT}").out
     assert "It dropped 1 of 4 features:\n  'région': It reverses.\nIt hedged 'day': in" in out
     assert facts(cli).items() >= {"Dropped": "'région'", "Hedged": "'day'"}.items()
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind"),
+    [
+        ("", gpuirf.StableEnsembleClassifier),
+        ("--increasing size --n-jobs 1", gpuirf.StableEnsembleClassifier),
+        ("--max-depth 2", gpuirf.StableForestClassifier),
+        ("--env-criterion mean --max-depth 2", gpuirf.TimeRobustForestClassifier),
+    ],
+)
+def test_fit_fits_the_ensemble_unless_a_flag_asks_for_a_forest(cli, table, flags, kind):
+    table.to_csv("t.csv", index=False)
+    cli(f"fit t.csv --target y --env site --out model {flags}")
+    assert type(gpuirf.load("model")) is kind

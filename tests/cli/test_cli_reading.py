@@ -47,7 +47,7 @@ SAVED = {
     "capitals": ({"edit": lambda t: t.replace(t.split()[0], t.split()[0].upper())}, ""),
     "loose accents": ({"edit": lambda t: unicodedata.normalize("NFD", t)}, ""),
     "month first": ({"date_format": "%m/%d/%Y"}, "--date-format %m/%d/%Y"),
-    "dotted": ({"date_format": "%d.%m.%y %H:%M"}, "--date-format '%d.%m.%y %H:%M'"),
+    "dotted": ({"date_format": "%d.%m.%Y %H:%M"}, "--date-format '%d.%m.%Y %H:%M'"),
     "long dates": ({"date_format": "%A, %B %d, %Y %I:%M %p"}, ""),
     "decimal commas": ({"sep": ";", "decimal": ","}, "--sep ; --decimal ,"),
     "french": ({"sep": ";", "float_format": grouped("\u202f", ",")}, "--decimal ,"),
@@ -132,8 +132,8 @@ def test_labels_read_the_same_at_fit_and_predict(cli):
         Path("one.csv").write_text(f"code\n{code}\n")
         output = cli("predict model one.csv")
         assert (list(read(output).prediction), output.err) == ([code], "")
-    Path("one.csv").write_text("code\n07\n07\n")
-    assert "never saw in 2 of 2 rows, such as '07'" in cli("predict model one.csv").err
+    Path("one.csv").write_text("code\n" + "07\n" * 5)
+    assert "never saw in 5 of 5 rows, such as '07'" in cli("predict model one.csv").err
 
 
 def test_what_is_left_out_is_said(cli, table):
@@ -250,17 +250,17 @@ def test_an_identifier_among_the_features_is_pointed_out(cli, table):
 
 
 @pytest.mark.parametrize("form", ["%Y-%m", "%m/%Y", "%b %Y"])
-def test_months_among_the_features_are_pointed_out(cli, table, form):
+def test_months_among_the_features_need_a_flag(cli, table, form):
     save(table, date_format=form)
-    assert "Name it in --dates" in cli(f"fit t.csv {FIT}").err
+    assert "Name it in --dates" in cli(f"fit t.csv {FIT}", 1).err
     assert cli(f"fit t.csv {FIT} --dates day").err == ""
     months = table.day.dt.to_period("M").dt.to_timestamp()
     assert_same_forest(gpuirf.load("model"), fitted(table.assign(day=months)))
 
 
-def test_two_spellings_of_a_label_are_pointed_out(cli, table):
+def test_two_spellings_of_a_class_are_refused(cli, table):
     save(table.assign(y=np.resize(["up", "down", "UP", "down"], len(table))))
-    assert "has 'UP', 'up', which count as different labels" in cli(f"fit t.csv {FIT}").err
+    assert "has 'UP', 'up', which count as different labels" in cli(f"fit t.csv {FIT}", 1).err
     assert cli(f"fit t.csv {FIT} --categories y").err == ""
 
 

@@ -60,10 +60,11 @@ def test_none_names_no_column_and_no_mark():
     ("text", "options", "message"),
     [
         ("a,b\n01/02/2020,1\n", {}, "date_format='%d/%m/%Y' or"),
-        ('a,b\n"1,234",1\n', {}, "decimal=',' with thousands='.'"),
+        ('a,b\n"1,234",1\n', {}, "decimal='.' or decimal=','"),
         ("a,b\n1,1\n2,1\nx,1\n", {}, "na_values=.*categories="),
         ("a,b\né,1\n", {"encoding": "ascii"}, "encoding='cp1252'"),
         ("a,b\n1,1\n", {"keep": ["c"]}, "sep=, skip_rows= or no_header=True"),
+        ("Sales,,\na,b,c\n", {}, "2 columns .* have no name.*skip_rows="),
         ("a,b\n1,1\n", {"keep": []}, "keep is empty"),
         ("a,b\n1,1\n", {"na_values": {"a": [1]}}, "na_values is a dict"),
         ("1,1\n2,3\n", {}, "several columns named '1'.*no_header=True"),
@@ -108,32 +109,32 @@ def test_a_label_na_beside_real_gaps_is_told_only_once_it_is_lost(cli, plain):
     ("values", "flags", "message"),
     [
         ([1.5, -200, 7], "--na-values -200", "has -200.0 in 30 of 90 rows"),
-        (["007", *["7"] * 20, *["8"] * 20], "--categories c", "holds 7.*label '007'"),
+        (["007", "7", "8"], "--categories c", "holds 7.*label '007'"),
         (["1.50", "2.25"], "--categories c", "label '1.50'"),
         (["TRUE", "FALSE"], "--categories c", "label 'TRUE'"),
         (["1.250", "999"], "--decimal , --thousands .", "1.234 for 1234"),
     ],
 )
-def test_what_read_csv_reads_otherwise_is_told(cli, plain, values, flags, message):
+def test_what_read_csv_reads_otherwise_is_refused(cli, plain, values, flags, message):
     save(plain.drop(columns="size").assign(c=np.resize(values, len(plain))))
     cli(f"fit t.csv {FIT} {flags}")
     model = gpuirf.load("model")
     marks = {"decimal": ",", "thousands": "."} if "--decimal" in flags else {}
     model.predict(gpuirf.read_table("t.csv", model=model, **marks))
-    with pytest.warns(GpuirfWarning, match=f"Column 'c'.*{message}.*read_table"):
+    with pytest.raises(ValueError, match=f"Column 'c'.*{message}.*read_table"):
         model.predict(features())
 
 
 @pytest.mark.parametrize("truth", [[True, False], ["TRUE", "", "false"]])
-def test_true_and_false_among_amounts_are_told(cli, plain, truth):
+def test_true_and_false_among_amounts_are_refused(cli, plain, truth):
     save(plain.astype({"listed": int}))
     cli(f"fit t.csv {FIT} --max-features 1.0")
     save(plain)
     assert "True or False" not in cli("predict model t.csv").err
     save(plain.assign(size=np.resize(truth, len(plain))))
-    assert "'size' held amounts at fit, but now holds True" in cli("predict model t.csv").err
+    assert "'size' held amounts at fit, but now holds True" in cli("predict model t.csv", 1).err
     for model in gpuirf.load("model"), gpuirf.load("model")._amend(profile=None):
-        with pytest.warns(GpuirfWarning, match="'size' held amounts"):
+        with pytest.raises(ValueError, match="'size' held amounts"):
             model.predict(features())
 
 

@@ -28,6 +28,11 @@ def plain(forest_class=InvariantRandomForestClassifier, **parameters):
     )
 
 
+def five(frame):
+    """As many copies as it takes for a label to be kept."""
+    return pd.concat([frame] * 5)
+
+
 DATES = [dt.date(1970, 1, 2), None, dt.date(1969, 12, 31)]
 TIMES = [dt.time(1), None, dt.time(0, 0, 30)]
 SPANS = [dt.timedelta(days=2), None, dt.timedelta(hours=-1)]
@@ -49,6 +54,9 @@ COLUMNS = {
     "durations": (pd.Series(SPANS), [2 * DAY, NAN, -3600]),
     "duration objects": (pd.Series(SPANS, dtype=object), [2 * DAY, NAN, -3600]),
     "times": (pd.Series(TIMES), [3600, NAN, 30]),
+    "ISO text": (pd.Series(["1970-01-02", "", "1969-12-31T02:00+02:00"]), [DAY, NAN, -DAY]),
+    "ISO months": (pd.Series(["1970-01", None, "1969-12"]), [0, NAN, -31 * DAY]),
+    "empty text": (pd.Series(["a", "", "b"]), [1, NAN, 0]),
     "text": (pd.Series(["a", None, "b"]), [1, NAN, 0]),
     "category": (pd.Series([7, None, 9], dtype="category"), [1, NAN, 0]),
     "ordered": (pd.Series(pd.Categorical(["a", None, "b"], ordered=True)), [0, NAN, 1]),
@@ -68,7 +76,7 @@ COLUMNS = {
 def test_a_column_becomes_these_numbers(kind):
     column, numbers = COLUMNS[kind]
     frame = column.to_frame("c")
-    forest = plain().fit(frame, [1, 1, 0])
+    forest = plain().fit(frame[[0, 1, 2] * 5] if "polars" in kind else five(frame), [1, 1, 0] * 5)
     np.testing.assert_array_equal(forest.encode(frame)[:, 0], numbers)
     assert forest.predict(frame).tolist() == [1, 1, 0]
     assert np.isnan(forest.encode(pd.DataFrame({"c": [None]}))).all()
@@ -88,7 +96,7 @@ def test_a_mixed_table_reads_the_same_from_pandas_polars_and_lists():
 
 
 def test_categories_match_by_value_and_an_unseen_one_is_missing():
-    forest = plain().fit(pd.DataFrame({"c": pd.Categorical([7, 8, 9])}), [1, 0, 1])
+    forest = plain().fit(five(pd.DataFrame({"c": pd.Categorical([7, 8, 9])})), [1, 0, 1] * 5)
     for column in (pd.Categorical([9, 5, 8], [9, 8, 5]), [9.0, NAN, 8.0], ["9", "new", "8"]):
         np.testing.assert_array_equal(forest.encode(pd.DataFrame({"c": column})).T, [[2, NAN, 0]])
 
@@ -102,14 +110,18 @@ def test_numbers_held_as_text_are_refused_unless_categorical(values, example):
     with pytest.raises(ValueError, match=rf"'price'.*'{example}'.*to_numeric.*category"):
         plain().fit(frame, [0, 1, 0])
     frame = frame.astype("category")
-    assert plain().fit(frame, [0, 1, 0]).predict(frame).tolist() == [0, 1, 0]
+    assert plain().fit(five(frame), [0, 1, 0] * 5).predict(frame).tolist() == [0, 1, 0]
 
 
 @pytest.mark.parametrize(
     ("at_fit", "later", "message"),
     [
         ([1.0, 2.0], ["1", "?"], r"'c' held a number.*'\?'.*to_numeric"),
-        (pd.to_datetime(["2020", "2021"]), ["2020-01-01"], "'c' held a date.*to_datetime"),
+        (
+            pd.to_datetime(["2020", "2021"]),
+            ["2020-01-01", "1/2/2020"],
+            "a date.*'1/2/2020'.*to_datet",
+        ),
         (pd.to_datetime(["2020", "2021"]), [1.6e9], "'c' held a date"),
     ],
 )

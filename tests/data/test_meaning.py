@@ -148,7 +148,7 @@ def test_masked_dates_are_dates():
     ],
 )
 def test_a_category_is_found_in_another_dtype(at_fit, later):
-    model = plain().fit(one(pd.Categorical(at_fit)), [0, 1])
+    model = plain().fit(one(pd.Categorical([*at_fit] * 5)), [0, 1] * 5)
     assert model.encode(one(later))[:, 0].tolist() == [0, 1]
 
 
@@ -158,11 +158,8 @@ WORDS = pd.Series(["red", "green", "blue", "dark red"] * (N // 4))
 @pytest.mark.parametrize(
     ("later", "message"),
     [
-        (pd.factorize(WORDS)[0], "not their codes"),
-        (["pink"], "in 1 of 1 rows"),
-        ([2.0], "not their codes"),
-        (WORDS.str.upper(), "'RED' was 'red'"),
-        (["Red ", *WORDS], "in 1 of 201 rows.*Spell the labels alike"),
+        (["pink"] * 5, "in 5 of 5 rows"),
+        (WORDS.str.upper(), "'RED' was 'red'.*Spell the labels alike"),
         (WORDS.replace("red", "rouge"), "in 50 of 200 rows, such as 'rouge'.*same column"),
     ],
 )
@@ -174,8 +171,22 @@ def test_labels_that_changed_are_pointed_out(later, message):
 
 def test_a_few_new_labels_are_ordinary():
     model = plain().fit(one(WORDS), Y)
-    for later in ["pink", "red"], ["pink"] * 10 + WORDS.tolist(), [None] * 20:
+    for later in ["pink"], [2.0], ["Red ", "7"] * 10 + WORDS.tolist(), [None] * 20, [""] * 20:
         assert np.isnan(model.encode(one(later))[0, 0])
+
+
+def test_codes_in_place_of_labels_are_refused():
+    with pytest.raises(ValueError, match=r"Column 'c'.*not their codes"):
+        plain().fit(one(WORDS), Y).predict(one(pd.factorize(WORDS)[0]))
+
+
+def test_rare_and_unseen_labels_share_a_pool_and_only_new_ones_are_warned_of():
+    words = one([*(f"w{i // 4}" for i in range(60)), *[None] * 20, *WORDS[:120]])
+    model = plain(bootstrap=False).fit(words, np.arange(N) < 60)
+    assert model.predict(words[:60]).all()
+    assert model.predict(one(["w3", "new", None, "", "red"])).tolist() == [1, 1, 0, 0, 0]
+    with pytest.warns(UserWarning, match="never saw in 120 of 180 rows.*count as rare labels"):
+        model.predict(one(words["c"].str.replace("e", "E")))
 
 
 @pytest.mark.parametrize("declared", [GRADES, GRADES[:4]])
@@ -194,20 +205,27 @@ DAYS = pd.Series(pd.date_range("2020", periods=N, freq="25h"))
 @pytest.mark.parametrize(
     ("column", "message"),
     [
-        *[
-            (DAYS.dt.strftime(form), "as text.*to_datetime")
-            for form in ("%Y-%m-%d", "%d.%m.%Y %H:%M", "%B %d, %Y", "%Y-%m", "%b %Y", "%H:%M:%S")
-        ],
         ([f"u{i}" for i in range(N)], "identifier.*Drop"),
         (pd.Categorical(range(N)), "identifier.*Drop"),
         (np.random.default_rng(0).permutation(2 * N)[:N] + 10**6, "identifier.*Drop"),
         (np.arange(float(N)), "identifier.*Drop"),
-        (2**60 + np.arange(N), "become equal"),
     ],
 )
-def test_dates_as_text_and_identifiers_are_pointed_out(column, message):
+def test_identifiers_are_pointed_out(column, message):
     with pytest.warns(UserWarning, match=f"Column 'c'.*{message}"):
         plain().fit(one(column).assign(x=Y), Y)
+
+
+@pytest.mark.parametrize("form", ["%d.%m.%Y %H:%M", "%m/%d/%y", "%B %d, %Y", "%b %Y", "%H:%M:%S"])
+def test_dates_as_text_are_refused_unless_they_are_iso_8601(form):
+    with pytest.raises(ValueError, match=r"Column 'c'.*as text.*to_datetime.*category"):
+        plain().fit(one(DAYS.dt.strftime(form)), Y)
+    assert_same_forest(plain().fit(one(DAYS.astype(str)), Y), plain().fit(one(DAYS), Y))
+
+
+def test_numbers_that_floats_cannot_tell_apart_are_refused():
+    with pytest.raises(ValueError, match=r"Column 'c'.*become equal"):
+        plain().fit(one(2**60 + np.arange(N)), Y)
 
 
 def test_measurements_that_never_repeat_are_no_identifiers():
@@ -219,10 +237,10 @@ def test_measurements_that_never_repeat_are_no_identifiers():
 
 def test_feature_selectors_are_told_how_to_pass_environments():
     X = pd.DataFrame({"site": np.arange(N) // 100, "noise": np.arange(N) // 2 % 3, "signal": Y})
-    with pytest.warns(UserWarning, match=r"env_column='site'.*fit\(X, y, env="):
+    with pytest.raises(ValueError, match=r"env_column='site'.*fit\(X, y, env="):
         SelectFromModel(plain(env_column="site")).fit(X, Y)
     fitted = plain(env_column="site").fit(X, Y)
-    with pytest.warns(UserWarning, match="one importance fewer"):
+    with pytest.raises(ValueError, match="one importance fewer"):
         SelectFromModel(fitted, prefit=True).get_support()
     with pytest.raises(ValueError, match=r"env_column='site'.*RFE.*fit\(X, y, env="):
         RFE(plain(env_column="site")).fit(X, Y)

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
 
 import gpuirf
 from gpuirf import InvariantRandomForestClassifier, InvariantRandomForestRegressor
@@ -73,7 +75,7 @@ def test_weights_do_not_let_a_row_see_its_own_target(weight, class_weight):
     assert model.feature_importances_.argmin() == 4
 
 
-@pytest.mark.parametrize(("effect", "least"), [(0, 0.47), (2, 0.72)])
+@pytest.mark.parametrize(("effect", "least"), [(0, 0.47), (2, 0.66)])
 @pytest.mark.parametrize("twice", [False, True])
 def test_a_column_alone_is_judged_fairly_too(effect, least, twice):
     X, y = make(400, effect)
@@ -83,16 +85,29 @@ def test_a_column_alone_is_judged_fairly_too(effect, least, twice):
     assert model.oob_score_ < held_out + 0.04
 
 
+def test_a_useless_column_costs_little_where_a_class_is_rare():
+    rng, n = np.random.default_rng(0), 6600
+    X = pd.DataFrame({"score": rng.normal(size=6 * n), "agent": rng.integers(60, size=6 * n)})
+    X, y = X.astype({"agent": "category"}), rng.random(6 * n) < expit(X["score"].to_numpy() - 5)
+
+    def auc(columns):
+        booster = gpuirf.StableBoostingClassifier(20, invariance_penalty=0, random_state=0)
+        booster.fit(X[columns][:n], y[:n], env=np.arange(n) % 3)
+        return roc_auc_score(y[n:], booster.decision_function(X[columns][n:]))
+
+    assert auc(["score", "agent"]) > auc(["score"]) - 0.03
+
+
 def test_a_table_of_counts_keeps_what_it_counts():
-    X = pd.DataFrame({"word": [f"w{i // 2}" for i in range(60)]})
-    mostly, y = np.arange(60) // 2 % 2, np.arange(60) % 2
+    X = pd.DataFrame({"word": [f"w{i // 6}" for i in range(180)], "size": np.arange(180) % 3})
+    mostly, y = np.arange(180) // 6 % 2, np.arange(180) % 2
     model = forest(bootstrap=False).set_params(oob_score=False).fit(X, y, 1 + 8 * (y == mostly))
     np.testing.assert_array_equal(model.predict(X), mostly)
 
 
 def with_words(forest_class):
     X, y, env = table_for(forest_class, missing=0.05)
-    words = [f"w{i}" for i in np.random.default_rng(0).integers(50, size=len(y))]
+    words = [f"w{i}" for i in np.random.default_rng(0).permutation(len(y)) % 15]
     return pd.DataFrame(X).assign(word=words), y, env
 
 

@@ -135,6 +135,7 @@ def test_arrays_that_are_absent_or_of_the_wrong_form(name, path):
         ("columns", "names", "abcd", "lists"),
         ("columns", "ordered", ["tuple", 0], "ordered feature"),
         ("columns", "with_gaps", ["tuple", 0], "with_gaps"),
+        ("columns", "pools", ["dict", ["tuple", 1, ["tuple", 9, 0.5]]], "a pool"),
         ("columns", "categories", {}, "categorical features"),
         ("columns", "categories", {"1": [["a"]]}, "not text"),
     ],
@@ -164,8 +165,8 @@ def test_bad_manifests(section, key, value, cause, path):
         ("ensemble", "features_hedged_", np.zeros(3, bool), "features_hedged_ has the shape"),
         ("ensemble", "profile_percentiles", np.zeros((4, 100)), "percentiles has the shape"),
         ("ensemble", "profile_percentiles", -np.arange(404.0).reshape(4, -1), "do not rise"),
-        ("ensemble", "profile_gaps", np.full(4, 2.0), "profile_gaps lies outside"),
-        ("ensemble", "profile_missing", np.full(4, np.nan), "profile_missing lies outside"),
+        ("ensemble", "profile_gaps", np.zeros(3), "profile_missing_run has the shape"),
+        ("ensemble", "profile_missing", np.full(4, np.nan), "profile_missing is not 0 or more"),
     ],
 )
 def test_bad_attributes_of_format_3(sample, name, value, cause, path):
@@ -175,7 +176,7 @@ def test_bad_attributes_of_format_3(sample, name, value, cause, path):
     assert_refused(path, cause)
 
 
-@pytest.mark.parametrize("name", ["_link", "weights_", "features_hedged_", "profile_repeats"])
+@pytest.mark.parametrize("name", ["_link", "weights_", "features_hedged_"])
 def test_format_3_needs_what_it_added(name, path):
     manifest, arrays = unpack(FOLDER / "v3" / "ensemble.gpuirf")
     del (arrays if name in arrays else manifest["attributes"])[name]

@@ -94,6 +94,9 @@ def test_the_report_has_a_row_for_each_feature_with_the_problems_first(model):
         ("rain", lambda x: x * 25.4, "out of range"),
         ("wait", lambda x: x * 60, "out of range"),
         ("day", lambda x: x - pd.Timedelta(days=53 * 365), "out of range"),
+        ("age", lambda x: x.where(x.index % 10 > 0, -999), "out of range: -999 in 10% of rows"),
+        ("rain", lambda x: x.where(x.index % 10 > 0, 9999), "out of range: 9,999 in 10%"),
+        ("cholesterol", lambda x: x.where(x.index % 10 > 0, 0), "out of range: 0 in 10%"),
         ("ward", lambda x: x.str.upper(), "mostly new labels: in 100% of rows, such as '"),
         ("ward", lambda x: x.where(x == "east", "south"), "mostly new labels"),
     ],
@@ -172,6 +175,45 @@ def test_nor_has_a_small_environment_that_is_unlike_the_rest(size):
     assert [*problems(model, X[-200:] * [1, 1, 1, 1, 12, 1])] == [4]
 
 
+@pytest.mark.parametrize("by", ["ward", "rain", "patchy", "income"])
+def test_the_order_of_the_training_rows_plays_no_part(model, by):
+    X, y, year = TRAIN
+    order = X.sort_values(by).index
+    other = fit(X.loc[order], y[order], year[order])
+    for name, array in vars(model._profile).items():
+        np.testing.assert_array_equal(getattr(other._profile, name), array, name)
+
+
+@pytest.mark.parametrize("gap", [slice(700, 900), slice(0, 500)], ids=["a run", "an environment"])
+def test_one_old_gap_hides_no_longer_one(gap):
+    X = np.random.default_rng(0).normal(size=(3000, 2))
+    X[gap, 1] = np.nan
+    model = fit(X, X[:, 0], np.arange(3000) // 500)
+    assert problems(model, X[gap]) == {}
+    assert problems(model, X[-600:] * [1, np.nan])[1].startswith("gone missing")
+
+
+@pytest.mark.parametrize("period", ["M", "Y"])
+def test_no_window_of_hourly_weather_has_a_problem(period):
+    rng, when = np.random.default_rng(0), pd.date_range("2022", periods=2 * 8760, freq="h")
+    X = pd.DataFrame({"hour": when.hour, "weekday": when.day_of_week, "month": when.month})
+    X["heat"] = rng.normal(size=730).repeat(24) - np.cos(when.hour / 3.82)
+    X["rain"] = rng.exponential(size=len(X)) * (rng.random(730) < 0.3).repeat(24)
+    X["wind"] = np.where((rng.random(730) < 0.1).repeat(24), np.nan, rng.random(len(X)))
+    model = fit(X, X["heat"], when.to_period(period))
+    for start, size in zip(range(0, 16_000, 192), [24, 72, 168, 720] * 21, strict=True):
+        assert problems(model, X[start : start + size]) == {}, (start, size)
+
+
+def test_pooled_labels_are_not_new_but_others_are():
+    rng = np.random.default_rng(0)
+    agent = np.where(np.arange(2000) < 600, np.arange(2000) + 10, rng.integers(10, size=2000))
+    X = pd.DataFrame({"agent": [f"a{i}" for i in agent]})
+    model = fit(X, agent % 2 + rng.random(2000), np.arange(2000) // 500, min_samples_env=0)
+    assert problems(model, X[:600]) == {}
+    assert problems(model, X[-200:] + "!")["agent"].startswith("mostly new labels")
+
+
 def test_many_tiny_environments_do_not_hide_a_fault():
     X = np.random.default_rng(0).integers(2, size=(6000, 2)).astype(float)
     X[::2, 1] = np.nan
@@ -219,6 +261,12 @@ def test_every_model_can_be_checked_however_it_was_made(tmp_path):
     gpuirf.save(models[0], tmp_path / "model")
     for model in [*models, gpuirf.load(tmp_path / "model"), pickle.loads(pickle.dumps(models[1]))]:
         assert list(problems(model, NEW.assign(cholesterol=0))) == ["cholesterol"]
+
+
+def test_a_profile_of_release_0_3_still_finds_faults():
+    old, X = gpuirf.load(FOLDER / "v3" / "ensemble.gpuirf"), table()[0]
+    assert problems(old, X) == {}
+    assert problems(old, X.assign(x=-999.0, wait=pd.NaT)).keys() == {"x", "wait"}
 
 
 def test_what_cannot_be_checked_says_why(model):

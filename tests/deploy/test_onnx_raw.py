@@ -1,10 +1,13 @@
 """ONNX with an input for each column, served by onnxruntime with no help from gpuirf."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import gpuirf
+from tests.fixtures.contents import FOLDER
 from tests.helpers import make_table
 
 from .test_export import fit, onnx_session, outputs
@@ -89,6 +92,22 @@ def test_a_label_may_come_in_another_dtype():
     model = fit(frame.astype("category"), y, env)
     for dtype in int, float:
         assert_served_alike(model, frame.astype(dtype))
+
+
+def test_empty_missing_rare_and_unseen_labels():
+    kind = np.arange(200) % 4
+    labels = np.where(kind == 3, [f"r{i}" for i in range(200)], np.array(["", None, "a", ""])[kind])
+    frame = pd.DataFrame({"c": labels})
+    model = fit(frame, 3.0 * kind, np.arange(200) % 3)
+    assert len(np.unique(model.predict(frame))) == 3
+    assert_served_alike(model, pd.DataFrame({"c": [*labels, "unseen", "(rare labels)"]}))
+
+
+def test_an_earlier_model_that_tells_empty_from_missing_is_refused():
+    model = gpuirf.load(FOLDER / "v3" / "ensemble.gpuirf")
+    columns = replace(model._columns, categories={1: ("", "red", "blue")}, with_gaps=(1,))
+    with pytest.raises(ValueError, match=r"'colour' had both empty and missing.*Fit it again"):
+        gpuirf.to_onnx(model._amend(columns=columns), raw=True)
 
 
 def test_columns_with_no_names():

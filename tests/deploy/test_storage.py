@@ -69,7 +69,7 @@ def test_whatever_fit_grows_passes_the_checks(seed, path):
     n_classes = pick(1, 2, 5) if forest_class in CLASSIFIERS else 0
     X, y, env = make_table(seed, pick(6, 150), pick(1, 5), pick(1, 3), n_classes, pick(0, 0.4))
     X[rng.random(X.shape) < 0.1] = pick(np.inf, -np.inf)
-    weight = pick(None, 10 ** rng.uniform(-20, 20, len(y)), rng.random(len(y)))
+    weight = pick(None, rng.permutation(np.logspace(-20, 20, len(y))), rng.random(len(y)))
     model = forest_class(3, max_depth=pick(1, 4, None), min_samples_env=pick(0, 1), random_state=0)
     if n_classes:
         model.set_params(class_weight=pick(None, "balanced", "balanced_subsample"))

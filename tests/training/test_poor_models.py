@@ -1,4 +1,4 @@
-"""A stunted or ruined model comes with a warning, and an ordinary one without."""
+"""A stunted or ruined model is warned of or refused, and an ordinary one is not."""
 
 import numpy as np
 import pytest
@@ -51,21 +51,28 @@ def test_small_trees_may_be_all_that_the_target_needs():
 def test_a_huge_target_is_named(forest_class, value, n_rows, whole):
     X, y, env = make_table(n_classes=2 * whole)
     y = np.where(np.arange(200) < n_rows, value, y)
-    with pytest.warns(UserWarning) as told:
+    with pytest.raises(ValueError) as told:
         forest_class(2, min_samples_env=0, random_state=0).fit(X, y, env=env)
-    assert f"y reaches {value:g}" in str(told[0].message)
+    assert f"y reaches {value:g}" in str(told.value)
 
 
-def test_a_booster_is_thrown_by_a_nearer_one():
+@pytest.mark.parametrize("kind", [gpuirf.StableBoostingRegressor, gpuirf.StableEnsembleRegressor])
+def test_a_booster_refuses_a_nearer_one(kind):
     X, y, env = make_table(n_classes=0)
-    with pytest.warns(UserWarning, match="y reaches 99999"):
-        gpuirf.StableBoostingRegressor(2).fit(X, [99999, *y[1:]], env=env)
+    with pytest.raises(ValueError, match=r"y reaches 99999.*drop its rows"):
+        kind().fit(X, [99999, *y[1:]], env=env)
 
 
-def test_a_huge_weight_is_pointed_out():
+def test_a_very_long_tail_is_fitted_with_advice():
+    X, _, env = make_table(n_classes=0)
+    with pytest.warns(UserWarning, match="fit its logarithm"):
+        gpuirf.StableBoostingRegressor(2).fit(X, np.geomspace(1, 1e9, 200), env=env)
+
+
+def test_a_huge_weight_is_refused():
     X, y, env = make_table()
     forest = gpuirf.InvariantRandomForestClassifier(2, min_samples_env=0, bootstrap=False)
-    with pytest.warns(UserWarning, match=r"largest weight is 1e\+20 times.*clip"):
+    with pytest.raises(ValueError, match=r"largest weight is 1e\+20 times.*clip"):
         forest.fit(X, y, [1e20, *np.ones(199)], env=env)
 
 
