@@ -55,9 +55,10 @@ def tree_table(
     -------
     pandas.DataFrame
         One row per node, numbered as by `apply`. Rows for which the `rule` holds go to the node
-        `left`, the others to `right`, and missing values and unseen categories to the side in
-        `missing`. The rule is rounded and shortened; `threshold` and `categories` (those that go
-        left) are whole. `weight` is the training weight in the node, and `value` its mean of y,
+        `left`, the others to `right`, and missing values to the side in `missing`. Unseen labels
+        count as "(rare labels)" if the column has those, and otherwise as missing. The rule is
+        rounded and shortened; `threshold` and `categories` (those that go left) are whole.
+        `weight` is the training weight in the node, and `value` its mean of y,
         or its share of `class`: the second of two, or else the one that the split moves most.
         A booster or an ensemble has `step` instead: what the node would add to the score, of its
         tree's `class`.

@@ -316,13 +316,13 @@ def _out_of_range(trained: _Trained, new: _New) -> str | None:
     if lowest > 0 and trained.kind != DATE:
         below = min(below, _TOWARD_ZERO * known[0])
     low, high = (float(f"{end:.4g}") if trained.kind == NUMBER else end for end in known[[0, -1]])
-    usual = f"{trained.show(low)} to {trained.show(high)} in training"
+    usual = f"about {trained.show(low)} to {trained.show(high)} in training"
     beyond = np.maximum(known[0] - values, values - known[-1]) > _SENTINEL_MARGINS * above
     marks = values[beyond | ((values <= 0) & (values < lowest) & (lowest >= 0))]
     if n_marked := _count_sentinel(marks, trained, len(new.values)):
         return (
             f"out of range: {trained.show(marks[len(marks) // 2])} in "
-            f"{n_marked / new.n_rows:.0%} of rows, against mostly {usual}"
+            f"{n_marked / new.n_rows:.0%} of rows, against {usual}"
         )
     far = (values < min(known[0] - below, lowest)) | (values > max(known[-1] + above, highest))
     count = int((far | (values == 0)).sum())  # a new zero often stands for "not measured"

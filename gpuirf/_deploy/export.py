@@ -9,7 +9,6 @@ from gpuirf._extras import import_extra
 from gpuirf._model.forest import Forest
 from gpuirf._model.links import IDENTITY, LOG, SOFTMAX
 from gpuirf._types import Array
-from gpuirf._warnings import warn
 
 from .layout import Layout
 from .shap_thresholds import safe_in_float32
@@ -96,7 +95,7 @@ def to_shap(model: BaseModel) -> dict[str, Any]:
 
 def shap_model(model: BaseModel, layout: Layout) -> dict[str, Any]:
     """`to_shap`, with the thresholds as they are in `layout`."""
-    _warn_if_too_deep_for_shap(layout.forest)
+    _refuse_if_too_deep_for_shap(layout.forest)
     trees, base = layout.trees(), layout.base
     output, objective = "probability" if model._classifies else "raw_value", None
     if not model._classifies and layout.link == IDENTITY:
@@ -120,7 +119,7 @@ def shap_model(model: BaseModel, layout: Layout) -> dict[str, Any]:
     }
 
 
-def _warn_if_too_deep_for_shap(forest: Forest) -> None:
+def _refuse_if_too_deep_for_shap(forest: Forest) -> None:
     parent, depth = forest.ancestry()
     deep = np.flatnonzero((forest.left < 0) & (depth > _MOST_FEATURES_ON_A_PATH))
     most = 0
@@ -132,7 +131,7 @@ def _warn_if_too_deep_for_shap(forest: Forest) -> None:
         if path:
             most = max(most, 1 + (np.diff(np.sort(path, axis=0), axis=0) > 0).sum(axis=0).max())
     if most > _MOST_FEATURES_ON_A_PATH:
-        warn(
+        raise ValueError(
             f"The trees reach a depth of {depth.max()}, with {most} features on one path. Beyond "
             f"{_MOST_FEATURES_ON_A_PATH}, SHAP's rounding errors grow fast: its values may be "
             f"wrong and not add up. Fit with max_depth={_MOST_FEATURES_ON_A_PATH} or less."

@@ -32,8 +32,8 @@ def to_onnx(model: BaseModel, raw: bool = False) -> Any:
         - Numbers and booleans are float64, with NaN for a gap.
         - Dates are float64 seconds since 1970-01-01 00:00 UTC, and durations are seconds. A date
           with no time zone counts as UTC.
-        - Categories are text, such as "paid", "7" or "True". Any text that the model never saw
-          is a gap, so pass "" for one.
+        - Categories are text, such as "paid", "7" or "True". Pass "" for a missing one. A label
+          that the model does not list counts as in `predict`.
 
         Each input's `doc_string` says which it is. A number or date that `gpuirf fit` was told
         to read as missing (``--na-values``) is a gap here too.

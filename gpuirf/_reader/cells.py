@@ -65,7 +65,8 @@ def read_cells(file: TableFile, kinds: Mapping[str, str | None]) -> pd.DataFrame
         elif kinds[name] == DATE and columns[name].dtype.kind != "M":
             unread[DATE][name] = columns[name].convert_dtypes()
         elif columns[name].dtype.kind in "if" and not file.is_typed:
-            columns[name] = without_marks(columns[name], file)
+            # pandas misses a mark of --na-values that is spelled otherwise, as -200 is in -200,0.
+            columns[name] = columns[name].mask(columns[name].isin(_missing_marks(file)))
             if file.values[name].dtype.kind == "f":
                 floats[name] = columns[name]
     unread[NUMBER] |= _settle_decimal(file, unread[NUMBER], floats)
@@ -75,19 +76,18 @@ def read_cells(file: TableFile, kinds: Mapping[str, str | None]) -> pd.DataFrame
         hint = "" if asked else f" If the column holds labels, name it in {option('categories')}."
         try:
             if name in unread[NUMBER]:
-                columns[name] = to_numbers(unread[NUMBER][name], file, hint)
+                columns[name] = _to_numbers(unread[NUMBER][name], file, hint)
             elif name in unread[DATE]:
-                columns[name] = to_dates(unread[DATE][name], file, hint)
+                columns[name] = _to_dates(unread[DATE][name], file, hint)
             elif name in unread[DURATION]:
-                columns[name] = to_durations(unread[DURATION][name])
+                columns[name] = _to_durations(unread[DURATION][name])
         except ValueError as error:
-            faults.append((name, str(error)))
-    if faults:
-        others = ", ".join(repr(name) for name, _ in faults[_MOST_FAULTS:])
-        shown = [fault for _, fault in faults[:_MOST_FAULTS]]
-        raise ValueError(" ".join([*shown, f"Nor do these read: {others}."] if others else shown))
+            faults.append(str(error))
     table = pd.DataFrame(columns)
-    _refuse_a_footer(table, file)
+    _refuse_a_footer(table, file)  # first, as it may be the cause of the faults
+    if faults:
+        more = [f"{len(faults):,} columns do not read."] * (len(faults) > _MOST_FAULTS)
+        raise ValueError(" ".join(faults[:_MOST_FAULTS] + more))
     return table
 
 
@@ -152,11 +152,11 @@ def _settle_decimal(
         reading.decimal = "."
         return {}
     again = {n: text.mask(floats[n].isna()) for n, text in _labels(file, list(floats)).items()}
-    reading.decimal = choose_decimal([*texts.values(), *again.values()], file)
+    reading.decimal = _choose_decimal([*texts.values(), *again.values()], file)
     return {} if reading.decimal == "." else again
 
 
-def choose_decimal(columns: Sequence[pd.Series], file: TableFile) -> str:
+def _choose_decimal(columns: Sequence[pd.Series], file: TableFile) -> str:
     """A file has one decimal mark: the one that reads the most values of these text columns."""
     remembered = file.remembered
     values = pd.Series(list({v for column in columns for v in column.dropna().unique()}), dtype=str)
@@ -181,7 +181,7 @@ def choose_decimal(columns: Sequence[pd.Series], file: TableFile) -> str:
     )
 
 
-def to_numbers(values: pd.Series, file: TableFile, hint: str) -> pd.Series:
+def _to_numbers(values: pd.Series, file: TableFile, hint: str) -> pd.Series:
     """A unit is dropped, so 4.86% is 4.86. It must be the same down the column."""
     decimal = file.reading.decimal or "."
     distinct = values.dropna().drop_duplicates()
@@ -212,12 +212,6 @@ def to_numbers(values: pd.Series, file: TableFile, hint: str) -> pd.Series:
     return values.map(dict(zip(distinct, numbers, strict=True))).astype(float)
 
 
-def without_marks(column: pd.Series, file: TableFile) -> pd.Series:
-    """Numbers that pandas read, less those of --na-values in a spelling that it did not match."""
-    marked = column.isin(_missing_marks(file))
-    return column.mask(marked) if marked.any() else column
-
-
 def check_units(X: pd.DataFrame, file: TableFile) -> None:
     """Only a model from a CSV file knows its units for sure. Any other may have had these."""
     changed = []
@@ -236,7 +230,6 @@ def check_units(X: pd.DataFrame, file: TableFile) -> None:
 
 
 def _missing_marks(file: TableFile) -> list[float]:
-    """-200 also stands for -200,0, and the reverse."""
     return numbers_among(file.reading.na_values, file.remembered.decimal or file.reading.decimal)
 
 
@@ -244,7 +237,7 @@ def _parser(decimal: str, file: TableFile) -> Callable[[str], float]:
     return number_parser(decimal, file.reading.thousands or "", file.remembered.thousands or "")
 
 
-def to_dates(values: pd.Series, file: TableFile, hint: str) -> pd.Series:
+def _to_dates(values: pd.Series, file: TableFile, hint: str) -> pd.Series:
     """Times in UTC. A date_format holds for each column in which it reads any value."""
     text, given = values.astype("string"), file.reading.date_format
     distinct = text.dropna().drop_duplicates()
@@ -281,7 +274,7 @@ def _why_unread(text: str, form: str, given: str | None) -> str:
     shown = form if form == given else "%Y-%m-%d" if form == "ISO8601" else form.replace(" ", "/")
     return (
         f", which is not a date of the form {shown}. Mend the row, or give the form, as in "
-        f"{option('date_format', '%d/%m/%Y')}, or a gap's mark with {option('na_values')}."
+        f"{option('date_format', '%d/%m/%Y')}, or a missing value's mark with {option('na_values')}."
     )
 
 
@@ -310,7 +303,7 @@ def _is_day_first(form: str) -> bool | None:
     return fields[0] == "d" if sorted(fields[:2]) == ["d", "m"] else None
 
 
-def to_durations(values: pd.Series) -> pd.Series:
+def _to_durations(values: pd.Series) -> pd.Series:
     """For a model that was fitted on durations or times of day, which a CSV holds as text."""
     read = pd.to_timedelta(values.astype(object), errors="coerce")
     if (unread := read.isna() & values.notna()).any():

@@ -189,7 +189,7 @@ def test_shap_adds_up_on_deep_trees_or_tells_of_the_depth():
     X = rng.random((1000, 100)) * (rng.random((1000, 100)) < 0.04)
     plain = {"invariance_penalty": 0, "min_samples_env": 0, "max_features": "sqrt"}
     y, env = rng.normal(size=1000), np.arange(1000) % 2
-    with pytest.warns(gpuirf.GpuirfWarning, match=r"a depth of \d+.*max_depth=32"):
+    with pytest.raises(ValueError, match=r"a depth of \d+.*max_depth=32"):
         gpuirf.to_shap(fit(X, y, env, max_depth=None, **plain))
     # The mend works; and depth alone does no harm, where a path has few features.
     chain = np.arange(200.0)[:, None], (-2.0) ** (np.arange(200) % 2), env[:200]
