@@ -40,12 +40,11 @@ class Columns:
     # share of the rows that is expected there. Without a pool, such labels count as missing.
     pools: dict[int, tuple[int, float]] = field(default_factory=dict)
 
-    def relabelled(self, j: int, order: Iterable[int]) -> Self:
-        """With only those categories of feature `j` that `order` numbers, in that order."""
-        order, pools = list(order), {k: pool for k, pool in self.pools.items() if k != j}
-        if j in self.pools and self.pools[j][0] in order:
-            pools[j] = order.index(self.pools[j][0]), self.pools[j][1]
-        labels = tuple(self.categories[j][i] for i in order)
+    def reordered(self, j: int, order: list[int]) -> Self:
+        """With the categories of feature `j` in that order."""
+        pools, labels = dict(self.pools), tuple(self.categories[j][i] for i in order)
+        if j in pools:
+            pools[j] = order.index(pools[j][0]), pools[j][1]
         return replace(self, categories=self.categories | {j: labels}, pools=pools)
 
     def with_labels(self, j: int, labels: Iterable[str], pooled_share: float) -> Self:

@@ -86,7 +86,7 @@ def encode_for_fit(
         if j in fresh:
             order = np.argsort(statistic, kind="stable")
             rank = np.argsort(order)
-            ranked = ranked.relabelled(j, order.tolist())
+            ranked = ranked.reordered(j, order.tolist())
             matrix[:, j] = np.append(rank, np.nan)[np.nan_to_num(matrix[:, j], nan=n).astype(int)]
         else:
             rank = np.arange(n)

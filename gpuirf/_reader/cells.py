@@ -274,7 +274,7 @@ def _why_unread(text: str, form: str, given: str | None) -> str:
     shown = form if form == given else "%Y-%m-%d" if form == "ISO8601" else form.replace(" ", "/")
     return (
         f", which is not a date of the form {shown}. Mend the row, or give the form, as in "
-        f"{option('date_format', '%d/%m/%Y')}, or a missing value's mark with {option('na_values')}."
+        f"{option('date_format', '%d/%m/%Y')}, or add it to {option('na_values')}."
     )
 
 

@@ -45,12 +45,13 @@ def forget_unused_labels(fitted: Fitted) -> Fitted:
         return fitted
     percentiles = profile.percentiles.copy()
     for j in unused:
-        shares = np.bincount(percentiles[j, 1:-1].astype(int), minlength=len(columns.categories[j]))
+        held = percentiles[j][~np.isnan(percentiles[j])].astype(int)  # all of them, or none
+        shares = np.bincount(held[1:-1], minlength=len(columns.categories[j]))
         common = shares >= _COMMON * (N_PERCENTILES - 1)
         labels = sorted(label for label, code in columns.known[j].items() if common[code])
         codes = np.full(len(common), len(labels))
         codes[[columns.known[j][label] for label in labels]] = range(len(labels))
-        percentiles[j] = np.sort(codes[percentiles[j].astype(int)])
+        percentiles[j, : len(held)] = np.sort(codes[held])
         # No prediction depends on this column, so any share of unlisted labels is to be expected.
         columns = columns.with_labels(j, labels, float(len(labels) < len(codes)))
     return replace(fitted, columns=columns, profile=replace(profile, percentiles=percentiles))

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import gpuirf
+from gpuirf._training import profile
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuirf.GpuirfWarning")
 
@@ -104,3 +105,10 @@ def test_a_column_that_no_tree_uses_keeps_only_its_common_labels_in_the_order_of
     # A warm start learns the column anew.
     model.set_params(warm_start=True, n_estimators=4, max_depth=5).fit(X, y)
     assert list(model._columns.known[1])[::12] == ["t19", "t0"]
+
+
+def test_an_unused_column_that_the_sample_misses_keeps_no_label(monkeypatch, path):
+    monkeypatch.setattr(profile, "_ROWS", (10, 10))
+    X = pd.DataFrame({"x": np.arange(5000) % 2, "note": ["secret"] * 5 + [None] * 4995})
+    gpuirf.save(gpuirf.StableForestRegressor(1, max_depth=1).fit(X, X["x"]), path)
+    assert b"secret" not in path.read_bytes()
