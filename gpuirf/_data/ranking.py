@@ -13,6 +13,7 @@ import pandas as pd
 from pandas.util import hash_array
 from scipy import sparse
 
+from gpuirf._model.limits import FEWEST_ROWS
 from gpuirf._types import Array, Matrix
 
 from .columns import Columns, count_labels, learn_labels, read_columns
@@ -97,6 +98,9 @@ def encode_for_fit(
             place = _nearest(np.sort(statistic[rare]), held_out[moved], own.key[moved])
             # A category that no other fold holds is missing, as an unseen one is at prediction.
             ranks = np.where(np.isnan(held_out[moved]), np.nan, np.sort(rank[rare])[place])
+            if j in columns.pools:  # and one that needs this very row to be listed is pooled
+                barely = np.bincount(own.category)[own.category[moved]] == FEWEST_ROWS
+                ranks[barely] = rank[columns.pools[j][0]]
             stand_ins[j] = rows[present[moved]], ranks
     to_bin = matrix.copy(order="F") if stand_ins else matrix
     for j, (where, ranks) in stand_ins.items():

@@ -10,7 +10,7 @@ from gpuirf import GpuirfWarning, penalty_sweep
 from gpuirf.model_selection import EnvGridSearchCV, EnvKFold
 from tests.helpers import make_table
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*are pooled")
 X, y, env = make_table(n_rows=300)
 X, noise = pd.DataFrame(X, columns=list("abcd")), np.random.default_rng(1).random(300)
 LEAKS = {
