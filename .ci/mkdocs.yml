@@ -40,6 +40,9 @@ theme:
   font: false # it would come from another host
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight, toc.integrate]
 
+hooks: [flags.py]
+extra_javascript: [search.js]
+
 markdown_extensions:
   - pymdownx.superfences:
       relaxed_headers: true # for the word notest
@@ -48,7 +51,8 @@ markdown_extensions:
       toc_depth: 3
 
 plugins:
-  - search
+  - search:
+      separator: '[\s\-,.=()]+' # so that gpuirf.to_onnx(model) holds the word to_onnx
   - mkdocstrings:
       handlers:
         python:

@@ -21,6 +21,7 @@ from ._estimators.forests import (
     TimeRobustForestRegressor,
 )
 from ._evaluation.compare import compare
+from ._evaluation.errors import error_report
 from ._evaluation.sweep import penalty_path, penalty_sweep
 from ._explain.comparison import Comparison
 from ._explain.instability import InstabilityReport, instability_report
@@ -51,6 +52,7 @@ __all__ = [
     "datasets",
     "distributed",
     "drift_report",
+    "error_report",
     "inspection",
     "instability_report",
     "load",

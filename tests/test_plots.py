@@ -1,6 +1,7 @@
 """What the plots draw, read back from their axes."""
 
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -195,3 +196,13 @@ def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"gpuirf\[plot\]"):
         plots.target_by_env([0, 1], [0, 1])
+
+
+def test_long_names_that_differ_in_the_middle_are_told_apart(ax):
+    names = [f"St Bartholomew University Hospital {i} Department of Surgery" for i in range(30)]
+    plots.scores_by_env({"model": pd.Series(np.arange(30.0), names)}, ax)
+    labels = ax.get_xticklabels()
+    assert len({label.get_text() for label in labels}) == 30
+    ax.figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in labels]
+    assert not any(a.overlaps(b) for a, b in pairwise(boxes))

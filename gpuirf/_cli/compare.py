@@ -6,13 +6,14 @@ from pathlib import Path
 import gpuirf
 from gpuirf._data.vectors import CLASSIFICATION
 from gpuirf._evaluation.compare import default_models
-from gpuirf._explain.wording import summary_in_words
+from gpuirf._explain.wording import Scale, summary_in_words
 from gpuirf._extras import import_extra
+from gpuirf._reader.reading import count
 
 from . import flags
 from .folds import plan
 from .output import check_outputs, with_folder
-from .training_rows import read_training_rows
+from .training_rows import TrainingRows, read_training_rows
 
 _SETTINGS = ("random_state", "backend", "n_jobs", "verbose", "loss")
 
@@ -44,20 +45,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 def compare(args: Namespace) -> None:
     """Score the stable ensemble beside ordinary models, and beside the one in use."""
     if args.out:
-        for module in ("jinja2", "matplotlib"):
-            import_extra(module, "Writing the page", "cli")
+        import_extra("jinja2", "Writing the page", "cli")
         check_outputs([args.out], [args.table])
-    result = _run(args)
-    print(f"\n{result.method}\nThe score is {result.scoring}; higher is better.")
-    table = summary_in_words(result.summary(), result.by_env())
+    rows = read_training_rows(args, args.baseline)
+    result = _run(args, rows)
+    print(f"\n{result.method}\n{Scale(result.scoring, result.by_env()).explained}")
+    table = summary_in_words(result.summary(), result.by_env(), result.scoring)
     print(f"{table.to_string(index=False)}\n\n{result.verdict()}", flush=True)
     if args.out:
-        result.to_html(with_folder(args.out))
+        left_out = f"Left out {count(rows.n_left_out, 'row')} with no target or no environment."
+        result.to_html(with_folder(args.out), notes=[left_out] if rows.n_left_out else [])
         print(f"Wrote {args.out}.")
 
 
-def _run(args: Namespace) -> gpuirf.Comparison:
-    rows = read_training_rows(args, args.baseline)
+def _run(args: Namespace, rows: TrainingRows) -> gpuirf.Comparison:
     if "loss" in args and rows.task == CLASSIFICATION:
         raise ValueError("--loss is for regression. Leave it out, or pass --task regression.")
     given, folds = plan(args, rows)

@@ -12,9 +12,11 @@ import pandas as pd
 import gpuirf
 from gpuirf._data.text import CATEGORY, DATE
 from gpuirf._reader.reading import Reading, count, some
+from gpuirf._training.screen import REVERSED
 
 from . import flags
 from .forests import load_model
+from .output import in_columns
 
 _MOST_IMPORTANT = 5
 _PACKAGES = ("numpy", "numba", "pandas", "scikit-learn", "matplotlib", "pyarrow", "distributed")
@@ -26,9 +28,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def info(args: Namespace) -> None:
     """Describe a saved model, or else the versions and the GPU."""
-    facts = _of_machine() if args.model is None else _of_model(load_model(args.model))
+    model = args.model and load_model(args.model)
+    facts = _of_machine() if model is None else _of_model(model)
     for name, fact in facts.items():
         print(f"{name:<14}{fact}")
+    if model is not None and model._kind.stable:
+        print(f"\n{_verdicts(model)}")
 
 
 def _of_machine() -> dict[str, str]:
@@ -69,6 +74,27 @@ def _of_model(model: Any) -> dict[str, str]:
         "Parameters": ", ".join(parameters),
     }
     return {name: fact for name, fact in facts.items() if fact}
+
+
+def _verdicts(model: Any) -> str:
+    """Which columns the model drops, hedges and trusts, and why."""
+    names, rows = model._columns.names or range(model.n_features_in_), []
+    for j in np.lexsort(
+        (-model.feature_importances_, ~model.features_hedged_, model.features_kept_)
+    ):
+        instability = model.feature_instability_[j]
+        change = "reverses" if instability > REVERSED else f"loses {instability:.0%} of its size"
+        found = f"Its effect {change} in the weakest environment"
+        if not model.features_kept_[j]:
+            row = "dropped", getattr(model, "drop_reasons_", {}).get(names[j], f"{found}.")
+        elif model.features_hedged_[j]:
+            row = "hedged", f"{found}, but dropping it is in doubt. Only part of the model uses it."
+        elif instability:
+            row = "trusted", f"{found}, which was not enough to drop it."
+        else:
+            row = "trusted", "Its effect does not differ between environments beyond chance."
+        rows.append((names[j], *row))
+    return in_columns(dict(zip(("column", "verdict", "why"), zip(*rows, strict=True), strict=True)))
 
 
 def _of_a_sum(model: Any) -> dict[str, str]:

@@ -14,7 +14,7 @@ from gpuirf._reader.files import TableFile
 from gpuirf._reader.reading import Reading
 from gpuirf._reader.table import read_for_model
 
-from .environments import plain_values
+from .environments import plain_values, read_environments
 from .training_rows import rows_with, weighted
 
 
@@ -23,14 +23,19 @@ class ModelRows(NamedTuple):
     y: pd.Series | None
     file: TableFile
     weight: pd.Series | None = None
+    env: pd.Series | None = None
 
 
 def read_model_rows(
-    args: Namespace, model: Any, target: str | None = None, needed: Sequence[str] = ()
+    args: Namespace,
+    model: Any,
+    target: str | None = None,
+    needed: Sequence[str] = (),
+    env: Sequence[str] = (),
 ) -> ModelRows:
     """The model's features and any `target`. The table must have the columns `needed` too.
 
-    A command with a target takes the flags of `add_weights`.
+    A command with a target takes the flags of `add_weights`, and may name the columns of `env`.
     """
     exposure = Reading.of(model._reading or {}).exposure
     if args.forget_reading:
@@ -46,10 +51,15 @@ def read_model_rows(
             f"The model predicts per unit of {exposure!r}. Name this table's in --exposure."
         )
     labels = [label for label in getattr(model, "classes_", ()) if isinstance(label, str)]
-    others = {name: NUMBER for name in (args.sample_weight, args.exposure) if name}
+    others: dict[str, str | None] = dict.fromkeys(
+        env, None if env and args.env_period else CATEGORY
+    )
+    others |= {name: NUMBER for name in (args.sample_weight, args.exposure) if name}
     others[target] = CATEGORY if labels else NUMBER
     file, table = read_for_model(args.table, given, model, others, needed)
-    table = rows_with(table, target)
+    for name in target, *env:
+        table = rows_with(table, name)
     y = plain_values(respelled(table[target], labels) if labels else table[target])
     y, weight = weighted(y, table, args, CLASSIFICATION if model._classifies else REGRESSION)
-    return ModelRows(table[list(model._columns.names)], y, file, weight)
+    envs = read_environments(table[list(env)], args.env_period, ()) if env else None
+    return ModelRows(table[list(model._columns.names)], y, file, weight, envs)

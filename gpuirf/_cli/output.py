@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, TextIO
@@ -31,6 +31,17 @@ def check_outputs(paths: Sequence[Path], inputs: Sequence[Path]) -> None:
 def with_folder(path: Path) -> Path:
     path.resolve().parent.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def in_columns(cells: Mapping[str, Iterable[Any]]) -> str:
+    """A table for the terminal, aligned on the left. Text that would not print is quoted."""
+    columns = [
+        [text if text.isprintable() else repr(text) for text in map(str, [heading, *values])]
+        for heading, values in cells.items()
+    ]
+    widths = [max(map(len, column)) for column in columns]
+    rows = zip(*columns, strict=True)
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def write_csv(table: pd.DataFrame, to: Path | TextIO) -> list[str]:

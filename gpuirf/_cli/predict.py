@@ -63,7 +63,7 @@ def _write_as_csv(table: pd.DataFrame, to: Path | TextIO) -> None:
 
 def _predictions(args: Namespace) -> pd.DataFrame:
     model = load_model(args.model)
-    X, _, file, _ = read_model_rows(args, model, needed=args.keep or [])
+    X, _, file, *_ = read_model_rows(args, model, needed=args.keep or [])
     if is_classifier(model):
         shares = model.predict_proba(X)
         made = {"prediction": model.classes_[shares.argmax(axis=1)]}

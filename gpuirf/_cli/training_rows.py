@@ -34,6 +34,7 @@ class TrainingRows(NamedTuple):
     envs: list[Any]  # in time order, if `timeline` is not None
     timeline: Timeline | None
     ordered: bool | str  # for the models that take it
+    n_left_out: int  # rows of the file that lack a target or an environment
 
     def env_names(self) -> list[str]:
         return [str(env) for env in self.envs]
@@ -105,7 +106,10 @@ def read_training_rows(args: Namespace, others: Sequence[str] = ()) -> TrainingR
     if ordered is True and env.dtype.kind not in "iuf":  # so that any part of it keeps the order
         env = env.astype(pd.CategoricalDtype(envs, ordered=True))
     X, rest = table[features], table[list(others)]
-    return TrainingRows(X, y, env, task, file.reading, weight, rest, envs, timeline, ordered)
+    n_left_out = len(file.values) - len(table)
+    return TrainingRows(
+        X, y, env, task, file.reading, weight, rest, envs, timeline, ordered, n_left_out
+    )
 
 
 def rows_with(table: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -154,10 +154,11 @@ def compare(
         cautions.append(leak)
     for caution in cautions:
         warn(caution)
-    target = getattr(y, "name", None)
-    target = None if target is None else str(target)
-    all_notes = (*cautions, *folds.notes, *notes)
-    result = Comparison(scores, name_of_scoring(scoring), folds.method, all_notes, target)
+    if n_weightless := sum(len(own.y) - len(own.counted) for own in (data, test) if own):
+        notes.append(f"Rows of weight 0 were left out: {n_weightless:,}.")
+    names = map(_name_of, (y, env, baseline))
+    notes = [*cautions, *folds.notes, *notes]
+    result = Comparison(scores, name_of_scoring(scoring), folds.method, tuple(notes), *names)
     vars(result)["_study"] = partial(_study_columns, named[means.idxmax()], folds, scoring)
     return result
 
@@ -229,6 +230,14 @@ def _read_rows(
     if test and column in getattr(test.X, "columns", ()):
         test = replace(test, X=test.X.drop(columns=column))
     return data, test
+
+
+def _name_of(column: Any) -> str | None:
+    """Of a column, of several, or of one that was given by its name."""
+    if hasattr(column, "columns"):
+        return ", ".join(map(str, column.columns))
+    name = column if isinstance(column, str) else getattr(column, "name", None)
+    return None if name in (None, "") else str(name)
 
 
 def _check_targets(folds: Folds, classifies: bool) -> Any:

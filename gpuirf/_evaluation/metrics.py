@@ -37,7 +37,7 @@ _NEED_POSITIVES = ("average_precision", "recall")
 _RANKS = ("decision_function", "predict_proba")
 
 
-def choose_scoring(scoring: Any, estimators: Sequence[Any], y: Array) -> Any:
+def choose_scoring(scoring: Any, estimators: Sequence[Any], y: Any) -> Any:
     """`scoring` once checked or, for None, the default for these estimators."""
     if scoring is None:
         if not is_classifier(estimators[0]):

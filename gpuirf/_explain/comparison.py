@@ -6,6 +6,7 @@ environment's score already holds the noise of its own rows, so that is allowed 
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -42,6 +43,10 @@ class Comparison:
         What to bear in mind, such as a column that gives the target away.
     target : str or None
         The name of y.
+    env_name : str or None
+        The name of the column that held the environments.
+    baseline_name : str or None
+        That of the baseline's.
     """
 
     scores: pd.DataFrame
@@ -49,6 +54,8 @@ class Comparison:
     method: str = ""
     notes: tuple[str, ...] = ()
     target: str | None = None
+    env_name: str | None = None
+    baseline_name: str | None = None
 
     def by_env(self) -> pd.DataFrame:
         """Return the scores by environment (rows) and model (columns), averaged over folds."""
@@ -103,7 +110,10 @@ class Comparison:
         }
 
     def verdict(self) -> str:
-        """Return who wins, by how much and how surely, in a few sentences, and then the `notes`."""
+        """Return who wins, by how much and how surely, in a few sentences, and then the `notes`.
+
+        Here and on the page, errors are positive, and a squared one is given by its root.
+        """
         return "\n".join([*sentences(self.summary(), self.by_env(), self.scoring), *self.notes])
 
     def plot(self, ax: Any = None) -> Any:
@@ -112,7 +122,7 @@ class Comparison:
         tables = {name: table[[name]] for name in self.summary()["model"]}
         return draw_scores(tables, table.index.to_numpy(), score_in_words(self.scoring), ax)
 
-    def to_html(self, path: str | os.PathLike[str]) -> None:
+    def to_html(self, path: str | os.PathLike[str], *, notes: Sequence[str] = ()) -> None:
         """Write the verdict, the scores and the columns behind them as one self-contained page.
 
         The first call fits the best model again in each fold, to see which columns matter to it.
@@ -122,8 +132,10 @@ class Comparison:
         ----------
         path : str or path
             The file is replaced whole, or not at all.
+        notes : sequence of str, default=()
+            Sentences to show beside the result's own, such as how the table was prepared.
         """
-        write_page(self, path)
+        write_page(self, path, [notes] if isinstance(notes, str) else notes)
 
     @cached_property
     def _findings(self) -> Any:

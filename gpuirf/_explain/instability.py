@@ -14,16 +14,23 @@ from gpuirf._training.selection import judge_features
 from gpuirf._training.settings import DataSettings
 from gpuirf._training.training import prepare
 from gpuirf.plots import instability as draw_instability
+from gpuirf.plots._axes import names_of
 
 # Up to so many whole numbers are taken as classes, with a warning.
 _LIKELY_CLASSES = 10
 # The drift from which a feature that cannot be judged is said to track the environment.
 _TRACKING = 0.5
+_CHANGES = {
+    "reverses": "Points the opposite way in",
+    "fades": "Loses most of its effect in",
+    "varies": "Is weakest in",
+}
+_MOST_NAMED = 12
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class InstabilityReport:
-    """What `instability_report` found.
+    """What `instability_report` found. Printing it gives its `verdict`.
 
     Attributes
     ----------
@@ -52,9 +59,49 @@ class InstabilityReport:
     effects: pd.DataFrame
     unit: str
 
+    def verdict(self) -> str:
+        """Return which columns act differently and where, a line for each of the first dozen."""
+        changes, features = self._changes(), self.features
+        said = [
+            f"{len(changes):,} of {len(features):,} columns act differently between environments."
+            if len(changes)
+            else "No column's effect differs between the environments by more than chance."
+        ]
+        for name, change in changes.head(_MOST_NAMED).items():
+            own = features.loc[[name]].iloc[0]
+            fate = "drops" if own["dropped"] else "hedges" if own.get("hedged") else "keeps"
+            said.append(f"{name}: {change}. A stable model {fate} it.")
+        if tracking := features.index[features["pattern"] == "tracks env"].tolist():
+            names = ", ".join(map(str, tracking[:_MOST_NAMED]))
+            said.append(f"These mostly tell the environments apart, and cannot be judged: {names}.")
+        return "\n".join(said)
+
     def plot(self, ax: Any = None, *, n_features: int = 15) -> Any:
         """Draw the effects, as `gpuirf.plots.instability` does, and return the axes."""
         return draw_instability(self, ax, n_features=n_features)
+
+    def _by_env(self, column: str) -> pd.DataFrame:
+        """`effects` as a table of features by environments."""
+        envs = self.effects["env"].unique()
+        names = pd.Index(self.effects["feature"][:: len(envs)], tupleize_cols=False)
+        return pd.DataFrame(self.effects[column].to_numpy().reshape(-1, len(envs)), names, envs)
+
+    def _changes(self) -> pd.Series:
+        """For each unstable feature, how it changes and in how many environments, in words."""
+        unstable = self.features[self.features["pattern"].isin([*_CHANGES])]
+        effects, errors = (self._by_env(name).loc[unstable.index] for name in ("effect", "error"))
+        rows = zip(unstable["pattern"], effects.to_numpy(), errors.to_numpy(), strict=True)
+        weakest, words = names_of(unstable["weakest_env"].infer_objects()), []
+        for (pattern, effect, error), env in zip(rows, weakest, strict=True):
+            usual = np.nanmedian(effect)
+            limit = -error if pattern == "reverses" else (1 - MAX_INSTABILITY) * abs(usual)
+            n = 1 if pattern == "varies" else np.count_nonzero(effect * np.sign(usual) < limit)
+            where = f"{n:,} of {len(effect):,} environments, most of all " if n > 1 else ""
+            words.append(f"{_CHANGES[pattern]} {where}{env}")
+        return pd.Series(words, unstable.index, object)
+
+    def __repr__(self) -> str:
+        return self.verdict()
 
 
 def instability_report(
@@ -74,7 +121,7 @@ def instability_report(
     X, y, env, sample_weight
         As in a forest's `fit`.
     task : {"classification", "regression"} or None, default=None
-        None takes labels, categories and two whole numbers as classes, and fractions as a quantity.
+        None takes labels, categories and two whole numbers as classes, and fractions as regression.
         Up to ten whole numbers are taken as classes with a warning, and more are an error.
     backend : {"auto", "cuda", "cpu"}, default="auto"
     env_column : str or None, default=None

@@ -14,7 +14,8 @@ import pandas as pd
 
 from gpuirf._model.kinds import KINDS
 from gpuirf.plots import penalty_curve
-from gpuirf.plots._axes import score_in_words
+
+from .wording import Scale
 
 PLAIN, CONSTANT, _ZERO = "plain", "constant", "penalty 0"
 
@@ -83,14 +84,15 @@ class SweepResult:
         summary, best, gain = self.summary(), self._means().max(), self.penalty_gain
         kind, plain = KINDS[summary["model"].iloc[-1]], summary["mean"].iloc[0]
         rival = "plain booster" if kind.sums_trees else "plain forest"
+        scale = Scale(self.scoring, summary["mean"])
         said = [
-            f"The best penalty is {self.best_penalty:g}, with a mean "
-            f"{score_in_words(self.scoring)} of {best:#.4g} against the {rival}'s {plain:#.4g}."
+            f"The best penalty is {self.best_penalty:g}. Its {scale.name} is {scale.write(best)} "
+            f"on average, against the {rival}'s {scale.write(plain)}."
         ]
         if gain > 0:
             sure = self._beats(_ZERO)
             said.append(
-                f"The penalty itself adds {gain:.2g} over penalty 0, "
+                f"The penalty itself gains {scale.number(scale.gain(best, gain))} over penalty 0, "
                 + ("which is more than chance would give." if sure else "which may be noise.")
             )
         elif gain <= 0:  # NaN if an earlier release did not score penalty 0

@@ -29,6 +29,7 @@ class Reading:
     units: dict[str, str] = field(default_factory=dict)  # by column, such as % or $
     dotted: list[str] = field(default_factory=list)  # columns in which 1.234 is a whole number
     exposure: str | None = None  # the column that the target was divided by
+    target: str | None = None  # its column, in which `gpuirf check` looks for labels
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:

@@ -23,7 +23,16 @@ from gpuirf._data.vectors import (
 from gpuirf._model.kinds import KINDS
 from gpuirf._types import Array
 
-from ._axes import MARKERS, axes_for, label_environments, legend, literal, score_in_words, shorten
+from ._axes import (
+    MARKERS,
+    axes_for,
+    label_environments,
+    legend,
+    literal,
+    names_of,
+    score_in_words,
+    shorten_all,
+)
 from ._tree import draw_tree
 
 if TYPE_CHECKING:
@@ -166,12 +175,9 @@ def instability(
         raise TypeError(
             f"report is a {type(report).__name__}. Pass what instability_report returned."
         )
-    shown, all_effects, unit = report.features.head(n_features), report.effects, report.unit
-    envs = all_effects["env"].unique()
-    rows = all_effects["feature"][:: len(envs)].pipe(pd.Index).get_indexer(shown.index)
-    effect, error = (
-        all_effects[name].to_numpy().reshape(-1, len(envs))[rows] for name in ("effect", "error")
-    )
+    shown, unit = report.features.head(n_features), report.unit
+    effects, errors = (report._by_env(name).loc[shown.index] for name in ("effect", "error"))
+    effect, error, envs = effects.to_numpy(), errors.to_numpy(), effects.columns.to_numpy()
     ax, label = axes_for(ax), f"effect of a high value ({unit})"
     if len(envs) <= _MOST_ENV_COLOURS:
         _draw_points(ax, effect, error, envs, label)
@@ -180,7 +186,7 @@ def instability(
     # A feature with nothing to draw says why.
     notes = shown["instability"].map("{:.2f}".format)
     notes = notes.mask(shown["pattern"].isin(["tracks env", "unjudged"]), shown["pattern"])
-    labels = [f"{shorten(name, _NAME_LENGTH)} ({note})" for name, note in notes.items()]
+    labels = list(map("{} ({})".format, shorten_all(shown.index, _NAME_LENGTH), notes))
     ax.set_yticks(range(len(shown)), labels)
     ax.grid(visible=False)
     ax.set(ylabel="feature (instability)", ylim=(len(shown) - 0.5, -0.5))
@@ -241,7 +247,7 @@ def importances(table: pd.DataFrame, ax: "Axes | None" = None, *, n_features: in
             colour = "white" if abs(value) > 0.6 * limit else "black"
             text = f"{value:z.{decimals}f}" if 1e-4 < limit < 1e6 else f"{value:.1e}"
             ax.text(j, i, text, ha="center", va="center", size=8, color=colour)
-    ax.set_yticks(range(len(shown)), [shorten(name, 30) for name in shown.index])
+    ax.set_yticks(range(len(shown)), shorten_all(shown.index, _NAME_LENGTH))
     label_environments(ax, shown.columns.to_numpy(), room=40)
     ax.grid(visible=False)
     return ax
@@ -274,7 +280,8 @@ def draw_scores(
     """Each model's table has a row for each environment, and a column for each repeat."""
     ax = axes_for(ax)
     step = min(0.6 / len(tables), 0.12)
-    for i, (name, table) in enumerate(tables.items()):
+    names = shorten_all(tables, _NAME_LENGTH)
+    for i, (name, table) in enumerate(zip(names, tables.values(), strict=True)):
         table = table.reindex(envs)
         ax.errorbar(
             np.arange(len(envs)) + (i - (len(tables) - 1) / 2) * step,
@@ -282,7 +289,7 @@ def draw_scores(
             yerr=table.std(axis=1) if table.shape[1] > 1 else None,
             fmt=MARKERS[i % len(MARKERS)],
             capsize=3,
-            label=shorten(name, _NAME_LENGTH),
+            label=name,
         )
     for i in range(1, len(envs), 2):
         ax.axvspan(i - 0.5, i + 0.5, color="0.5", alpha=0.07, linewidth=0, zorder=0)
@@ -293,7 +300,7 @@ def draw_scores(
 
 
 def _draw_points(ax: "Axes", effect: Array, error: Array, envs: Array, label: str) -> None:
-    for i, env in enumerate(envs):
+    for i, env in enumerate(shorten_all(names_of(envs), _NAME_LENGTH)):
         ax.errorbar(
             effect[:, i],
             np.arange(len(effect)) + 0.6 * ((i + 0.5) / len(envs) - 0.5),
@@ -302,7 +309,7 @@ def _draw_points(ax: "Axes", effect: Array, error: Array, envs: Array, label: st
             color=f"C{i}",
             markersize=4,
             elinewidth=0.8,
-            label=shorten(env, _NAME_LENGTH),
+            label=env,
         )
     for i in range(1, len(effect), 2):
         ax.axhspan(i - 0.5, i + 0.5, color="0.5", alpha=0.07, linewidth=0, zorder=0)

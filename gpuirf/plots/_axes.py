@@ -1,5 +1,7 @@
 """What all the pictures share."""
 
+from collections.abc import Iterable
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,9 +40,11 @@ def legend(ax: "Axes", **options: Any) -> None:
 def label_environments(ax: "Axes", envs: Array, room: int = 64, most: int = 30) -> None:
     """At `most` so many get a label. They slant if they need more than `room` characters."""
     places = np.arange(0, len(envs), -(-len(envs) // most))
-    labels = [shorten(label, 30) for label in names_of(envs[places])]
+    labels = shorten_all(names_of(envs[places]), 30)
     crowded = len(labels) * (max(map(len, labels)) + 1) > room
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    if len(labels) > 15:  # slanted, they would print over each other
+        slant = {"rotation": 90, "size": 8}
     ax.set_xticks(places, labels, **slant if crowded else {})
     ax.set(xlabel="environment", xlim=(-0.5, len(envs) - 0.5))
 
@@ -69,3 +73,19 @@ def shorten(label: Any, limit: int) -> str:
     """At most `limit` characters. Long names often differ at their ends, so the middle goes."""
     text, tail = str(label), (limit - 1) // 2
     return literal(text if len(text) <= limit else f"{text[: limit - 1 - tail]}…{text[-tail:]}")
+
+
+def shorten_all(labels: Iterable[Any], limit: int) -> list[str]:
+    """Names that would be shortened alike are shown from where they begin to differ."""
+    texts = [str(label) for label in labels]
+    alike: dict[str, set[str]] = {}
+    for text in texts:
+        alike.setdefault(shorten(text, limit), set()).add(text)
+    short = []
+    for text in texts:
+        if len(others := alike[shorten(text, limit)]) > 1:
+            differ = (i for i, own in enumerate(zip_longest(*others)) if len(set(own)) > 1)
+            start = max(next(differ) - limit // 3, 0)
+            text = f"…{text[start : start + limit - 2]}…"
+        short.append(shorten(text, limit))
+    return short

@@ -25,6 +25,9 @@ COLUMNS = "sales.csv --target sold --env year half"
 
 
 def test_it_prints_the_verdict_and_writes_the_page(cli, sales):
+    sales.assign(sold=sales["sold"].mask(sales.index == sales["year"].idxmin())).to_csv(
+        "sales.csv", index=False
+    )
     out = cli(f"compare {COLUMNS} --baseline old --drop guess --walk-forward --out a/b.html").out
     assert "Features (4): '<b>price', 'b', 'c', 'd'" in out
     page = Path("a/b.html").read_text("utf-8")
@@ -35,7 +38,8 @@ def test_it_prints_the_verdict_and_writes_the_page(cli, sales):
     for words in "stable ensemble", "plain forest", "ordinary booster", "cannot be tested", row[1]:
         assert words in out
         assert words in page
-    assert "&lt;b&gt;price" in page
+    for words in "&lt;b&gt;price", "“old”", "“year / half”", "Left out 1 row with no target":
+        assert words in page
     assert "<b>" not in page
 
 

@@ -56,7 +56,7 @@ def test_equal_models_seldom_show_a_lead_though_environments_differ_in_size(n_en
 def test_errors_of_unlike_sizes_are_compared_by_their_ratio():
     errors = np.array([[1, 2.1], [10, 19], [100, 205], [1000, 1975]])
     verdict = made_up(-errors, scoring="neg_mean_squared_error").verdict()
-    assert "in mean squared error (49.5% less), and that is beyond chance" in verdict
+    assert "in typical miss (29% less), and that is beyond chance" in verdict
 
 
 @pytest.mark.parametrize("names", [["a", "b"], ["baseline", "a", "b", "c"]])

@@ -117,3 +117,10 @@ def test_many_environments_are_drawn_in_order(monthly):
     cells = ax.images[0].get_array()
     assert np.corrcoef(cells[0], np.arange(26))[0, 1] < -0.9
     assert cells[labels.index("rate (tracks env)")].mask.all()
+
+
+def test_the_report_prints_as_its_verdict(report):
+    lines = str(report).splitlines()
+    assert lines[0] == "3 of 5 columns act differently between environments."
+    assert lines[1].startswith("flips: Points the opposite way in south. A stable model ")
+    assert lines[3] == "wobbles: Is weakest in south. A stable model keeps it."

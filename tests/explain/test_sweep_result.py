@@ -124,9 +124,9 @@ def test_a_scorer_that_needs_whole_environments_and_a_real_fit_is_judged_by_envi
 @pytest.mark.parametrize(
     ("gains", "sentences"),
     [
-        ([0.027, 0.029], ["adds 0.002 over penalty 0, which is more", "beats the plain forest"]),
+        ([0.027, 0.029], ["gains 0.002 over penalty 0, which is more", "beats the plain forest"]),
         ([0.027, 0.02], ["No penalty adds anything", "beats the plain forest beyond"]),
-        ([-0.2, -0.1], ["adds 0.1 over penalty 0", "No penalty beats the plain forest"]),
+        ([-0.2, -0.1], ["gains 0.100 over penalty 0", "No penalty beats the plain forest"]),
     ],
 )
 def test_the_verdict_credits_the_penalty_with_what_it_adds_over_penalty_0(gains, sentences):
@@ -138,7 +138,7 @@ def test_the_verdict_credits_the_penalty_with_what_it_adds_over_penalty_0(gains,
 
 def test_an_unsteady_gain_is_not_credited():
     result = made_up(np.c_[np.zeros(12), 0.002 + 0.05 * (-1) ** np.arange(12)])
-    assert "adds 0.002 over penalty 0, which may be noise" in result.verdict()
+    assert "gains 0.002 over penalty 0, which may be noise" in result.verdict()
     assert "not clearly better" in result.verdict()
 
 
