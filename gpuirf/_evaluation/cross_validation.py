@@ -5,7 +5,7 @@ training set, and forests that differ only along `SHARED_AXES` also share their 
 """
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import product
@@ -59,10 +59,9 @@ def cross_validate(
     everyone, rows, said = dict(enumerate(candidates)), [], set()
     seconds = np.zeros((len(folds), len(candidates), 2))
     total = len(folds) * sum(not candidate.internal for candidate in candidates)
-    with tqdm(
-        total=total, unit="fit", disable=progress if progress is None else not progress
-    ) as bar:
-        run = _here if client is None else partial(_on_cluster, client)
+    hidden = None if progress is None else not progress
+    with tqdm(total=total, unit="fit", disable=hidden) as bar:
+        run: Any = _here if client is None else partial(_on_cluster, client)
         with closing(run(folds, everyone, scoring, splits, bar.update)) as results:
             for result in results:
                 rows += result.rows
@@ -90,9 +89,8 @@ def score_fold(
     scorers, shared = _scorers(train, test, scoring, splits), None
     for group in _groups(candidates):
         first, started = next(iter(group.values())), time.perf_counter()
-        own: Scorers = {
-            split: scorers[split] for split in scorers if not first.internal or split == splits[-1]
-        }
+        wanted = splits[-1:] if first.internal else splits
+        own: Scorers = {split: scorers[split] for split in wanted if split in scorers}
         with collecting() as said, naming(first, "could not be fitted and scored", train):
             if is_ours(first.estimator):
                 if shared is None or shared.settings != first.estimator._data_settings():
@@ -105,7 +103,8 @@ def score_fold(
                     own = _scorers(its_train, its_test, scoring, [*own])
                 found = ((i, *_score(model, own)) for i in group)
             scoring_time = {}
-            for i, by_split, scoring_time[i] in found:
+            for i, by_split, seconds in found:
+                scoring_time[i] = seconds
                 for (split, scorer), scores in zip(own.items(), by_split, strict=True):
                     blocks = scorer.groups if split == BLOCKS else [-1] * len(scores)
                     labelled = zip(scorer.envs, blocks, scorer.sizes, scores, strict=True)
@@ -194,7 +193,7 @@ def _groups(candidates: Group) -> list[Group]:
 
 def _here(
     folds: Folds, candidates: Group, scoring: Any, splits: Sequence[str], done: Callable[..., Any]
-) -> Any:
+) -> Generator[FoldScores, None, None]:
     # A matrix crosses to a GPU once for all folds, unless a user's code expects it as given.
     models = [candidate.estimator for candidate in candidates.values()]
     if all(map(is_our_forest, models)) and not callable(scoring):
@@ -209,7 +208,7 @@ def _on_cluster(
     scoring: Any,
     splits: Sequence[str],
     done: Callable[..., Any],
-) -> Any:
+) -> Generator[FoldScores, None, None]:
     """Each fold of each group is a task. With too few folds for that, a forest's trees are."""
     spread = len(folds) < cluster.count_threads(client)
     forests = {i: c for i, c in candidates.items() if spread and is_our_forest(c.estimator)}

@@ -102,10 +102,8 @@ def _diagnose(model: Any, data: Dataset) -> dict[str, Any]:
     weight = np.ones(len(data.y)) if data.weight is None else data.weight
     if model._classifies:
         actual = (data.y[:, None] == model.classes_).astype(float)
-        predicted, weight = (
-            model.predict_proba(data.X),
-            weight * _class_weights(model, actual, weight),
-        )
+        predicted = model.predict_proba(data.X)
+        weight = weight * _class_weights(model, actual, weight)
     else:
         actual, predicted = data.y.astype(float)[:, None], model.predict(data.X)[:, None]
     weight = weight / (weight.sum() or 1.0)
@@ -151,21 +149,18 @@ def _class_weights(model: Any, is_class: Array, weight: Array) -> Array:
 def _level(model: Any, actual: Array, predicted: Array, weight: Array) -> tuple[float, float, bool]:
     """The bias, its share of the error, and whether it is beyond chance."""
     errors = predicted - actual
-    level = {"absolute_error": 0.5, "quantile": getattr(model, "quantile", None) or 0.5}.get(
-        getattr(model, "loss", "")
-    )
-    if level is None:
-        biases, pulls = weight @ errors, errors
-        k = len(biases) - 1 if len(biases) <= 2 else np.abs(biases).argmax()
-        bias, (before, after) = (
-            biases[k],
-            (weight @ (e**2).sum(axis=1) for e in (errors, errors - biases)),
-        )
-    else:
+    loss, k = getattr(model, "loss", None), errors.shape[1] - 1
+    if loss in ("quantile", "absolute_error"):
+        level = (loss == "quantile" and model.quantile) or 0.5
         bias = np.quantile(errors[:, 0], 1 - level, weights=weight, method="inverted_cdf")
-        k, pulls = 0, (errors > 0) - level
+        gradient = (errors > 0) - level
         before, after = (weight @ (e * ((e > 0) - level))[:, 0] for e in (errors, errors - bias))
-    terms = weight * pulls[:, k]
+    else:
+        biases, gradient = weight @ errors, errors
+        k = k if k < 2 else np.abs(biases).argmax()
+        before, after = (weight @ (e**2).sum(axis=1) for e in (errors, errors - biases))
+        bias = biases[k]
+    terms = weight * gradient[:, k]
     limit = special.chdtri(1, _FALSE_ALARM / errors.shape[1])
     share = max(1 - after / before, 0.0) if before else 0.0
     return float(bias), float(share), bool(terms.sum() ** 2 > limit * (terms @ terms))

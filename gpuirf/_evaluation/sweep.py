@@ -145,13 +145,13 @@ def penalty_sweep(
     result = _gather(scores if 0 in swept else scores[~at_zero], scoring)
     with collecting():
         unpenalised = _gather(scores[at_zero], scoring)
-    best, notes = result.best_penalty, folds.notes
+    summary, notes = result.summary(), folds.notes
+    best = summary["penalty"][summary["mean"][1:].idxmax()]
     # Under the stable rule, a penalty above 1 acts almost as 1 does.
     levels_off = estimator._kind.stable and getattr(estimator, "split_rule", "stable") == "stable"
     if len(swept) > 1 and best == max(swept) and not (levels_off and best >= 1):
         notes += ("The best penalty is the largest one tried, so try larger ones too.",)
-    highest = result.summary()["mean"].max()
-    if leak := find_leak(data, is_classifier(estimator), scoring, highest, column):
+    if leak := find_leak(data, is_classifier(estimator), scoring, summary["mean"].max(), column):
         warn(leak)
     return replace(result, unpenalised=unpenalised, notes=notes)
 
