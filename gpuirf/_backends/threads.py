@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
-# joblib sets both in its workers.
+# Environment variables that cap the threads. joblib sets both in its workers.
 _CAPS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 _cores = cache(joblib.cpu_count)
@@ -23,7 +23,7 @@ _cores = cache(joblib.cpu_count)
 
 @cache
 def _openmp_runtimes() -> list[Any]:
-    """They include scikit-learn's, which is where `threadpool_limits` leaves its mark."""
+    """The OpenMP libraries that are loaded, whose limits show any `threadpool_limits` in force."""
     return ThreadpoolController().select(user_api="openmp").lib_controllers
 
 
@@ -39,10 +39,10 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 class Pool:
-    """Threads that belong to one call or one fit, so that none is missed after a fork.
+    """Threads that last for one call or one fit. Longer-lived ones would be gone after a fork.
 
-    The standard executor takes no work once the main thread has ended. Where not even a thread can
-    be started then, tasks run in the caller's.
+    Unlike the standard executor, it takes work after the main thread has ended. If no thread can be
+    started, tasks run in the caller's.
     """
 
     def __init__(self, n_threads: int, daemon: bool = False) -> None:

@@ -51,6 +51,11 @@ class Forest:
         routes["left"] = np.where(leaf, own, self.left)
         return routes
 
+    @cached_property
+    def depths(self) -> Array:
+        """Each tree's, which is that of its last node."""
+        return self.ancestry()[1][self.start[1:] - 1]
+
     def trees(self, first: int, stop: int) -> "Forest":
         """The trees `first:stop`, as views."""
         nodes = slice(self.start[first], self.start[stop])

@@ -127,6 +127,16 @@ def test_it_works_with_nowhere_to_write_the_cache(case, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_cache_outlasts_a_new_install_of_the_same_sources(case, tmp_path):
+    package = copy_package(tmp_path)
+    shared = {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "NUMBA_CPU_NAME": "generic"}
+    assert run(PREDICT, "print(compiles_to_predict())", folder=tmp_path, **shared) == ["True"]
+    for source in package.rglob("*.py"):
+        source.touch()
+    assert run(PREDICT, "print(compiles_to_predict())", folder=tmp_path, **shared) == ["False"]
+
+
+@pytest.mark.slow
 def test_a_zip_is_imported_and_cached(case, tmp_path):
     package = copy_package(tmp_path / "source")
     archive = shutil.make_archive(tmp_path / "packages", "zip", package.parent)

@@ -18,7 +18,7 @@ from gpuirf._types import Array, Matrix, on_host
 
 from .binning import bin_matrix, tally
 from .boost import CpuBooster
-from .grow import begin, draws_for, grow_trees
+from .grow import begin, draws_for, grower_for
 from .predict import walk
 from .workspace import CANCELLED, FULL, N_SPLITS, STOP, Team, first_capacity, make_output, make_team
 
@@ -44,7 +44,7 @@ class CpuBackend:
         least = frozen(np.array([plan.rule.min_weight_leaf]), np.float64)
         no_leaves, own = np.empty((1, 0), np.int32), threading.local()
         teams: list[Team] = []
-        cancelled = False
+        cancelled, grow_trees = False, grower_for(table, plan, penalties)
 
         def grow_one(tree: int) -> Branches:
             """Trees are many, so each thread is a team of its own."""

@@ -23,8 +23,8 @@ from gpuirf._types import Array
 from .criteria import smaller
 from .intrinsics import count_below
 
-# A gap is judged against a bin's worth of the values beside it, and against no fewer than this.
-# Between random values, one gap in 150,000 is over half the span of so many.
+# A gap is compared with the span of a window of values beside it: a bin's worth, or at least this
+# many. Among random values, only one gap in 150,000 is wider than half the span of such a window.
 _LEAST_WINDOW = 32
 _BINS_PER_GAP = 8  # at most one edge in so many goes to a gap
 
@@ -148,8 +148,8 @@ def _find_all_bins(
         by_row[order] = weight
         weight = by_row[rows]
 
-    # All threads together copy out half as many bytes as the codes will take. Their room is one
-    # allocation, which when large goes back to the system; the threads' own would be held on to.
+    # Together, the threads' copies of columns take half as many bytes as the codes will. They are
+    # one allocation, since malloc returns a large one to the system but keeps each thread's own.
     threads, for_sorting = min(threads, n_features), (3 if weight is None else 4) * len(order)
     group = min(max(1, n_features // (2 * X.itemsize * threads)), 16)
     rooms: SimpleQueue[Array] = SimpleQueue()

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuirf._backends.boosting import Objective, RoundPlan
+from gpuirf._backends.boosting import LossKind, Objective, RoundPlan
 from gpuirf._backends.host.extract import extract_rounds
-from gpuirf._backends.host.jit import compiled, entry_point, frozen
+from gpuirf._backends.host.jit import compiled, entry_point, frozen, variant
 from gpuirf._backends.host.sampling import u64
 from gpuirf._backends.protocol import (
     MISSING_CODE,
@@ -33,7 +33,7 @@ from gpuirf._types import Array
 
 from . import workspace
 from .criteria import larger, smaller
-from .grow import begin, draws_for, grow_trees
+from .grow import begin, draws_for, grower_for
 from .intrinsics import fetch_add
 from .losses import BLOCK_ROWS, SPARE_ROWS, evaluate_block
 from .rows import Draws, test_of
@@ -104,9 +104,9 @@ def _add_leaves(
         leaf_of[i] = 0
 
 
-# In a round, a thread is worth waking for so many of rows × trees.
+# A round uses one thread for each this many rows × trees.
 _ROWS_PER_THREAD = 4096
-# In a pass over the rows, for so many of rows × outputs.
+# A pass over the rows uses one for each this many rows × outputs.
 _SCORES_PER_THREAD = 1 << 14
 # A round of more rows × trees × features than this may take over a tenth of a second.
 _LONG_ROUND = 1 << 26
@@ -169,6 +169,9 @@ def _pass_over_rows(
         begin = fetch_add(shared.next_row, 0, shared.piece)
 
 
+_PASSES = {loss: variant(_pass_over_rows, LOSS=int(loss)) for loss in LossKind}
+
+
 class CpuBooster:
     def __init__(
         self, table: Table, objective: Objective, plan: Plan, rounds: RoundPlan, threads: int
@@ -195,9 +198,10 @@ class CpuBooster:
             frozen(np.array([rounds.penalty]), np.float64),
             frozen(rounds.min_weight_leaf, np.float64),
         )
+        self._grow_trees = grower_for(table, plan, self._limits[0])
         threads = max(1, min(threads, n_rows * self._n_trees // _ROWS_PER_THREAD))
         worth_waking = n_rows * n_outputs // _SCORES_PER_THREAD
-        # Each has 3 totals per environment. Together they take no more room than the scores.
+        # Each thread keeps 3 totals per environment, which together must not outgrow the scores.
         self._pass_threads = max(1, min(threads, worth_waking, n_rows // (3 * n_envs)))
         sums = np.empty((n_outputs, n_rows, N_SUMS), np.int64)
         leaf_of = np.zeros((self._n_trees, n_rows), np.int32)
@@ -233,7 +237,7 @@ class CpuBooster:
 
     def grow_round(self) -> None:
         self._add_last_round()
-        team, first = self._team, self._n_grown
+        team, first, grow_trees = self._team, self._n_grown, self._grow_trees
 
         def grow(thread: int) -> None:
             grow_trees(self._draws, first, *self._limits, self._workspaces[thread], team, self._out)
@@ -282,13 +286,14 @@ class CpuBooster:
     def _pass(self, evaluates: bool, smoothing: float) -> None:
         given = self._n_splits, evaluates, smoothing, self._objective, self._draws, self._out
         self._shared.next_row[0] = self._n_splits = 0
+        pass_over_rows = _PASSES[LossKind(self._objective.loss)]
         self._run(
-            lambda thread: _pass_over_rows(*given, self._shared, self._own[thread]),
+            lambda thread: pass_over_rows(*given, self._shared, self._own[thread]),
             self._pass_threads,
         )
 
     def _run(self, task: Callable[[int], None], n_threads: int) -> None:
-        """Call `task` for each thread's number. The first does all that the others have not."""
+        """Call `task` with each thread's number. Number 0 can do it all, if the rest are late."""
         if not self._pool or (n_threads == 1 and self._caller_works):
             task(0)
             return

@@ -24,12 +24,13 @@ from .intrinsics import (
     add_pair,
     clear_eight,
     copy_bytes,
+    local_words,
+    one_at_a_time,
     peek,
     pick_of_32,
     pick_of_64,
     pick_of_128,
     prefetch,
-    private_copy,
     subtract_eight,
 )
 from .rows import end_of_environment
@@ -37,21 +38,21 @@ from .workspace import (
     AHEAD,
     ALL_GATHERED,
     BLOCK,
+    CLASSES,
     FAR_AHEAD,
+    GENERAL,
     NONE_GATHERED,
     PACKED_ROWS,
+    PAIRED_BLOCK,
     ROW,
     WEIGHING,
     Workspace,
 )
 
-# How a histogram is laid out: for two packed classes, for any classes, and for regression.
-_ONE_PLANE, _PLANES, _PAIRS = range(3)
-
-# So many codes are taken to be in the level-2 cache, where their parent's pass left them.
+# A node with at most this many codes is taken to be in the level-2 cache, after its parent's pass.
 _CACHED_BYTES = 1 << 18
-_LARGE_TABLE = 1 << 20  # more codes than this do not all stay there
-# Three requests fetch most of a row this wide. A wider one keeps memory busy without any.
+_LARGE_TABLE = 1 << 20  # a table of more codes does not fit that cache
+# Rows up to this many bytes are prefetched, in three requests. Wider ones gain nothing by it.
 _NARROW_ROW = 192
 
 
@@ -73,48 +74,69 @@ def _ask_for_rows(rows: Array, first: int, stop: int, codes: Array) -> None:
 
 
 @inline
-def _count(width: int, layout: int, gathered: bool, buffers: Any, s: Record) -> None:
+def _features_in_registers(width: int, s: Record) -> Any:
+    features = local_words()
+    for j in range(width):
+        features[j] = s.block.feature[j]
+    return features
+
+
+@inline
+def _count(width: int, one_plane: bool, gathered: bool, buffers: Any, s: Record) -> None:
     """The hottest loop. Its first three arguments are constants in each copy of it."""
     rows, codes, amount, cells, kept, pitch, cold = buffers
-    features, pack, plane = private_copy(s.block.feature, BLOCK), s.fit.pack, s.fit.plane
-    paired = layout == _PAIRS
+    features, pack, plane = _features_in_registers(width, s), s.fit.pack, s.fit.plane
     for i in range(len(rows)):
+        one_at_a_time()
         if cold:
             _ask_for_row(peek(rows, i + (FAR_AHEAD if gathered else AHEAD)), codes)
         entry = rows[u64(i)]
-        weight = amount[u64(2 * i if paired else i)]
-        target = amount[u64(2 * i + 1)] if paired else 0
-        channel = (class_of(entry) >> pack) * plane if layout == _PLANES else 0
+        if CLASSES:
+            weight, channel = amount[u64(i)], 0 if one_plane else (class_of(entry) >> pack) * plane
+        else:
+            weight, target = amount[u64(2 * i)], amount[u64(2 * i + 1)]
         for j in range(width):
             code = kept[u64(i * pitch + j)] if gathered else codes[row_of(entry), u64(features[j])]
-            if paired:
-                add_pair(cells, 2 * (j * ROW + code), weight, target)
-            else:
+            if CLASSES:
                 cells[u64(channel + j * ROW + code)] += weight
+            else:
+                add_pair(cells, 2 * (j * ROW + code), weight, target)
 
 
 @specialised(range(1, BLOCK + 1))
-def _count_gathered(width: int, buffers: Any, s: Record) -> None:
-    if s.fit.n_classes == 0:
-        _count(width, _PAIRS, True, buffers, s)
-    elif s.fit.n_channels == 1:
-        _count(width, _ONE_PLANE, True, buffers, s)
+def _count_of_width(width: int, buffers: Any, s: Record) -> None:
+    if CLASSES and s.fit.n_channels == 1:
+        _count(width, True, True, buffers, s)
     else:
-        _count(width, _PLANES, True, buffers, s)
+        _count(width, False, True, buffers, s)
+
+
+@compiled
+def _count_gathered(width: int, buffers: Any, s: Record) -> None:
+    _count_of_width(width, buffers, s)
 
 
 @specialised(range(1, BLOCK + 1))
-def _copy_codes(width: int, rows: Array, codes: Array, kept: Array, pitch: int, s: Record) -> None:
-    features = private_copy(s.block.feature, BLOCK)
+def _copy_of_width(
+    width: int, rows: Array, codes: Array, kept: Array, pitch: int, s: Record
+) -> None:
+    features = _features_in_registers(width, s)
     for i in range(len(rows)):
-        row = row_of(rows[i])
+        one_at_a_time()
+        row = row_of(rows[i]) * codes.shape[1]
         for j in range(width):
-            kept[u64(i * pitch + j)] = codes[row, u64(features[j])]
+            kept[u64(i * pitch + j)] = peek(codes, row + features[j])
+
+
+@compiled
+def _copy_codes(width: int, rows: Array, codes: Array, kept: Array, pitch: int, s: Record) -> None:
+    _copy_of_width(width, rows, codes, kept, pitch, s)
 
 
 @specialised(range(1, BLOCK + 1))
 def _copy_adjacent(width: int, rows: Array, codes: Array, first: int, kept: Array) -> None:
     for i in range(len(rows)):
+        one_at_a_time()
         copy_bytes(codes, row_of(rows[i]) * codes.shape[1] + first, kept, i * width, width)
 
 
@@ -154,6 +176,7 @@ def _gather_block(rows: Array, codes: Array, kept: Array, s: Record) -> None:
             pick_of_128(codes, row_of(rows[i]), block.place_in_row, kept, i * pitch)
     for i in range(n_shuffled, len(rows)):
         for j in range(block.width):
+            one_at_a_time()
             kept[u64(i * pitch + j)] = codes[row_of(rows[u64(i)]), u64(block.feature[j])]
 
 
@@ -164,29 +187,30 @@ def _count_only_block(buffers: Any, s: Record) -> None:
     for first in range(0, len(rows), FAR_AHEAD):
         some, own = rows[first : first + FAR_AHEAD], kept[first * pitch :]
         _gather_block(some, codes, own, s)
-        amounts = amount[first if s.fit.n_classes else 2 * first :]
+        amounts = amount[first if CLASSES else 2 * first :]
         _count_gathered(s.block.width, (some, codes, amounts, cells, own, pitch, cold), s)
 
 
-# The widths that `even_width` gives to more than BLOCK features, and a late draw's.
+# These two are for a node that tries more than BLOCK features, which `even_width` shares evenly.
+# Width 1 is for the further features that are drawn while none has varied.
 @specialised([1, *range(BLOCK // 2, BLOCK + 1)])
 def _count_classes(width: int, buffers: Any, s: Record) -> None:
-    _count(width, _PLANES, False, buffers, s)
+    _count(width, False, False, buffers, s)
 
 
-@specialised(range(1, BLOCK + 1))
+@specialised([1, *range(PAIRED_BLOCK // 2 + 1, PAIRED_BLOCK + 1)])
 def _count_targets(width: int, buffers: Any, s: Record) -> None:
-    _count(width, _PAIRS, False, buffers, s)
+    _count(width, False, False, buffers, s)
 
 
 @inline
 def first_cell(place: int, s: Record) -> int:
-    return place * (ROW if s.fit.n_classes else 2 * ROW)
+    return place * (ROW if CLASSES else 2 * ROW)
 
 
 @inline
 def keeps_codes(s: Record) -> bool:
-    """Whether counting the block gathers it too, as it does for a node's only one."""
+    """Whether counting leaves the block's codes in `w.gathered`. It does if there is one block."""
     return s.fit.max_features <= BLOCK
 
 
@@ -206,14 +230,15 @@ def count_block(
     buffers = rows, codes, amount, histogram, gathered, fit.pitch, cold
     if keeps_codes(s):
         _count_only_block(buffers, s)
-    elif fit.n_classes:
+    elif CLASSES:
         _count_classes(block.width, buffers, s)
     else:
         _count_targets(block.width, buffers, s)
-    for j in range(block.width if fit.count_channel >= 0 else 0):
-        cells, feature = fit.count_channel * fit.plane + j * ROW, block.feature[j]
-        for i in range(len(rows)):
-            histogram[u64(cells + codes[row_of(rows[i]), u64(feature)])] += draws_of(rows[i])
+    if GENERAL and fit.count_channel >= 0:
+        for j in range(block.width):
+            cells, feature = fit.count_channel * fit.plane + j * ROW, block.feature[j]
+            for i in range(len(rows)):
+                histogram[u64(cells + codes[row_of(rows[i]), u64(feature)])] += draws_of(rows[i])
 
 
 @inline
@@ -230,10 +255,11 @@ def _count_packed(
     """Add the rows to the histograms from `place` on, by the codes that `_pack_block` wrote."""
     cells, fit = histogram[first_cell(place, s) :], s.fit
     _count_gathered(width, (rows, codes, amount, cells, packed, width, False), s)
-    for j in range(width if fit.count_channel >= 0 else 0):
-        counts = histogram[fit.count_channel * fit.plane + (place + j) * ROW :]
-        for i in range(len(rows)):
-            counts[packed[u64(i * width + j)]] += draws_of(rows[i])
+    if GENERAL and fit.count_channel >= 0:
+        for j in range(width):
+            counts = histogram[fit.count_channel * fit.plane + (place + j) * ROW :]
+            for i in range(len(rows)):
+                counts[packed[u64(i * width + j)]] += draws_of(rows[i])
 
 
 @inline
@@ -243,9 +269,9 @@ def is_cold(rows: Array, codes: Array) -> bool:
 
 @inline
 def missing_codes(j: int, s: Record) -> int:
-    """What to gather for the block's feature j: j, none or, as it is the second, all of them.
+    """What to gather so that `w.gathered` has the block's feature j, which is noted as done.
 
-    The block then takes that as done.
+    The first feature that is asked for is gathered alone, and the second brings all the rest.
     """
     block = s.block
     if block.gathered == j or block.gathered == ALL_GATHERED:
@@ -285,7 +311,7 @@ def first_place(slot: int, s: Record) -> int:
 @inline
 def _cells_per_code(channel: int, s: Record) -> int:
     """Regression's WEIGHT and TARGET are both in channel 0."""
-    return 1 if s.fit.n_classes or channel > TARGET else 0 if channel else 2
+    return 1 if CLASSES or channel > TARGET else 0 if channel else 2
 
 
 @compiled
@@ -294,6 +320,7 @@ def clear_slot(slot: int, histogram: Array, used_cells: Array, s: Record) -> Non
         width = _cells_per_code(channel, s)
         first = channel * s.fit.plane + first_place(slot, s) * ROW * width
         for i in range(len(used_cells) if width else 0):
+            one_at_a_time()
             clear_eight(histogram, first + width * used_cells[i])
             if width == 2:
                 clear_eight(histogram, first + width * used_cells[i] + 8)
@@ -309,6 +336,7 @@ def subtract_slot(
         first = channel * s.fit.plane + first_place(slot, s) * ROW * width
         to_next = s.fit.slot_envs * s.fit.n_usable * ROW * width
         for i in range(len(used_cells) if width else 0):
+            one_at_a_time()
             at = first + width * used_cells[i]
             subtract_eight(histogram, at, at + to_next, counted_right)
             if width == 2:
@@ -325,6 +353,7 @@ def move_cells(source: Array, first: int, target: Array, to: int, cells: Array, 
         width, plane = _cells_per_code(channel, s), channel * s.fit.plane
         for i in range(len(cells)):
             for at in range(plane + width * cells[i], plane + width * (cells[i] + 8), 8):
+                one_at_a_time()
                 add_eight(source, at + first * ROW * width, target, at + to * ROW * width)
                 clear_eight(source, at + first * ROW * width)
 
@@ -354,11 +383,11 @@ def add_to_slot(
     fit, first = s.fit, 0
     while first < len(rows):
         some, place = rows[first : first + PACKED_ROWS], first_place(slot, s)
-        if fit.slot_envs > 1:
+        if not CLASSES and fit.slot_envs > 1:
             some = some[: end_of_environment(some, 0)]
             place += w.env_in_slot[u64(env_of(some[0]))] * fit.n_usable
         _pack_blocks(some, codes, w, s)
-        own, done = amount[first if fit.n_classes else 2 * first :], 0
+        own, done = amount[first if CLASSES else 2 * first :], 0
         while done < fit.n_usable:
             width = even_width(fit.n_usable - done, BLOCK)
             packed = w.packed[done * len(some) :]
@@ -401,6 +430,7 @@ def counted_left(split: Record, histogram: Array, place: int, s: Record) -> tupl
     for env in range(s.fit.slot_envs):
         cells = histogram[first_cell(place + env * s.fit.n_usable, s) :]
         for code in range(split.bin + 1):
+            one_at_a_time()
             weight += cells[u64(2 * code)]
             total += cells[u64(2 * code + 1)]
         if split.missing == MISSING_LEFT:
@@ -413,13 +443,13 @@ def counted_left(split: Record, histogram: Array, place: int, s: Record) -> tupl
 def slot_saves(n_rows: int, n_counted: int, s: Record) -> int:
     """The additions that two children are spared, if `n_counted` of their rows go into a slot."""
     fit = s.fit
-    weighed_anyway = fit.n_classes > 0 or (s.node.penalised != 0 and fit.slot_envs == 1)
+    weighed_anyway = CLASSES or (s.node.penalised != 0 and fit.slot_envs == 1)
     spared = n_rows * (fit.row_cost - WEIGHING * weighed_anyway)
     return spared - n_counted * (fit.n_usable + WEIGHING) - fit.slot_cost
 
 
 @inline
 def is_worth_a_slot(n_rows: int, levels_below: int, s: Record) -> bool:
-    """Whether counting all of a node's features is repaid. A smaller child has a third, say."""
+    """Whether counting all of a node's features pays, if a smaller child gets a third of it."""
     later = min(levels_below, 3) * slot_saves(n_rows, n_rows // 3, s)
     return slot_saves(n_rows, n_rows, s) + max(later, 0) > 0

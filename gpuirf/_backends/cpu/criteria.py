@@ -18,7 +18,8 @@ from . import intrinsics
 Accumulator: TypeAlias = tuple[float, float, float, float]
 EMPTY = (0.0, 0.0, 0.0, 0.0)
 
-# The share of its gain that a stable split can lose. The rest ranks those that nothing confirms.
+# The share of its gain that a stable split can lose. What is left still ranks the splits that have
+# lost all they can.
 _AT_RISK = 0.95
 
 _INVARIANT, _STABLE = int(Criterion.INVARIANT), int(Criterion.STABLE)
@@ -136,9 +137,10 @@ def contrast_add(acc: Accumulator, sl: float, wl: float, sr: float, wr: float) -
 
 @inline
 def evidence_add(pairs: Accumulator, acc: Accumulator, chance: float) -> Accumulator:
-    """Add a common effect, and its scatter between environments beyond `chance` a degree.
+    """Add the environments' common effect, and their scatter about it beyond what chance gives.
 
-    Both are squared and weighted by the precision. One environment alone is no evidence.
+    `chance` is that for one degree of freedom. Both are squared and weighted by the precision. One
+    environment alone is no evidence.
     """
     common = acc[1] * acc[1] / acc[0] if acc[3] > 1.0 else 0.0
     degrees = acc[3] - 1.0

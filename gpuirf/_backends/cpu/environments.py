@@ -10,7 +10,7 @@ import math
 from gpuirf._backends.host.jit import compiled, inline, specialised
 from gpuirf._backends.host.sampling import class_of, draws_of, env_of, row_of, u64
 from gpuirf._backends.protocol import N_CODES, SQUARE, TARGET, WEIGHT
-from gpuirf._backends.rules import RULES, Base
+from gpuirf._backends.rules import RULES, Base, Criterion
 from gpuirf._types import Array, Record
 
 from .counting import first_cell, sum_environment
@@ -26,7 +26,7 @@ from .criteria import (
     target_disagreement,
     variance,
 )
-from .intrinsics import add_pair, pair_summer, run_up
+from .intrinsics import add_pair, one_at_a_time, pair_summer, run_up
 from .pooled import (
     VECTOR,
     class_impurities,
@@ -36,14 +36,24 @@ from .pooled import (
     target_impurities,
     target_sums,
 )
-from .workspace import COPIES, FROM_PARTIAL, FROM_ROWS, FROM_SLOT, ROW, Workspace
+from .workspace import CLASSES, COPIES, FROM_PARTIAL, FROM_ROWS, FROM_SLOT, GENERAL, ROW, Workspace
+
+_POOLED, _WORST, _MEAN = int(Base.POOLED), int(Base.WORST), int(Base.MEAN)
+STABLE = int(Criterion.STABLE)
+
+# This many lanes fit one vector, so dropping some of them saves nothing.
+FEW_LANES = 8
+
+_PAIRS_APART = 2 * ROW  # from one copy to the next
+run_up_pairs = pair_summer(1, _PAIRS_APART, TARGET * ROW)
+_run_up_copies = pair_summer(COPIES, _PAIRS_APART, TARGET * ROW)
 
 # A copy of a loop for each rule, so that no lane branches on it.
-_for_each_rule = specialised([number for number, rule in RULES.items() if rule.has_disagreement])
+for_each_rule = specialised([number for number, rule in RULES.items() if rule.has_disagreement])
 
 
 @inline
-def _load(accumulators: Array, k: int, lane: int) -> Accumulator:
+def load(accumulators: Array, k: int, lane: int) -> Accumulator:
     at = k * 4 * ROW + lane
     return (
         accumulators[u64(at)],
@@ -54,7 +64,7 @@ def _load(accumulators: Array, k: int, lane: int) -> Accumulator:
 
 
 @inline
-def _store(accumulators: Array, k: int, lane: int, acc: Accumulator) -> None:
+def store(accumulators: Array, k: int, lane: int, acc: Accumulator) -> None:
     at = k * 4 * ROW + lane
     accumulators[u64(at)] = acc[0]
     accumulators[u64(at + ROW)] = acc[1]
@@ -71,106 +81,107 @@ def _run_end(rows: Array, at: int, end: int, pack: int) -> int:
     return at
 
 
-@_for_each_rule
+@inline
+def add_targets(rule: int, left: Array, accumulators: Array, n: int) -> None:
+    for lane in range(padded(n)):
+        sl, wl, sr, wr = target_sums(left, lane, n)
+        store(accumulators, 0, lane, target_add(rule, load(accumulators, 0, lane), sl, wl, sr, wr))
+
+
+@inline
+def add_two_classes(
+    rule: int,
+    left: Array,
+    accumulators: Array,
+    k: int,
+    reference: int,
+    n: int,
+    pack: int,
+    one: float,
+) -> None:
+    n1, n0 = class_weight(left, k, n, pack), class_weight(left, reference, n, pack)
+    for lane in range(padded(n)):
+        l1, l0 = class_weight(left, k, lane, pack), class_weight(left, reference, lane, pack)
+        acc = class_add(rule, load(accumulators, k, lane), l1, n1, l0, n0, one)
+        store(accumulators, k, lane, acc)
+
+
+@for_each_rule
 def _add(rule: int, rows: Array, left: Array, accumulators: Array, n: int, s: Record) -> None:
-    n_classes, pack, one = s.fit.n_classes, s.fit.pack, s.fit.one
-    if n_classes == 0:
-        for lane in range(padded(n)):
-            sl, wl, sr, wr = target_sums(left, lane, n)
-            _store(
-                accumulators,
-                0,
-                lane,
-                target_add(rule, _load(accumulators, 0, lane), sl, wl, sr, wr),
-            )
+    """Take in the environment that has these `rows`, whose sums are in `left`."""
+    if not CLASSES:
+        add_targets(rule, left, accumulators, n)
         return
-    reference = 0 if n_classes == 2 else s.node.commonest
-    n0 = class_weight(left, reference, n, pack)
-    at = 0
+    n_classes, pack = s.fit.n_classes, s.fit.pack
+    reference, at = 0 if n_classes == 2 else s.node.commonest, 0
+    if n_classes > 2 and class_weight(left, reference, n, pack) == 0.0:
+        return
     while at < len(rows):
         k = 1 if n_classes == 2 else class_of(rows[u64(at)])
         at = len(rows) if n_classes == 2 else _run_end(rows, at, len(rows), 0)
-        n1 = class_weight(left, k, n, pack)
-        if k == reference or (n_classes > 2 and n0 * n1 == 0.0):
-            continue
-        for lane in range(padded(n)):
-            l1, l0 = class_weight(left, k, lane, pack), class_weight(left, reference, lane, pack)
-            _store(
-                accumulators,
-                k,
-                lane,
-                class_add(rule, _load(accumulators, k, lane), l1, n1, l0, n0, one),
-            )
+        if k != reference:
+            add_two_classes(rule, left, accumulators, k, reference, n, pack, s.fit.one)
 
 
-@_for_each_rule
+@for_each_rule
 def _finish(
     rule: int, accumulators: Array, k: int, share: float, n: int, out: Array, s: Record
 ) -> None:
     impurity, w, noise = s.node.impurity, s.node.weight, s.fit.noise * s.fit.one
-    if s.fit.n_classes > 2:
+    if CLASSES and s.fit.n_classes > 2:
         for lane in range(n):
-            pairs = _load(accumulators, s.node.commonest, lane)
-            pairs = class_pair(rule, pairs, _load(accumulators, k, lane), share, noise)
-            _store(accumulators, s.node.commonest, lane, pairs)
+            pairs = load(accumulators, s.node.commonest, lane)
+            pairs = class_pair(rule, pairs, load(accumulators, k, lane), share, noise)
+            store(accumulators, s.node.commonest, lane, pairs)
             out[lane] = class_disagreement(rule, pairs, impurity - s.lanes.pooled[lane], noise)
-    elif s.fit.n_classes:
+    elif CLASSES:
         for lane in range(n):
-            pairs = class_pair(rule, EMPTY, _load(accumulators, k, lane), share, noise)
+            pairs = class_pair(rule, EMPTY, load(accumulators, k, lane), share, noise)
             out[lane] = class_disagreement(rule, pairs, impurity - s.lanes.pooled[lane], noise)
     else:
         for lane in range(n):
             gain = impurity - s.lanes.pooled[lane]
             out[lane] = target_disagreement(
-                rule, _load(accumulators, k, lane), impurity, w, gain, noise
+                rule, load(accumulators, k, lane), impurity, w, gain, noise
             )
 
 
-@inline
-def _add_environment(rows: Array, left: Array, accumulators: Array, n: int, s: Record) -> None:
-    """Take in the environment that has these `rows`, whose sums are in `left`."""
-    _add(s.fit.criterion, rows, left, accumulators, n, s)
-
-
 @compiled
-def _add_disagreement(
+def add_disagreement(
     accumulators: Array, k: int, share: float, n: int, out: Array, s: Record
 ) -> None:
     """Take in class k as it stands, and write to `out` the disagreement of the classes so far."""
-    _finish(s.fit.criterion, accumulators, k, share, n, out, s)
+    _finish(s.fit.criterion if GENERAL else STABLE, accumulators, k, share, n, out, s)
 
 
 @inline
-def _finish_disagreements(accumulators: Array, totals: Array, n: int, s: Record) -> None:
+def finish_disagreements(accumulators: Array, totals: Array, n: int, s: Record) -> None:
     """Write `lanes.disagreement`, and clear the accumulators for their next use."""
     n_classes, node = s.fit.n_classes, s.node
     for k in range(1 if n_classes == 2 else 0, n_classes if n_classes else 1):
         share = 1.0
-        if n_classes > 2:
+        if CLASSES and n_classes > 2:
             if totals[k] == 0 or k == node.commonest:
                 continue
             share = totals[k] / (node.weight - totals[u64(node.commonest)])
-        _add_disagreement(accumulators, k, share, n, s.lanes.disagreement, s)
+        add_disagreement(accumulators, k, share, n, s.lanes.disagreement, s)
         for lane in range(padded(n)):
-            _store(accumulators, k, lane, EMPTY)
-    for lane in range(n if n_classes > 2 else 0):
-        _store(accumulators, node.commonest, lane, EMPTY)
-
-
-_POOLED, _WORST, _MEAN = int(Base.POOLED), int(Base.WORST), int(Base.MEAN)
-
-# So few lanes are scored in one vector anyway, and dropping some of them saves nothing.
-_FEW_LANES = 8
-
-_PAIRS_APART = 2 * ROW  # from one copy to the next
-_run_up_pairs = pair_summer(1, _PAIRS_APART, TARGET * ROW)
-_run_up_copies = pair_summer(COPIES, _PAIRS_APART, TARGET * ROW)
+            store(accumulators, k, lane, EMPTY)
+    if CLASSES and n_classes > 2:
+        for lane in range(n):
+            store(accumulators, node.commonest, lane, EMPTY)
 
 
 @inline
 def is_pooled(s: Record) -> bool:
     """Whether the rule's base is the pooled G, which no score is then below."""
-    return s.fit.base == _POOLED
+    return s.fit.base == _POOLED if GENERAL else True
+
+
+@inline
+def needs_only_disagreement(s: Record) -> bool:
+    """Whether nothing else about a candidate depends on the environments."""
+    return is_pooled(s) and s.fit.min_samples_env + s.fit.min_decrease == 0 if GENERAL else True
 
 
 @compiled
@@ -218,9 +229,9 @@ def _sum_targets(
     totals = 0, 0
     for lane in range(0, n + 1, VECTOR):
         if takes_turns:
-            totals = _run_up_copies(cells, lane, w.left, totals)
+            totals = _run_up_copies(cells, lane, w.left, lane, totals)
         else:
-            totals = _run_up_pairs(cells, lane, w.left, totals)
+            totals = run_up_pairs(cells, lane, w.left, lane, totals)
 
 
 @inline
@@ -252,32 +263,32 @@ def sum_left(
     fit, lane_of, cells = s.fit, s.lanes.of_code, w.cells
     pack, pitch, rest = fit.pack, fit.pitch, begin
     low, high = (only, only + 1) if only >= 0 else (0, fit.n_channels)
-    if fit.n_classes and end - begin > 8 * n + 48:
+    if CLASSES and end - begin > 8 * n + 48:
         rest = end - (end - begin) % COPIES
         own = codes[begin * pitch :]
         _spread_rows(rows[begin:rest], own, amount[begin:], cells, low, high, n, s)
-    if fit.n_channels == 1:
+    if CLASSES and fit.n_channels == 1:
         for i in range(rest, end):
             cells[lane_of[codes[u64(i * pitch)]]] += amount[u64(i)]
-    elif fit.n_classes:
+    elif CLASSES:
         for i in range(rest, end):
             lane = lane_of[codes[u64(i * pitch)]]
             cells[u64((class_of(rows[u64(i)]) >> pack) * ROW + lane)] += amount[u64(i)]
     else:
         _sum_targets(codes, amount, begin, end, n, w, s)
-    if low <= fit.count_channel < high:
+    if GENERAL:
         counts = fit.count_channel * ROW
-        for i in range(begin, end):
+        for i in range(begin, end if low <= fit.count_channel < high else begin):
             cells[u64(counts + lane_of[codes[u64(i * pitch)]])] += draws_of(rows[u64(i)])
-    for channel in range(low if fit.n_classes else 2, high):
-        _run_up(cells, n, w.left, channel)
+        for channel in range(low if CLASSES else 2, high):
+            _run_up(cells, n, w.left, channel)
 
 
 @compiled
 def _add_impurities(rows: Array, sums: Array, left: Array, n: int, root: float, s: Record) -> None:
     """Take one environment's own G into the base, if it is not pooled, and into the decrease."""
     fit, lanes, own = s.fit, s.lanes, s.scratch.own_impurity[:]
-    if fit.n_classes:
+    if CLASSES:
         weight, impurity = class_impurities(left, n, own, s)
     else:
         squares = 0
@@ -299,9 +310,9 @@ def _add_impurities(rows: Array, sums: Array, left: Array, n: int, root: float, 
 
 
 @inline
-def _is_uniform(rows: Array, begin: int, end: int, s: Record) -> bool:
+def is_uniform(rows: Array, begin: int, end: int) -> bool:
     """Whether an environment's rows are of one class or, in regression, are one row."""
-    if s.fit.n_classes:
+    if CLASSES:
         return class_of(rows[u64(begin)]) == class_of(rows[u64(end - 1)])
     return end - begin == 1
 
@@ -314,7 +325,7 @@ def _is_checkpoint(n_done: int, n_envs: int) -> bool:
 
 
 @compiled
-def _drop_beaten(accumulators: Array, penalties: Array, best: Array, n: int, s: Record) -> int:
+def drop_beaten(accumulators: Array, penalties: Array, best: Array, n: int, s: Record) -> int:
     """Close up the lanes of two classes that can still win, and return their number.
 
     A pooled or a worst base never falls as environments are added, and some disagreements never do.
@@ -324,7 +335,7 @@ def _drop_beaten(accumulators: Array, penalties: Array, best: Array, n: int, s: 
     for lane in range(n):
         scratch.least_disagreement[lane], scratch.can_win[lane] = 0.0, 0
     if node.penalised and fit.only_grows:
-        _add_disagreement(accumulators, 1, 1.0, n, scratch.least_disagreement, s)
+        add_disagreement(accumulators, 1, 1.0, n, scratch.least_disagreement, s)
     for p in range(node.first_penalty, node.stop_penalty):
         penalty, to_beat = penalties[u64(p)], best[u64(p)].score
         for lane in range(n):
@@ -336,21 +347,26 @@ def _drop_beaten(accumulators: Array, penalties: Array, best: Array, n: int, s: 
         scratch.can_win[lane] &= lanes.fewest[lane] >= fit.min_samples_env
         kept += scratch.can_win[lane]
     # Closing up costs more than a few lanes do.
-    if kept > n - VECTOR and kept > 2:
-        return n
-    kept = 0
+    return n if kept > n - VECTOR and kept > 2 else close_up(accumulators, n, s)
+
+
+@inline
+def close_up(accumulators: Array, n: int, s: Record) -> int:
+    """Keep only the lanes marked in `scratch.can_win`, and return their number."""
+    lanes, scratch, kept = s.lanes, s.scratch, 0
     for lane in range(n):
-        scratch.new_lane[lane] = kept
-        at, acc = u64(kept), _load(accumulators, 1, lane)
-        _store(accumulators, 1, lane, EMPTY)
+        one_at_a_time()
+        scratch.new_lane[lane], at = kept, u64(kept)
         if scratch.can_win[lane]:
             lanes.candidate[at], lanes.pooled[at] = lanes.candidate[lane], lanes.pooled[lane]
             lanes.fewest[at], lanes.decrease[at] = lanes.fewest[lane], lanes.decrease[lane]
             lanes.base[at] = lanes.base[lane]
-            _store(accumulators, 1, kept, acc)
+            if CLASSES:
+                store(accumulators, 1, kept, load(accumulators, 1, lane))
             kept += 1
-    for lane in range(n, padded(n)):
-        _store(accumulators, 1, lane, EMPTY)
+    if CLASSES:
+        for lane in range(kept, padded(n)):
+            store(accumulators, 1, lane, EMPTY)
     scratch.new_lane[u64(n)] = kept
     for code in range(N_CODES if kept else 0):
         lanes.of_code[code] = scratch.new_lane[lanes.of_code[code]]
@@ -375,7 +391,7 @@ def score_across(
     fit, node, lanes = s.fit, s.node, s.lanes
     may_drop = fit.n_classes == 2 and fit.base != _MEAN
     may_drop &= fit.only_grows != 0 or fit.base == _WORST or fit.min_samples_env > 0
-    only_disagreement = is_pooled(s) and fit.min_samples_env + fit.min_decrease == 0
+    only_disagreement = needs_only_disagreement(s)
     # The disagreement reads only the classes that an environment holds, which may be few of many.
     by_channel = fit.n_classes > 2 and only_disagreement
     for lane in range(n):
@@ -385,43 +401,46 @@ def score_across(
     begin = 0
     for env in range(node.n_envs):
         end = w.env_end[env]
-        if only_disagreement and fit.needs_contrast and _is_uniform(rows, begin, end, s):
+        if only_disagreement and fit.needs_contrast and is_uniform(rows, begin, end):
             begin = end
             continue
-        if by_channel:
+        if CLASSES and by_channel:
             w.left[u64((node.commonest >> fit.pack) * ROW + n)] = 0
         at = begin if node.left_from == FROM_ROWS else end
-        if node.left_from == FROM_SLOT:
+        if not CLASSES and node.left_from == FROM_SLOT:
             place = lanes.place + w.env_in_slot[u64(env_of(rows[u64(begin)]))] * fit.n_usable
             sum_environment(w.histogram[first_cell(place, s) :], lanes.j, lanes.side, n, w.left, s)
-        elif node.left_from == FROM_PARTIAL:
+        elif not CLASSES and node.left_from == FROM_PARTIAL:
             own = w.partial[env_of(rows[u64(begin)]) * fit.n_channels * ROW :]
             for channel in range(fit.n_channels):
                 for lane in range(channel * ROW, channel * ROW + n + 1):
                     w.left[u64(lane)] = own[u64(lane)]
         while at < end:
-            only = class_of(rows[u64(at)]) >> fit.pack if by_channel else -1
-            stop = _run_end(rows, at, end, fit.pack) if by_channel else end
+            only = class_of(rows[u64(at)]) >> fit.pack if CLASSES and by_channel else -1
+            stop = _run_end(rows, at, end, fit.pack) if CLASSES and by_channel else end
             sum_left(rows, codes, w.amount, at, stop, only, n, w, s)
             at = stop
-        if fit.min_samples_env > 0:
+        if GENERAL and fit.min_samples_env > 0:
             smaller_children(w.left, n, fit.count_channel, s)
             for lane in range(padded(n)):
                 lanes.fewest[lane] = smaller(lanes.fewest[lane], s.scratch.smaller_child[lane])
-        if not is_pooled(s) or fit.min_decrease > 0.0:
+        if GENERAL and (not is_pooled(s) or fit.min_decrease > 0.0):
             root = w.root_weight[env_of(rows[u64(begin)])]
             _add_impurities(rows[begin:end], sums, w.left, n, root, s)
         if node.penalised:
-            _add_environment(rows[begin:end], w.left, w.accumulators, n, s)
+            _add(
+                fit.criterion if GENERAL else STABLE, rows[begin:end], w.left, w.accumulators, n, s
+            )
         begin = end
-        if may_drop and n > _FEW_LANES and _is_checkpoint(env + 1, node.n_envs):
-            n = _drop_beaten(w.accumulators, penalties, w.best, n, s)
+        if CLASSES and may_drop and n > FEW_LANES and _is_checkpoint(env + 1, node.n_envs):
+            n = drop_beaten(w.accumulators, penalties, w.best, n, s)
             if n == 0:
                 return 0
     if node.penalised:
-        _finish_disagreements(w.accumulators, totals, n, s)
-    for lane in range(n if fit.base == _MEAN else 0):
-        lanes.base[lane] /= node.n_envs
-    for lane in range(n if fit.base != _WORST and fit.min_decrease > 0.0 else 0):
-        lanes.decrease[lane] /= node.n_envs
+        finish_disagreements(w.accumulators, totals, n, s)
+    if GENERAL:
+        for lane in range(n if fit.base == _MEAN else 0):
+            lanes.base[lane] /= node.n_envs
+        for lane in range(n if fit.base != _WORST and fit.min_decrease > 0.0 else 0):
+            lanes.decrease[lane] /= node.n_envs
     return n

@@ -1,10 +1,11 @@
 """Grow trees depth first, for all penalties at once, forking where their splits differ."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from gpuirf._backends.host.jit import compiled, entry_point, frozen, inline
+from gpuirf._backends.host.jit import compiled, entry_point, frozen, inline, variant
 from gpuirf._backends.host.sampling import (
     ROOT,
     child_key,
@@ -22,6 +23,7 @@ from gpuirf._backends.protocol import (
     Plan,
     Table,
 )
+from gpuirf._backends.rules import Base, Criterion, look_up
 from gpuirf._types import Array, Record
 
 from .counting import (
@@ -64,7 +66,9 @@ from .sharing import (
     take_back,
 )
 from .workspace import (
+    CLASSES,
     FULL,
+    GENERAL,
     N_SPLITS,
     NEXT_TREE,
     NONE_GATHERED,
@@ -116,7 +120,7 @@ def _record_splits(best: Array, splits: Array, bounds: Array, n_splits: int, s: 
                 own.base,
                 own.disagreement,
             )
-            if s.fit.constrained:
+            if GENERAL and s.fit.constrained:
                 _bound_children(own, bounds, 2 * n_splits, s.node)
             n_splits += 1
         splits[u64(n_splits - 1)].until = p + 1
@@ -166,7 +170,7 @@ def _push_children(tasks: Array, at: int, n_left: int) -> None:
 
 @inline
 def _turn_to(task: Record, s: Record) -> slice:
-    """Make the task's rows those of the passes that follow, and return where they lie."""
+    """Point `s.node` at the task's rows, for shared passes, and return their slice."""
     s.node.begin, s.node.end = task.begin, task.end
     return slice(task.begin, task.end)
 
@@ -175,7 +179,7 @@ def _turn_to(task: Record, s: Record) -> slice:
 def _weigh(rows: Array, totals: Array, w: Workspace, team: Team, s: Record) -> int:
     """Fill `w.amount` and `totals`. In regression, return the sum of SQUARE."""
     sums, squares = team.sums[u64(s.node.output)], 0
-    if s.fit.n_classes:
+    if CLASSES:
         weigh_classes(rows, sums, w.class_scale, w.amount, totals, s)
     elif is_shared(len(rows), team, s):
         share(WEIGH, 0, w, team, s)
@@ -189,7 +193,8 @@ def _weigh(rows: Array, totals: Array, w: Workspace, team: Team, s: Record) -> i
 @inline
 def _count_slot(rows: Array, slot: int, w: Workspace, team: Team, s: Record) -> None:
     clear_slot(slot, w.histogram, w.used_cells, s)
-    if is_shared(len(rows), team, s) and len(rows) * s.fit.n_usable > 4 * s.fit.slot_cost:
+    is_long = len(rows) * s.fit.n_usable > 4 * s.fit.slot_cost
+    if not CLASSES and is_long and is_shared(len(rows), team, s):
         share(COUNT_SLOT, slot, w, team, s)
     else:
         add_to_slot(rows, team.codes, w.amount, slot, w, s)
@@ -197,9 +202,9 @@ def _count_slot(rows: Array, slot: int, w: Workspace, team: Team, s: Record) -> 
 
 @inline
 def _set_test(split: Record, searched: bool, s: Record) -> int:
-    """Make the split the job's test, and return what it lacks of the codes.
+    """Make the split the job's test, and return the codes to gather for it.
 
-    The node that was last `searched` still has its block.
+    If its node was the last one `searched`, its feature's codes may have been gathered already.
     """
     block, job, j = s.block, s.job, 0
     while j < block.width and block.feature[j] != split.feature:
@@ -215,7 +220,7 @@ def _set_test(split: Record, searched: bool, s: Record) -> int:
 def _part_rows(task: Record, to_gather: int, w: Workspace, team: Team, s: Record) -> int:
     """Part the task's rows by the job's test, and count the left."""
     rows, job = w.sample[_turn_to(task, s)], s.job
-    if is_shared(len(rows), team, s):
+    if not CLASSES and is_shared(len(rows), team, s):
         job.to_gather = to_gather
         return share_parting(w, team, s)
     gather(rows, team.codes, to_gather, w.gathered, s)
@@ -252,7 +257,7 @@ def _make_leaves(
 
 @inline
 def _subtract_totals(totals: Array, parent: int, child: int) -> None:
-    """Give the child's sibling what is left of their parent."""
+    """Set the totals of the child's sibling to the parent's minus the child's."""
     for k in range(totals.shape[1]):
         totals[u64(child ^ 1), k] = totals[u64(parent), k] - totals[u64(child), k]
 
@@ -261,7 +266,10 @@ def _subtract_totals(totals: Array, parent: int, child: int) -> None:
 def _hand_down_slot(
     parent: int, left: Record, right: Record, totals: Array, w: Workspace, team: Team, s: Record
 ) -> None:
-    """Give two children their sums and histograms, from those in the right's slot, if it pays."""
+    """If it pays, count the smaller child, and get the larger's histograms by subtraction.
+
+    The parent's histograms are in the right child's slot.
+    """
     right_is_smaller = right.end - right.begin < left.end - left.begin
     small, large = (right, left) if right_is_smaller else (left, right)
     rows = w.sample[_turn_to(small, s)]
@@ -285,9 +293,9 @@ def _open_node(
     rows, totals = w.sample[_turn_to(task, s)], out.totals[u64(task.node)]
     node.first_penalty, node.stop_penalty = task.first_penalty, task.stop_penalty
     node.penalised = fit.has_disagreement != 0 and penalties[u64(node.stop_penalty - 1)] > 0.0
-    if fit.n_classes or not task.counted or (needs_environments(s) and fit.slot_envs == 1):
+    if CLASSES or not task.counted or (needs_environments(s) and fit.slot_envs == 1):
         task.squares = _weigh(rows, totals, w, team, s)
-    if not fit.n_classes:
+    if not CLASSES:
         node.weight = totals[WEIGHT]
         total, squares = float(totals[TARGET]), float(task.squares)
         node.impurity = variance(node.weight, total, squares, fit.square_unit)
@@ -295,7 +303,7 @@ def _open_node(
         return False
     if not is_mixed(rows, sums, s) or not has_rows(rows, fit.min_samples_split):
         return False
-    if fit.constrained:
+    if GENERAL and fit.constrained:
         node.lower, node.upper = out.bounds[u64(task.node), 0], out.bounds[u64(task.node), 1]
     if task.depth:
         task.key = child_key(task.key, task.weight, node.weight, task.node & 1)
@@ -316,7 +324,7 @@ def _grow_subtree(penalties: Array, w: Workspace, team: Team, out: Output, s: Re
     while n_tasks:
         n_tasks -= 1
         task = tasks[u64(n_tasks)]
-        if task.offered and not take_back(n_tasks, s):
+        if not CLASSES and task.offered and not take_back(n_tasks, s):
             continue
         task.offered = False
         if read(team.progress, STOP):
@@ -325,22 +333,26 @@ def _grow_subtree(penalties: Array, w: Workspace, team: Team, out: Output, s: Re
         if task.split >= 0:
             parent, is_fresh, searched = task.node, searched == task.node, -1
             to_gather = _set_test(out.splits[u64(task.split)], is_fresh, s)
-            if is_fresh and task.depth + 1 == s.fit.max_depth and not s.fit.n_classes:
+            if not CLASSES and is_fresh and task.depth + 1 == s.fit.max_depth:
                 _make_leaves(task, to_gather, w, team, out, s)
                 continue
             _push_children(tasks, n_tasks, _part_rows(task, to_gather, w, team, s))
             if task.counted:
                 _hand_down_slot(parent, tasks[u64(n_tasks + 1)], task, out.totals, w, team, s)
-            offer(n_tasks, task, s)
+            if not CLASSES:
+                offer(n_tasks, task, s)
             n_tasks += 2
         elif _open_node(task, penalties, w, team, out, s):
-            searched, n_runs = task.node, _count_runs(w.best, s)
+            searched, n_runs = task.node, _count_runs(w.best, s) if GENERAL else 1
             first = out.first[u64(task.node)] = fetch_add(team.progress, N_SPLITS, n_runs)
             if first + n_runs > len(out.splits):
                 exchange(team.progress, STOP, FULL)
                 continue
             _record_splits(w.best, out.splits, out.bounds, first, s)
-            _push_splits(tasks, n_tasks, out.splits, first, first + n_runs)
+            if GENERAL:
+                _push_splits(tasks, n_tasks, out.splits, first, first + n_runs)
+            else:
+                task.split, task.to = first, task.begin
             n_tasks += n_runs
         else:
             out.first[u64(task.node)] = -1
@@ -352,9 +364,9 @@ def _grow_subtree(penalties: Array, w: Workspace, team: Team, out: Output, s: Re
 def _plant(draws: Draws, number: int, w: Workspace, team: Team, out: Output, s: Record) -> None:
     """Draw the sample of the tree with this number, and make its root the first task."""
     size, root = list_entries(draws, number, w.gathered, w.sample), 2 * s.node.tree
-    if s.fit.min_decrease > 0.0:
+    if GENERAL and s.fit.min_decrease > 0.0:
         _weigh_root(w.sample[:size], team.sums[s.node.output], w.class_scale, w.root_weight, s)
-    if s.fit.constrained:
+    if GENERAL and s.fit.constrained:
         out.bounds[root, 0], out.bounds[root, 1] = -math.inf, math.inf
     out.first[root + 1] = -1
     task = w.tasks[0]
@@ -363,8 +375,35 @@ def _plant(draws: Draws, number: int, w: Workspace, team: Team, out: Output, s: 
     task.counted = task.offered = False
 
 
+@compiled
+def _take_work(
+    draws: Draws,
+    first_tree: int,
+    penalties: Array,
+    min_weight_leaf: Array,
+    w: Workspace,
+    team: Team,
+    out: Output,
+) -> None:
+    s, progress, n_trees = w.state[0], team.progress, len(team.leaf_of)
+    while read(progress, UNFINISHED) and not read(progress, STOP):
+        # Only the first `n_trees` threads take a root. The rest then touch little of their memory.
+        plants = s.fit.thread < n_trees and read(progress, NEXT_TREE) < n_trees
+        tree = fetch_add(progress, NEXT_TREE, 1) if plants else n_trees
+        if tree < n_trees:
+            s.node.tree, s.node.output = tree, tree * len(team.sums) // n_trees
+            _plant(draws, first_tree + tree, w, team, out, s)
+            w.tasks[0].first_penalty, w.tasks[0].stop_penalty = 0, len(penalties)
+        elif CLASSES or not find_work(w, team, s):
+            continue
+        s.node.hedges = (first_tree + s.node.tree) % 4 >= 2
+        s.fit.min_weight_leaf = min_weight_leaf[s.node.output]
+        _grow_subtree(penalties, w, team, out, s)
+        fetch_add(progress, UNFINISHED, -1)
+
+
 @entry_point
-def grow_trees(
+def _grow_trees(
     draws: Draws,
     first_tree: int,
     penalties: Array,
@@ -377,25 +416,28 @@ def grow_trees(
 
     Call `begin` first. Then any of the team's threads may call this, and the first is enough.
     """
-    s, progress, n_trees = w.state[0], team.progress, len(team.leaf_of)
-    while read(progress, UNFINISHED) and not read(progress, STOP):
-        # Other threads leave the roots alone, and so never touch most of their memory.
-        plants = s.fit.thread < n_trees and read(progress, NEXT_TREE) < n_trees
-        tree = fetch_add(progress, NEXT_TREE, 1) if plants else n_trees
-        if tree < n_trees:
-            s.node.tree, s.node.output = tree, tree * len(team.sums) // n_trees
-            _plant(draws, first_tree + tree, w, team, out, s)
-            w.tasks[0].first_penalty, w.tasks[0].stop_penalty = 0, len(penalties)
-        elif not find_work(w, team, s):
-            continue
-        s.node.hedges = (first_tree + s.node.tree) % 4 >= 2
-        s.fit.min_weight_leaf = min_weight_leaf[s.node.output]
-        _grow_subtree(penalties, w, team, out, s)
-        fetch_add(progress, UNFINISHED, -1)
+    _take_work(draws, first_tree, penalties, min_weight_leaf, w, team, out)
+
+
+_grow_classes = variant(_grow_trees, CLASSES=True, GENERAL=True)
+_grow_targets = variant(_grow_trees, CLASSES=False, GENERAL=True)
+_grow_stable_targets = variant(_grow_trees, CLASSES=False, GENERAL=False)
+
+
+def grower_for(table: Table, plan: Plan, penalties: Array) -> Callable[..., None]:
+    """The least variant of `_grow_trees` that will do, since each is compiled at its first use."""
+    rule = plan.rule
+    if table.n_classes:
+        return _grow_classes
+    unpenalised = look_up(rule.criterion).base == Base.POOLED and not penalties.any()
+    limited = rule.min_samples_leaf > 1 or rule.min_samples_env > 0 or rule.min_decrease > 0
+    general = len(penalties) > 1 or limited or plan.monotonic is not None
+    stable = unpenalised or rule.criterion == Criterion.STABLE
+    return _grow_stable_targets if stable and not general else _grow_targets
 
 
 def begin(team: Team) -> None:
-    """Make the team ready for its next trees. Cancelling holds for good."""
+    """Make the team ready for its next trees. A team that was cancelled stays so."""
     progress = team.progress
     progress[NEXT_TREE] = 0
     progress[N_SPLITS] = progress[UNFINISHED] = len(team.leaf_of)

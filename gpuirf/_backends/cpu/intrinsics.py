@@ -61,6 +61,15 @@ def _as_word(b: Builder, mask: Value) -> Value:
     return b.zext(b.bitcast(mask, ir.IntType(mask.type.count)), _I64)
 
 
+@operation(void)
+def one_at_a_time(b: Builder) -> None:
+    """Do nothing, but keep the loop around it from being unrolled or vectorised.
+
+    That would not make every loop faster, and it takes long to compile.
+    """
+    b.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+
 # Memory
 
 
@@ -77,14 +86,11 @@ def peek(b: Builder, array: Value, index: Value) -> Value:
     return b.load(_address(b, array, index))
 
 
-@operation(types.CPointer(int64), Array, int64)
-def private_copy(b: Builder, array: Value, length: Value) -> Value:
-    """The first items, at most 16, copied to where no store can reach. They stay in registers."""
+@operation(types.CPointer(int64))
+def local_words(b: Builder) -> Value:
+    """Room for 16 items that no other store can reach. At constant indices, they are registers."""
     with b.goto_entry_block():
-        copy = b.bitcast(b.alloca(ir.ArrayType(_I64, 16)), _I64.as_pointer())
-    memcpy = b.module.declare_intrinsic("llvm.memcpy", [copy.type, copy.type, _I64])
-    b.call(memcpy, [copy, array.data, b.mul(length, _I64(8)), _I1(0)])
-    return copy
+        return b.bitcast(b.alloca(ir.ArrayType(_I64, 16)), _I64.as_pointer())
 
 
 @operation(void, Array, int64, Array, int64, int64)
@@ -107,6 +113,11 @@ def lowest_bit(b: Builder, word: Value) -> Value:
 @operation(int64, int64)
 def count_bits(b: Builder, word: Value) -> Value:
     return b.ctpop(word)
+
+
+@operation(int64, float64)
+def bits_of(b: Builder, value: Value) -> Value:
+    return b.bitcast(value, _I64)
 
 
 def _extreme(name: str) -> Any:
@@ -216,10 +227,12 @@ def run_up(b: Builder, cells: Value, first: Value, sums: Value, to: Value, total
 def pair_summer(n_copies: int, between_copies: int, between_sums: int) -> Any:
     both = types.UniTuple(int64, 2)
 
-    @operation(both, Array, int64, Array, both)
-    def run_up_pairs(b: Builder, cells: Value, lane: Value, sums: Value, totals: Value) -> Value:
-        """As `run_up`, for both halves of the 8 pairs from `lane` on, added over their copies."""
-        first = b.add(lane, lane)
+    @operation(both, Array, int64, Array, int64, both)
+    def run_up_pairs(
+        b: Builder, cells: Value, pair: Value, sums: Value, lane: Value, totals: Value
+    ) -> Value:
+        """As `run_up`, for both halves of the 8 pairs from `pair` on, added over their copies."""
+        first = b.add(pair, pair)
         copies = (_address(b, cells, first, i * between_copies) for i in range(n_copies))
         pairs = reduce(b.add, [_take(b, at, 16) for at in copies])
         for half in 0, 1:

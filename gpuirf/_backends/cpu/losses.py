@@ -18,7 +18,7 @@ from gpuirf._backends.boosting import (
     LossKind,
     Objective,
 )
-from gpuirf._backends.host.jit import compiled, inline, specialised
+from gpuirf._backends.host.jit import compiled, inline
 from gpuirf._backends.host.sampling import env_of, u64
 from gpuirf._backends.protocol import LEVEL, N_SUMS, SQUARE, TARGET, WEIGHT
 from gpuirf._types import Array
@@ -31,6 +31,10 @@ Derivatives: TypeAlias = tuple[float, float, float]
 _SOFTMAX = int(LossKind.SOFTMAX)
 _SQUARED_ERROR, _LOGISTIC = int(LossKind.SQUARED_ERROR), int(LossKind.LOGISTIC)
 _QUANTILE, _TWEEDIE = int(LossKind.QUANTILE), int(LossKind.TWEEDIE)
+LOSS = _SQUARED_ERROR  # each variant of `evaluate_block` has its own
+
+BLOCK_ROWS = 256
+SPARE_ROWS = 3  # of the scratch, after one for each output
 
 
 @inline
@@ -116,10 +120,6 @@ def derivatives(
     raise NotImplementedError("There is no such loss.")
 
 
-BLOCK_ROWS = 256
-SPARE_ROWS = 3  # of the scratch, after one for each output
-
-
 @inline
 def _weighed(weight: float, amount: float) -> Any:
     """A row's amount is rounded first, so that a weight of 3 gives what three rows give."""
@@ -142,13 +142,13 @@ def _softmax(values: Array, n: int, highest: Array, total: Array) -> None:
             values[k, i] /= total[i]
 
 
-@specialised(list(LossKind))
+@compiled
 def _differentiate(
-    loss: int, own: Objective, y: Array, values: Array, output: int, smoothing: float, to: Any
+    own: Objective, y: Array, values: Array, output: int, smoothing: float, to: Any
 ) -> None:
     g, h, error = to
     for i in range(len(y)):
-        g[i], h[i], error[i] = derivatives(loss, own, y[i], values[i], output, smoothing)
+        g[i], h[i], error[i] = derivatives(LOSS, own, y[i], values[i], output, smoothing)
 
 
 @compiled
@@ -201,11 +201,11 @@ def evaluate_block(
             some, to, offset = scores[k][a:b], scratch[k][a - first :], offsets[k, env]
             for i in range(len(some)):
                 to[i] = some[i] + offset
-    if own.loss == _SOFTMAX:
+    if LOSS == _SOFTMAX:
         _softmax(scratch[:n_outputs], stop - first, g, h)
     y, weight, unit = own.y[first:stop], own.weight[first:stop], own.one * TOTALS_SCALE
     for k in range(n_outputs):
-        _differentiate(own.loss, own, y, scratch[k], k, smoothing, (g, h, error))
+        _differentiate(own, y, scratch[k], k, smoothing, (g, h, error))
         if draws.draw_start[stop_env] > draws.draw_start[first_env]:
             _write_sums(weight, g, h, own.one, sums[k][N_SUMS * first :])
         for env in range(first_env, stop_env):

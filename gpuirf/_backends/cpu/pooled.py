@@ -34,14 +34,14 @@ from .intrinsics import (
     nonzero_pair_bits,
     run_up,
 )
-from .workspace import BLOCK, ROW
+from .workspace import BLOCK, CLASSES, GENERAL, ROW
 
 VECTOR = 8  # lanes
 
 
 @inline
 def padded(n: int) -> int:
-    """n lanes in whole vectors. Nonsense in a few more costs less than a scalar end to a loop."""
+    """n, rounded up to whole vectors. A few unused lanes cost less than a loop's scalar tail."""
     return n if n <= 2 else (n + VECTOR - 1) & -VECTOR
 
 
@@ -53,7 +53,7 @@ def class_weight(left: Array, k: int, lane: int, pack: int) -> float:
 
 @inline
 def target_sums(left: Array, lane: int, n: int) -> tuple[float, float, float, float]:
-    """(sl, wl, sr, wr)."""
+    """The sum of targets and the weight that a lane sends left, and then those it sends right."""
     sl, wl = left[u64(TARGET * ROW + lane)], left[u64(WEIGHT * ROW + lane)]
     sr, wr = left[u64(TARGET * ROW + n)] - sl, left[u64(WEIGHT * ROW + n)] - wl
     return float(sl), exact_float(wl), float(sr), exact_float(wr)
@@ -66,7 +66,7 @@ def smaller_children(left: Array, n: int, count_channel: int, s: Record) -> None
     With no count channel (-1) that is its weight, which also serves for a minimum of 1 row.
     """
     n_classes, pack, size = s.fit.n_classes, s.fit.pack, s.scratch.smaller_child
-    if count_channel >= 0 or n_classes == 0:
+    if not CLASSES or count_channel >= 0:
         channel = count_channel if count_channel >= 0 else WEIGHT
         for lane in range(padded(n + 1)):
             size[lane] = exact_float(left[u64(channel * ROW + lane)])
@@ -122,7 +122,8 @@ def target_impurities(left: Array, n: int, impurity: float, least: float, out: A
         out[lane] = own if smaller(wl, wr) >= least else math.inf
 
 
-_MANY_ROWS = 32  # fewer fill so few cells that they are better taken one by one
+# In a node of fewer rows, visiting the occupied cells one by one beats shuffling them all.
+_MANY_ROWS = 32
 
 
 @inline
@@ -197,7 +198,7 @@ def _sum_bins(histogram: Array, place: int, n_used: int, left: Array, j: int, s:
     kept = -1 if place >= BLOCK else 0
     cells, n, running, target = histogram[first_cell(place, s) :], 0, 0, 0
     for first in range(0, N_CODES, 64):
-        if fit.n_classes:
+        if CLASSES:
             occupied = _occupied(histogram, place * ROW + first, s)
             while occupied:
                 code = u64(first) + lowest_bit(occupied)
@@ -218,7 +219,7 @@ def _sum_bins(histogram: Array, place: int, n_used: int, left: Array, j: int, s:
                 bins[u64(n)], left[u64(n)], left[u64(TARGET * ROW + n)] = code, running, target
                 occupied &= occupied - 1
                 n += 1
-    for channel in range(1 if fit.n_classes else 2, fit.n_channels):
+    for channel in range(1 if CLASSES else 2, fit.n_channels):
         running = 0
         for c in range(n):
             cell = u64(channel * fit.plane + place * ROW + bins[c])
@@ -242,7 +243,7 @@ def _strike_unordered(left: Array, n: int, j: int, side: int, s: Record) -> None
     """Apply feature j's monotonic constraint. Parting the missing rows from the rest is exempt."""
     node, block, pack = s.node, s.block, s.fit.pack
     for c in range(block.n_bins[u64(j)] - 1):
-        if s.fit.n_classes:
+        if CLASSES:
             sl = class_weight(left, 1, c, pack)
             wl = sl + class_weight(left, 0, c, pack)
             sr, wr = class_weight(left, 1, n, pack) - sl, node.weight - wl
@@ -259,13 +260,13 @@ def score_pooled(
 ) -> bool:
     """Fill the block's fields for its feature j, whose `n_used` codes are counted at `place`.
 
-    Return if it varies. Missing values come last among the occupied bins, so where there are any,
-    the last candidate parts them from the rest.
+    Return whether it varies. Missing values come last among the occupied bins, so where there are
+    any, the last candidate parts them from the rest.
     """
     fit, block = s.fit, s.block
-    if HAS_SHUFFLES and fit.n_classes and n_rows >= _MANY_ROWS:
+    if HAS_SHUFFLES and CLASSES and n_rows >= _MANY_ROWS:
         n_codes = _shuffle_bins(histogram, place, left, j, s)
-    elif HAS_SHUFFLES and not fit.n_classes and fit.count_channel < 0:
+    elif HAS_SHUFFLES and not CLASSES and (not GENERAL or fit.count_channel < 0):
         cells = histogram[first_cell(place, s) :]
         n_codes = _shuffle_pairs(cells, place < BLOCK, n_used, left, j, s)
     else:
@@ -284,15 +285,15 @@ def score_pooled(
                 for c in range(n):
                     left[u64(channel * ROW + c)] += missing
         pooled = block.pooled[u64(j), u64(side)]
-        if fit.n_classes:
+        if CLASSES:
             class_impurities(left, n, pooled, s)
         else:
             target_impurities(left, n, s.node.impurity, fit.min_weight_leaf, pooled)
-        if fit.min_samples_leaf > 1:
+        if GENERAL and fit.min_samples_leaf > 1:
             _strike_small(left, n, fit.count_channel, float(fit.min_samples_leaf), pooled, s)
-        if fit.n_classes and fit.min_weight_leaf > 0.0:
+        if CLASSES and fit.min_weight_leaf > 0.0:
             _strike_small(left, n, -1, fit.min_weight_leaf, pooled, s)
-        if block.direction[u64(j)]:
+        if GENERAL and block.direction[u64(j)]:
             _strike_unordered(left, n, j, side, s)
         # The last bin leaves no right child, unless missing values go there.
         pooled[u64(n - (side == MISSING_LEFT))] = math.inf

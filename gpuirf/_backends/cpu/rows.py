@@ -11,11 +11,11 @@ from gpuirf._types import Array, Record
 
 from .criteria import gini
 from .intrinsics import HAS_SHUFFLES, bits_above, compress, peek, prefetch
-from .workspace import FAR_AHEAD
+from .workspace import CLASSES, FAR_AHEAD
 
-# With so many rows to an environment, bisection finds its end sooner than a pass does.
+# With more rows than this in each environment, bisection finds their ends sooner than a pass does.
 _SEARCHED_ROWS = 64
-_CACHED_ROWS = 1 << 16  # whose sums are found near enough without asking ahead
+_CACHED_ROWS = 1 << 16  # the sums of up to this many rows need no prefetching
 
 
 class Draws(NamedTuple):
@@ -116,7 +116,7 @@ def weigh_targets(rows: Array, sums: Array, amount: Array, s: Record) -> tuple[i
 @inline
 def is_mixed(rows: Array, sums: Array, s: Record) -> bool:
     """Whether y varies among the node's rows."""
-    if s.fit.n_classes:
+    if CLASSES:
         return s.node.impurity > 0.0
     level, i = sums[row_of(rows[0]), LEVEL], 1
     while i < len(rows) and sums[row_of(rows[u64(i)]), LEVEL] == level:

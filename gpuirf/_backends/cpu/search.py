@@ -27,22 +27,28 @@ from .counting import (
     pool_environments,
 )
 from .environments import is_pooled, score_across
-from .pooled import score_pooled
+from .intrinsics import lower, one_at_a_time
+from .pooled import padded, score_pooled
 from .rows import list_environments
 from .sharing import COUNT_BLOCK, is_shared, share, share_by_env
+from .small_envs import is_worth_a_sweep, list_groups, score_in_grid, suits_a_grid
 from .workspace import (
     ALL_GATHERED,
+    CLASSES,
     FROM_PARTIAL,
     FROM_ROWS,
     FROM_SLOT,
+    GENERAL,
     NONE_GATHERED,
     ROW,
     Team,
     Workspace,
 )
 
-# A limit that lets in every G but the +inf of a struck candidate.
+# A limit that lets in every G but +inf, which marks a candidate that is ruled out or done.
 _ANY = 1e300
+# Where even so few lanes are worth a sweep, a tighter limit would save little.
+_SWEPT_LANES = 64
 
 
 @compiled
@@ -72,7 +78,7 @@ def _offer(
         else:
             best.bin, best.next_bin = code, block.bin[u64(j), u64(c + 1)]
             best.direction = block.direction[u64(j)]
-        if best.direction:
+        if GENERAL and best.direction:
             best.middle = block.middle[u64(j), u64(side), u64(c)]
         best.missing = side if block.has_missing[u64(j)] else MISSING_UNSEEN
 
@@ -92,7 +98,7 @@ def _choose_lanes(j: int, side: int, limit: float, s: Record) -> int:
 
 @inline
 def _offer_lanes(j: int, side: int, n: int, penalties: Array, best: Array, s: Record) -> None:
-    """Offer the allowed lanes to each penalty, and strike all the lanes off."""
+    """Offer each penalty its best allowed lane. Then set the lanes' G to +inf, as they are done."""
     fit, lanes = s.fit, s.lanes
     n_allowed = 0
     for lane in range(n):
@@ -106,22 +112,20 @@ def _offer_lanes(j: int, side: int, n: int, penalties: Array, best: Array, s: Re
             n_allowed += 1
         else:
             s.block.pooled[u64(j), u64(side), u64(c)] = math.inf
+    for lane in range(n_allowed, padded(n_allowed)):
+        one_at_a_time()
+        lanes.base[u64(lane)], lanes.disagreement[u64(lane)] = math.inf, 0.0
     for p in range(s.node.first_penalty, s.node.stop_penalty):
         penalty, own = penalties[u64(p)], best[u64(p)]
-        for lane in range(n_allowed):
+        lowest = math.inf
+        for lane in range(padded(n_allowed)):
+            lowest = lower(lowest, lanes.base[lane] + penalty * lanes.disagreement[lane])
+        for lane in range(n_allowed if lowest <= own.score else 0):
             base, disagreement = lanes.base[lane], lanes.disagreement[lane]
-            if base + penalty * disagreement <= own.score:
-                _offer(
-                    own,
-                    base + penalty * disagreement,
-                    base,
-                    disagreement,
-                    j,
-                    side,
-                    lanes.candidate[lane],
-                    s,
-                )
+            if base + penalty * disagreement == lowest:
+                _offer(own, lowest, base, disagreement, j, side, lanes.candidate[lane], s)
     for lane in range(n_allowed):
+        one_at_a_time()
         s.block.pooled[u64(j), u64(side), u64(lanes.candidate[lane])] = math.inf
 
 
@@ -138,7 +142,7 @@ def _most_promising(s: Record) -> tuple[int, int, float]:
 
 @inline
 def _take_lowest(best: Array, s: Record) -> None:
-    """Settle a block when G is the whole score."""
+    """Offer the block's best candidate, where the score is G alone."""
     j, _, lowest = _most_promising(s)
     if lowest == math.inf:
         return
@@ -152,7 +156,7 @@ def _take_lowest(best: Array, s: Record) -> None:
 
 @inline
 def _draw_block(key: int, w: Workspace, s: Record) -> None:
-    """The next steps of a Fisher-Yates shuffle."""
+    """Draw the block's features, by the next steps of a Fisher-Yates shuffle."""
     block = s.block
     for j in range(block.width):
         rank = block.first_rank + j
@@ -195,6 +199,9 @@ def search_node(
     by_env = needs_environments(s)
     if by_env:
         node.n_envs = list_environments(rows, w.env_end)
+    in_grid = by_env and (node.slot < 0 or fit.slot_envs == 1) and suits_a_grid(len(rows), s)
+    if in_grid:
+        list_groups(rows, w, s)
     has_room = len(w.partial) >= len(w.root_weight) * fit.n_channels * ROW
 
     rank, varies = 0, False
@@ -205,7 +212,7 @@ def search_node(
         _draw_block(key, w, s)
         if node.slot < 0:
             block.gathered = ALL_GATHERED if keeps_codes(s) else NONE_GATHERED
-            if is_shared(len(rows), team, s):
+            if not CLASSES and is_shared(len(rows), team, s):
                 share(COUNT_BLOCK, 0, w, team, s)
             else:
                 count_block(rows, codes, w.amount, w.histogram, w.gathered, is_cold(rows, codes), s)
@@ -215,7 +222,7 @@ def search_node(
             place, n_used = j, w.n_codes[u64(block.feature[j])]
             if node.slot >= 0:
                 place = _place_in_slot(j, w, s)
-                if fit.slot_envs > 1:
+                if not CLASSES and fit.slot_envs > 1:
                     pool_environments(w.histogram, place, n_used, s)
                     place = 0
             has_candidates = score_pooled(w.histogram, place, n_used, w.left, j, len(rows), s)
@@ -228,7 +235,7 @@ def search_node(
             continue
 
         # Where G bounds the score, the one best candidate goes first, to set a tight limit.
-        probing = is_pooled(s)
+        probing = is_pooled(s) and not (in_grid and is_worth_a_sweep(_SWEPT_LANES, s))
         while True:
             j, side, lowest = _most_promising(s)
             limit = harshest.score if harshest.score < _ANY and is_pooled(s) else _ANY
@@ -239,18 +246,21 @@ def search_node(
             else:
                 block.lowest[u64(j), u64(side)] = math.inf
             n = _choose_lanes(j, side, limit, s)
-            if n:
-                if node.slot >= 0 and fit.slot_envs > 1:
+            if n and in_grid:
+                gather(rows, codes, missing_codes(j, s), w.gathered, s)
+                n = score_in_grid(w.gathered[j:], totals, penalties, n, w, s)
+            elif n:
+                if not CLASSES and node.slot >= 0 and fit.slot_envs > 1:
                     node.left_from, lanes = FROM_SLOT, s.lanes
                     lanes.j, lanes.side, lanes.place = j, side, _place_in_slot(j, w, s)
-                elif has_room and is_shared(len(rows), team, s):
+                elif not CLASSES and has_room and is_shared(len(rows), team, s):
                     node.left_from, s.job.to_gather, s.job.j = FROM_PARTIAL, missing_codes(j, s), j
                     share_by_env(n, w, team, s)
                 else:
                     node.left_from = FROM_ROWS
                     gather(rows, codes, missing_codes(j, s), w.gathered, s)
                 n = score_across(rows, w.gathered[j:], sums, totals, penalties, n, w, s)
-                _offer_lanes(j, side, n, penalties, w.best, s)
+            _offer_lanes(j, side, n, penalties, w.best, s)
 
     for undone in range(rank - 1, -1, -1):
         here, other = u64(undone), u64(w.swaps[u64(undone)])

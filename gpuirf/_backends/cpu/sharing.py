@@ -26,7 +26,7 @@ from .workspace import BLOCK, NONE_GATHERED, ROW, UNFINISHED, Team, Workspace
 WEIGH, COUNT_BLOCK, COUNT_SLOT, SUM_BY_ENV, PART, JOIN, TO_LEAVES, WEIGH_LEAVES = range(8)
 
 # The words of `job.signals`, after the sums of WEIGHT, TARGET and SQUARE. Those that idle threads
-# watch have a cache line apart. Bit i of OFFERS is for task i. Each lock guards a part of the
+# watch have their own cache line. Bit i of OFFERS is for task i. Each lock guards a part of the
 # histograms, so that several helpers can hand theirs in at once.
 _NEXT_PIECE, _OPEN, _OFFERS, _VISITORS, _FIRST_LOCK = 3, 8, 9, 10, 16
 _N_LOCKS = 8

@@ -18,10 +18,15 @@ from gpuirf._types import Array
 
 from .intrinsics import WIDEST
 
+# The grower is compiled in variants, each of which sets these switches: see `grow.grower_for`.
+CLASSES = True  # if not, its trees are regressions
+# If not, it knows only one penalty, the stable rule, and no limit on a split but a leaf's weight.
+GENERAL = True
+
 # Features counted in one pass over a node's rows. Their histograms fit a 32 KB cache.
 # A shuffle picks at most 16.
 BLOCK = 12
-# The same for regression, whose cells are twice as wide, where one pass will not do anyway.
+# The same for a regression that needs several passes anyway. Its cells are twice as wide.
 PAIRED_BLOCK = 7
 # Rows between asking for a row's data and reading it: about one trip to memory.
 AHEAD = 32
@@ -30,15 +35,19 @@ FAR_AHEAD = 128  # the same, in a loop that does little with each row
 _SLOT_BYTES = 16 << 20
 # Rows whose codes are laid out block by block, and then counted into a slot.
 PACKED_ROWS = 2048
-# Weighing a row takes as long as so many additions to a histogram. Scoring it across the
-# environments takes about so many for each feature that is drawn.
+# Costs, in additions to a histogram: of weighing a row, and of scoring one feature of a row across
+# the environments.
 WEIGHING, _SCORING = 3, 2
 _LINE = 64  # bytes in a cache line
-# Rows take turns among so many copies of a few sums, or each would wait for the one before.
+# Where rows are added to only a few sums, they take turns among this many copies of those sums.
+# Otherwise each addition would wait for the one before.
 COPIES = 4
 # Cells in a histogram, and lanes in a row of sums, with room for the total after the last. Not a
 # power of two, so that rows fall into different cache sets.
 ROW = N_CODES + 8
+# Where a node's environments have at most GRID_ROWS rows on average, many of them are summed at
+# once, in a grid that fits the level-1 cache.
+GRID_ROWS, GRID_CELLS = 48, 2048
 # The rows that a thread takes at a time, of a pass that several share.
 PIECE = 4096
 # With more environments than this, one thread scores a node's candidates across them.
@@ -96,10 +105,11 @@ FIT = _record(
     n_slots="i8",  # for subtraction
     slot_envs="i8",  # the environments that a slot keeps apart, or 1
     slot_cost="i8",  # of clearing and subtracting one, in additions to a histogram
-    row_cost="i8",  # likewise, of a row in a node that has none
+    row_cost="i8",  # likewise, of a row in a node that has no slot
     constrained="i8",  # whether any feature is monotonic
     thread="i8",  # its number in the team
     piece="i8",
+    grid_rows="i8",
     least_shared="i8",  # rows of a node whose passes are worth sharing
     least_offered="i8",  # rows of a subtree that is worth handing over
     most_offered="i8",  # so that the threads' copies take no more memory than two trees do
@@ -120,6 +130,8 @@ NODE = _record(
     left_from="i8",  # where an environment's sums left of each lane are found
     commonest="i8",  # class
     n_envs="i8",
+    n_groups="i8",  # those of them that `small_envs` lists
+    n_picked="i8",  # and their rows
     first_penalty="i8",
     stop_penalty="i8",
     penalised="i8",  # whether any of its penalties needs the disagreement
@@ -155,23 +167,24 @@ LANES = _record(
     decrease=_PER_LANE,  # in impurity, as `min_decrease` measures it
 )
 
-# Working room for each lane, which outlasts no environment and no feature.
+# Temporary values for each lane.
 SCRATCH = _record(
     **dict.fromkeys(("wl", "pl", "wr", "pr"), _PER_LANE),  # as named in `criteria`
     smaller_child=_PER_LANE,
     own_impurity=_PER_LANE,  # G inside one environment
     least_disagreement=_PER_LANE,
     can_win=("i8", ROW),
+    lane_end=("i8", ROW),
     new_lane=("u1", ROW),
 )
 
 # A pass over the node's rows that other threads may join: see `sharing`.
 JOB = _record(
     kind="i8",
-    to_gather="i8",  # first: what `counting.missing_codes` returned
+    to_gather="i8",  # the codes to gather first, from `counting.missing_codes`
     j="i8",  # the block's feature that it reads
     argument="i8",  # a slot, a number of lanes, or the left one of two leaves
-    turn="i8",  # and the next: what `rows.test_of` returned
+    turn="i8",  # with `limit`, the split's test: see `rows.test_of`
     limit="i8",
     signals=("i8", 24),
 )
@@ -183,6 +196,12 @@ STATE = _record(fit=FIT, node=NODE, block=FEATURES, lanes=LANES, scratch=SCRATCH
 BEST = _record(
     **dict.fromkeys(("score", "pooled", "base", "disagreement", "middle"), "f8"),
     **dict.fromkeys(("order", "feature", "bin", "next_bin", "missing", "direction"), "i8"),
+)
+
+# An environment of a node, in `small_envs`. The first three fields include the groups before it.
+GROUP = _record(
+    **dict.fromkeys(("end", "weight_so_far", "total_so_far", "wl", "sl", "wr", "sr"), "i8"),
+    **dict.fromkeys(("precision", "moment", "square", "counted"), "f8"),  # its `Accumulator`
 )
 
 # A node to open or, if `split` is not -1, one of its splits whose rows are still to be parted.
@@ -217,6 +236,9 @@ class Workspace(NamedTuple):
     # For a node.
     amount: Array  # what each of its entries adds to its channel, or to WEIGHT and TARGET
     env_end: Array  # where each of its environments ends
+    groups: Array  # GROUP
+    group_of: Array  # per environment
+    picked: Array  # the groups' rows
     features: Array  # shuffled in place, and put back afterwards
     swaps: Array  # that shuffle's steps
     best: Array  # BEST (penalties,)
@@ -228,6 +250,7 @@ class Workspace(NamedTuple):
     histogram: Array  # (channels, places, ROW); the block's are all 0 between uses
     # For the lanes of one feature.
     cells: Array  # (COPIES, channels, ROW): the sums between two lanes, all 0 between uses
+    grid: Array  # the same, for many environments
     left: Array  # (channels, ROW): the sums left of each lane, then the total
     accumulators: Array  # float64 (classes, 4, ROW), all 0 between uses
 
@@ -269,7 +292,7 @@ def _plan_slots(
     rule, n_usable = plan.rule, len(plan.features)
     n_bytes, cost = 8 * n_channels * ROW * n_usable, n_channels * n_used_cells
     tried, scored = rule.max_features, (1 + _SCORING) * rule.max_features
-    # They stay apart if that still pays in a node that has an eighth of the rows.
+    # Keep the environments apart only if that still pays in a node with an eighth of the rows.
     saved = plan.draw_start[-1] // 8 * (scored + WEIGHING - n_usable // 3)
     if n_channels > 2 or 4 * n_envs * n_bytes > _SLOT_BYTES or saved < n_envs * cost:
         n_envs = 1
@@ -295,7 +318,7 @@ def _fit_record(
     counted = table.weighted and max(rule.min_samples_leaf, rule.min_samples_env) > 1
     n_channels = n_summed + counted
     widest = BLOCK if table.n_classes or rule.max_features <= BLOCK else PAIRED_BLOCK
-    # A subtree cannot leave the thread that knows its root's weights.
+    # `min_decrease` needs the root's weights, which only the thread that planted the tree has.
     alone = n_threads == 1 or rule.min_decrease > 0
     return {
         **rule._asdict(),
@@ -315,6 +338,7 @@ def _fit_record(
         "pitch": min(widest, rule.max_features),
         "constrained": plan.monotonic is not None,
         "piece": PIECE,
+        "grid_rows": GRID_ROWS,
         "least_shared": never if alone else 2 * PIECE,
         "least_offered": never if alone else PIECE // 8,
         "most_offered": 2 * len(table.entries) // n_threads,
@@ -382,6 +406,9 @@ def make_team(
             class_scale=np.ones(table.n_totals),
             amount=team.amount[i],
             env_end=np.empty(n_envs + 1, np.int64),
+            groups=np.empty(n_envs + 1, GROUP),
+            group_of=np.empty(n_envs, np.int64),
+            picked=np.empty(n_rows + 1, np.int64),
             features=plan.features.astype(np.int64),
             swaps=np.empty(len(plan.features), np.int64),
             best=np.empty(n_penalties, BEST),
@@ -391,6 +418,7 @@ def make_team(
             packed=np.empty(n_packed, np.uint8),
             histogram=team.histogram[i],
             cells=_aligned_zeros(COPIES * n_channels * ROW, np.int64),
+            grid=_aligned_zeros(GRID_CELLS, np.int64),
             left=_aligned_zeros(n_channels * ROW, np.int64),
             accumulators=_aligned_zeros(max(table.n_classes, 1) * 4 * ROW, np.float64),
         )

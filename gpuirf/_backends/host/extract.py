@@ -71,7 +71,7 @@ def thresholds(splits: Array, bins: Bins) -> Array:
     return out
 
 
-_BATCH_NODES = 1 << 15  # put together at a time, inside the cache
+_BATCH_NODES = 1 << 15  # nodes that are assembled at a time, so that they stay in the cache
 
 
 @entry_point

@@ -167,7 +167,7 @@ def score_branches(
 
 
 def _find_repeats(samples: Sequence[Sample]) -> dict[int, dict[int, Array | slice]]:
-    """The samples to walk. Each serves itself, and any that only groups its rows another way."""
+    """For each sample to walk, the samples whose rows it has, and where in it those rows are."""
     walks: dict[int, dict[int, Array | slice]] = {}
     for s, sample in enumerate(samples):
         for walked, served in walks.items():
