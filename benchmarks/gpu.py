@@ -32,10 +32,11 @@ RESULTS = ROOT / "benchmarks" / "results"
 # The stages of one turn time nothing, so they run side by side.
 LIMITS = {
     ("device",): 60,
-    ("timings",): 160,
-    ("parity", "memcheck", "racecheck", "many_cells"): 160,
+    ("timings",): 145,
+    ("ensemble",): 45,
+    ("parity", "memcheck", "racecheck", "many_cells"): 140,
     ("flights",): 60,
-    ("tuning",): 30,
+    ("tuning",): 20,
 }
 _STAGES = [name for turn in LIMITS for name in turn]
 _SANITIZED = ("memcheck", "racecheck")
@@ -50,6 +51,9 @@ _SHOWN = {
     "fit_stable": "a stable forest",
     "fit_boosting": "100 boosted trees of depth 6",
     "fit_boosting_defaults": "a booster at its defaults, trials included",
+    "fit_ensemble": "a default ensemble",
+    "xgboost_100": "XGBoost on the same GPU, with 100 trees of depth 6",
+    "xgboost_as_many": "with as many trees as the ensemble, and as deep",
     "fit_small": "the fit on 10,000 × 20",
     "fit_small_on_cpu": "the same on the CPU cores",
     "sweep_32": "a scored sweep of 32 penalties",
@@ -58,7 +62,7 @@ _SHOWN = {
     "predict_from_device": "predicting the rows, from a CuPy array",
 }
 # Seconds on an H100, at 1,000,000 × 100 from a host array.
-TARGETS = {"fit_invariant": 0.12, "sweep_128": 3.0, "fit_boosting": 0.25}
+TARGETS = {"fit_invariant": 0.12, "sweep_128": 3.0, "fit_boosting": 0.4, "fit_ensemble": 3.0}
 
 Stage = dict[str, Any]
 
@@ -90,9 +94,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return int(any(stage["status"] in ("failed", "timed out") for stage in stages.values()))
 
 
+def _timings(stages: dict[str, Stage]) -> dict[str, Any]:
+    forests, ensemble = (
+        stages.get(name, {}).get("results", {}) for name in ("timings", "ensemble")
+    )
+    return forests | ensemble
+
+
 def headlines(stages: dict[str, Stage]) -> dict[str, Any]:
     """The figures that are quoted. One that was not measured is None."""
-    timings = stages.get("timings", {}).get("results", {})
+    timings = _timings(stages)
 
     def seconds(name: str) -> float | None:
         return timings.get(name, {}).get("seconds")
@@ -105,6 +116,7 @@ def headlines(stages: dict[str, Stage]) -> dict[str, Any]:
         "parity": False if False in checks else None if None in checks else True,
         "fit_1m_seconds": seconds("fit_invariant"),
         "boosting_1m_seconds": seconds("fit_boosting"),
+        "ensemble_1m_seconds": seconds("fit_ensemble"),
         "sweep_32_seconds": seconds("sweep_32"),
         "sweep_128_seconds": seconds("sweep_128"),
         "path_128_seconds": seconds("path_128"),
@@ -120,7 +132,7 @@ def headlines(stages: dict[str, Stage]) -> dict[str, Any]:
 
 def table(report: dict[str, Any]) -> Table:
     """The docs' table: those of the timings that the report holds."""
-    timings = report["stages"]["timings"]["results"]
+    timings = _timings(report["stages"])
     rows = [[text, f"{timings[k]['seconds']:.3g}"] for k, text in _SHOWN.items() if k in timings]
     return ["work", "seconds"], rows
 

@@ -29,6 +29,7 @@ from gpuirf import _cli
 from gpuirf._backends.cuda import backend, runtime, self_check
 from gpuirf._backends.cuda.device import Device
 from gpuirf._backends.cuda.sizing import Tuning
+from gpuirf._training.ensemble import Recipe
 from tests import helpers
 from tests import parity as random_fits
 from tests.harness.device import DeviceArray, HostDevice
@@ -52,6 +53,7 @@ class Size:
     many_cells: tuple[int, int] = (2_400_000, 1000)  # a tenth of the rows lie past cell 2**31
     n_penalties: tuple[int, int] = (32, 128)
     small: tuple[int, int] = (10_000, 20)
+    ensemble: tuple[int, int] = (1_000_000, 100)
     flights: Path | None = None
     tests: str = ""  # which parity tests to run, as for pytest's -k
 
@@ -68,17 +70,19 @@ SIZES = {
         many_cells=(2400, 5),
         n_penalties=(2, 3),
         small=(80, 2),
+        ensemble=(48, 2),
         tests="three_paths or a_sweep_takes",
     ),
 }
 
 # Each is tried with the other settings at their defaults.
-TRIALS: list[dict[str, int]] = [
+TRIALS: list[dict[str, Any]] = [
     *({"tiny_rows": n} for n in (0, 16)),
     *({"large_rows": n, "large_rows_per_env": n // 8} for n in (8192, 32768, 65536, 262144, 2**24)),
     *({"large_tile": n} for n in (4096, 16384, 32768)),
     *({"cut_tile": n} for n in (512, 2048, 4096)),
     *({"least_large_rows": n, "least_large_rows_per_env": n // 8} for n in (1024, 32768)),
+    {"most_slices": 1},
     *({"wave_bytes": n << 30} for n in (1, 32)),
 ]
 
@@ -207,6 +211,32 @@ def timings(size: Size) -> Findings:
     yield "fit_boosting_defaults", fit_figures(_booster(), repeats=1)
     if not same:
         raise SystemExit("The GPU and the CPU grew different forests.")
+
+
+def ensemble(size: Size) -> Findings:
+    """A default ensemble from a host array, and XGBoost on the same GPU if it is installed."""
+    gpu = _device(size)
+    train, holdout = synthetic(*size.ensemble)
+
+    def figures(model: Any, **env: Any) -> dict[str, Any]:
+        times, _ = timed(partial(model.fit, train.X, train.y, **env), 1)
+        auc = roc_auc_score(holdout.y, model.predict_proba(holdout.X)[:, 1])
+        return times | {"holdout_auc": auc}
+
+    ours = gpuirf.StableEnsembleClassifier(backend="cuda", random_state=0, verbose=0)
+    yield "fit_ensemble", figures(ours, env=train.env) | {"trees": len(ours.n_nodes_)}
+    if find_spec("xgboost"):
+        device = "cpu" if size.rehearsal else "cuda:0"
+        deepest = max(member.max_depth for _, member in Recipe().boosters)
+        for name, n_trees, depth in ("100", 100, 6), ("as_many", len(ours.n_nodes_), deepest):
+            peer = import_module("xgboost").XGBClassifier(
+                n_estimators=n_trees, max_depth=depth, learning_rate=0.1, max_bin=255, device=device
+            )
+            found = figures(peer)
+            settings = json.loads(peer.get_booster().save_config())["learner"]["generic_param"]
+            if settings["device"] == device:  # a build that cannot use the GPU takes the CPU
+                yield f"xgboost_{name}", found | {"trees": n_trees, "depth": depth}
+    yield "ensemble_breakdown", breakdown(partial(ours.fit, train.X, train.y, env=train.env), gpu)
 
 
 class FlightsCommands:
@@ -375,7 +405,17 @@ def same_forest(a: Any, b: Any) -> bool:
 
 STAGES: dict[str, Callable[[Size], Findings]] = {
     stage.__name__: stage
-    for stage in (device, timings, parity, flights, memcheck, racecheck, many_cells, tuning)
+    for stage in (
+        device,
+        timings,
+        ensemble,
+        parity,
+        flights,
+        memcheck,
+        racecheck,
+        many_cells,
+        tuning,
+    )
 }
 
 

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 import gpuirf
+from gpuirf._backends.choice import choose_backend
 from gpuirf._backends.cuda import backend, source
 from gpuirf._backends.cuda.sizing import Tuning
 from tests.harness import driver, nvrtc
@@ -25,9 +26,9 @@ from .reporting import Table, markdown
 from .workloads import WORKLOADS, synthetic
 
 RESULTS = Path(__file__).parent / "results" / "kernels.csv"
-ROUND, UNSHARED, FOREST = "round", "round, unshared", "forest"
-# One block scores each node, and every node is counted.
-UNSHARED_TUNING = Tuning()
+SQRT, ALL, FOREST = "√features", "all features", "forest"
+# One block scores each node, and no histogram is subtracted.
+UNSHARED = Tuning(most_slices=1, subtracts=False)
 DEPTH = 6
 _SUMMED = ["instructions", "shared_atomics", "global_atomics", "global_bytes"]
 # A level begins by parting its parents' rows.
@@ -35,7 +36,7 @@ _FIRST_OF_LEVEL = "count_sides"
 
 
 def booster(**params: Any) -> Any:
-    """One round of the default booster, without its screen and trials."""
+    """One round of the default booster, which is two trees, without its trials."""
     return gpuirf.StableBoostingClassifier(
         1, max_depth=DEPTH, invariance_penalty=1, env_intercepts=False, max_instability=None
     ).set_params(**params)
@@ -48,15 +49,19 @@ def forest(**params: Any) -> Any:
 
 
 def count(model: Any, rows: Any, tuning: Tuning) -> pd.DataFrame:
-    """A row for each launch in the model's fit, from the end of binning.
+    """A row for each launch that grows the model's trees. The CPU bins and screens the table.
 
     `blocks` are those that write anything, and `longest_block` is in instructions.
     """
-    gpu = driver.install()
-    with mock.patch.object(backend, "TUNING", tuning):
+    gpu, cpu = driver.install(), choose_backend("cpu", 1)
+    gpuirf.cuda_status()
+    on_cpu = {name: getattr(cpu, name) for name in ("send", "bin", "tally")}
+    with (
+        mock.patch.object(backend, "TUNING", tuning),
+        mock.patch.multiple(backend.CudaBackend, **on_cpu),
+    ):
+        gpu.forget()
         model.set_params(backend="cuda", random_state=0).fit(rows.X, rows.y, env=rows.env)
-    names = [name for name, _ in gpu.launches]
-    after_binning = len(names) - names[::-1].index("transpose_codes")
     launches = pd.DataFrame(
         {
             "kernel": name,
@@ -64,9 +69,9 @@ def count(model: Any, rows: Any, tuning: Tuning) -> pd.DataFrame:
             "longest_block": work["instructions"].max(),
             **{field: work[field].sum() for field in _SUMMED},
         }
-        for name, work in gpu.launches[after_binning:]
+        for name, work in gpu.launches
+        if name != "transpose_codes"  # once a fit
     )
-    gpu.forget()
     return launches.assign(depth=(launches["kernel"] == _FIRST_OF_LEVEL).cumsum() - 1)
 
 
@@ -81,7 +86,9 @@ def resources(architecture: str) -> pd.DataFrame:
 
 
 def _millions(n: float) -> str:
-    return f"{n / 1e6:,.0f}" if n >= 1e8 else f"{n / 1e6:.3g}" if n >= 1e4 else "0"
+    if 0 < n < 1e4:
+        return "under 0.01"
+    return f"{n / 1e6:,.0f}" if n >= 1e8 else f"{n / 1e6:.3g}"
 
 
 def _by_kernel(launches: pd.DataFrame) -> Table:
@@ -94,43 +101,39 @@ def _by_kernel(launches: pd.DataFrame) -> Table:
 
 
 def _blocks(cases: dict[str, pd.DataFrame]) -> Iterator[list[str]]:
-    for title, case, kernel in [
-        ("counting large nodes", ROUND, "count_large"),
-        ("scoring", ROUND, "score_nodes"),
-        ("scoring, with a block for each node", UNSHARED, "score_nodes"),
-    ]:
-        blocks = cases[case].groupby(["kernel", "depth"])["blocks"].sum()
-        yield [title, *(f"{blocks.get((kernel, depth), 0):,}" for depth in range(DEPTH))]
+    for work, kernel in ("counting", "count_large"), ("scoring", "score_nodes"):
+        for case in SQRT, ALL:
+            blocks = cases[case].groupby(["kernel", "depth"])["blocks"].sum()
+            yield [f"{work}, {case}", *(f"{blocks.get((kernel, d), 0):,}" for d in range(DEPTH))]
 
 
-def gains(shared: pd.DataFrame, unshared: pd.DataFrame) -> dict[str, tuple[int, int]]:
-    """Some totals of a round, without sharing and with it."""
-
-    def totals(launches: pd.DataFrame) -> dict[str, int]:
-        scoring = launches[launches["kernel"] == "score_nodes"]
-        counting = launches[launches["kernel"].isin(["count_large", "score_nodes"])]
-        return {
-            "atomics in counting": counting[["shared_atomics", "global_atomics"]].sum().sum(),
-            "instructions in scoring's longest blocks": scoring["longest_block"].sum(),
-            "all instructions": launches["instructions"].sum(),
-            "all bytes": launches["global_bytes"].sum(),
-        }
-
-    before, after = totals(unshared), totals(shared)
-    return {name: (before[name], after[name]) for name in before}
+def totals(launches: pd.DataFrame) -> dict[str, int]:
+    scoring = launches[launches["kernel"] == "score_nodes"]
+    counting = launches[launches["kernel"].isin(["count_large", "score_nodes"])]
+    return {
+        "atomics in counting": counting[["shared_atomics", "global_atomics"]].sum().sum(),
+        "instructions in scoring's longest blocks": scoring["longest_block"].sum(),
+        "all instructions": launches["instructions"].sum(),
+        "all bytes": launches["global_bytes"].sum(),
+    }
 
 
 def tables(results: pd.DataFrame) -> dict[str, Table]:
-    cases = dict(list(results.groupby("case")))
-    rows = [
-        [name, _millions(before), _millions(after), f"{after / before:.0%}"]
-        for name, (before, after) in gains(cases[ROUND], cases[UNSHARED]).items()
-    ]
-    depths = [f"depth {depth}" for depth in range(DEPTH)]
+    cases = dict(list(results[results["shared"]].groupby("case")))
+    unshared = dict(list(results[~results["shared"]].groupby("case")))
+    shares = pd.DataFrame(
+        {case: pd.Series(totals(cases[case])) / pd.Series(totals(unshared[case])) for case in cases}
+    )[[SQRT, ALL, FOREST]]
     return {
-        "gpu blocks": (["blocks at work", *depths], list(_blocks(cases))),
-        "gpu sharing": (["millions in a round", "without", "with", "share left"], rows),
-        "gpu kernels of a round": _by_kernel(cases[ROUND]),
+        "gpu blocks": (
+            ["blocks at work", *(f"depth {depth}" for depth in range(DEPTH))],
+            list(_blocks(cases)),
+        ),
+        "gpu sharing": (
+            ["with sharing, over without", f"a round, {SQRT}", f"a round, {ALL}", "the forest"],
+            [[name, *(f"{share:.0%}" for share in own)] for name, own in shares.iterrows()],
+        ),
+        "gpu kernels of a round": _by_kernel(cases[ALL]),
         "gpu kernels of a level": _by_kernel(cases[FOREST].query(f"depth == {DEPTH - 1}")),
     }
 
@@ -148,12 +151,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     driver.install()
     rows, _ = synthetic(options.rows, options.columns)
-    cases = {
-        ROUND: count(booster(), rows, Tuning()),
-        UNSHARED: count(booster(), rows, UNSHARED_TUNING),
-        FOREST: count(forest(), rows, Tuning()),
-    }
-    results = pd.concat(cases, names=["case"]).reset_index("case")
+    models = {SQRT: booster(), ALL: booster(max_features=None), FOREST: forest()}
+    results = pd.concat(
+        count(model, rows, Tuning() if shared else UNSHARED).assign(case=case, shared=shared)
+        for case, model in models.items()
+        for shared in (True, False)
+    )
     results.to_csv(options.out, index=False)
     print(*(markdown(*table) for table in tables(results).values()), sep="\n\n", end="\n\n")
     print(resources(options.architecture).to_string())

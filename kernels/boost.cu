@@ -10,9 +10,12 @@ constexpr int ERROR = 2;
 
 INLINE i64 weighed(f64 weight, f64 amount) { return (i64)rint(weight * rint(amount)); }
 
-// `intercepts` is the row's own, with `n_envs` between outputs.
-INLINE void expect(const Running& running, i64 row, i64 n_rows, const f64* intercepts, i64 n_envs) {
-  auto score_of = [&](int k) { return running.scores[k * n_rows + row] + intercepts[k * n_envs]; };
+// A thread owns a row, and fills its `running.expected`. `intercepts` is [outputs][envs].
+KERNEL expect(Table table, Running running, const f64* intercepts) {
+  const i64 n = table.n_rows, row = thread_in_grid();
+  if (row >= n) return;
+  const f64* own = intercepts + env_of(table.entries[row]);
+  auto score_of = [&](int k) { return running.scores[k * n + row] + own[(i64)k * table.n_envs]; };
   f64* out = running.expected + row;
   f64 score = score_of(0);
   if (running.loss != SOFTMAX) {
@@ -20,19 +23,18 @@ INLINE void expect(const Running& running, i64 row, i64 n_rows, const f64* inter
   } else {
     for (int k = 1; k < running.n_outputs; k++) score = larger(score, score_of(k));
     f64 total = 0.0;
-    for (int k = 0; k < running.n_outputs; k++) total += out[k * n_rows] = decay(score - score_of(k));
-    for (int k = 0; k < running.n_outputs; k++) out[k * n_rows] /= total;
+    for (int k = 0; k < running.n_outputs; k++) total += out[k * n] = decay(score - score_of(k));
+    for (int k = 0; k < running.n_outputs; k++) out[k * n] /= total;
   }
 }
 
-// A thread owns a row. `intercepts` is [outputs][envs]. `totals` is [outputs][envs][3], and starts at
-// 0. Rows are sorted by environment, so most warps lie within one and add to it once.
-KERNEL measure(Table table, Running running, const f64* intercepts, i64* totals) {
+// A thread owns a row. `totals` is [outputs][envs][3], and starts at 0. Rows are sorted by
+// environment, so most warps lie within one and add to it once.
+KERNEL measure(Table table, Running running, i64* totals) {
   const i64 n = table.n_rows, row = smaller(thread_in_grid(), n - 1);
   const bool inside = thread_in_grid() < n;
   const int env = env_of(table.entries[row]);
   const bool mixed = __ballot_sync(ALL_LANES, env != __shfl_sync(ALL_LANES, env, 0));
-  if (inside) expect(running, row, n, intercepts + env, table.n_envs);
   const f64 unit = running.one * TOTALS_SCALE, weight = running.weight[row];
   for (int k = 0; k < running.n_outputs; k++) {
     const Derivatives own =

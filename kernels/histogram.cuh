@@ -102,27 +102,31 @@ struct Plane {
   }
 };
 
+// Where a large node keeps the feature that it drew at `rank`. Relatives draw in different orders,
+// so for subtraction they all keep to the wave's.
+INLINE int large_place(const Wave& wave, int feature, int rank) { return wave.places ? wave.places[feature] : rank; }
+
 // A large node has a cell for each environment, or one for all if it is not scored by environment.
 // With many classes each of those is a cell for each class, of which `b` stays 0.
-INLINE i64* large_cell(const Job& job, const Level& level, int rank, int env, int k) {
-  const i64 feature = (i64)job.node.large * job.rule.max_features + rank;
+INLINE i64* large_cell(const Job& job, const Level& level, int place, int env, int k) {
+  const i64 feature = (i64)job.node.large * job.rule.max_features + place;
   const i64 cell = feature * job.wave.large_envs + (job.by_env() ? env : 0);
   return level.large_sums + (MANY_CLASSES ? cell * job.table.n_classes + k : cell) * LARGE_WORDS;
 }
 
 // The whole block fills a plane with a large node's sums over the environments `first` to `last`.
-INLINE void fill_from_large(Plane& plane, const Job& job, const Level& level, int rank, int first, int last,
+INLINE void fill_from_large(Plane& plane, const Job& job, const Level& level, int place, int first, int last,
                             Pair pair) {
   Sums sums = {};
   i64 squares = 0;
 #pragma unroll 1
   for (int env = first; env <= (job.by_env() ? last : first); env++) {
-    const i64* cell = large_cell(job, level, rank, env, pair.a);
+    const i64* cell = large_cell(job, level, place, env, pair.a);
     const i64* own = cell + threadIdx.x;
     sums = sums + Sums{(SumA)own[0], MANY_CLASSES ? 0 : (SumB)own[N_CODES], WEIGHTED ? (i32)own[2 * N_CODES] : 0};
     if (job.needs_squares()) squares += cell[LARGE_SQUARES];
     if (!MANY_CLASSES || pair.b == job.table.n_classes) continue;
-    own = large_cell(job, level, rank, env, pair.b) + threadIdx.x;
+    own = large_cell(job, level, place, env, pair.b) + threadIdx.x;
     sums = sums + Sums{0, (SumB)own[0], WEIGHTED ? (i32)own[2 * N_CODES] : 0};
   }
   plane.fill(sums, squares);

@@ -160,21 +160,26 @@ INLINE void bound(const Wave& wave, const Cut& cut, const i64* both_totals, int 
   if (toward < 0) node.upper = middle;
 }
 
-// Puts an open node on the list of the path that will score it.
-INLINE void enqueue(const Wave& wave, const Level& level, int index, Node& node) {
-  if (node.size <= wave.tiny_rows) {
-    level.tiny_nodes[atomicAdd(&level.counters->tiny_nodes, 1ULL)] = index;
-    return;
+// Puts an open node on the lists of the kernels that will count and score it. If its cut `subtracts`,
+// the larger child is the remainder, and so the other is counted as a large one whatever its size.
+INLINE void enqueue(const Wave& wave, const Level& level, const Cut& cut, bool subtracts, int index, Node& node) {
+  Counters* counters = level.counters;
+  const bool tiny = node.size <= wave.tiny_rows;
+  if (tiny) level.tiny_nodes[atomicAdd(&counters->tiny_nodes, 1ULL)] = index;
+  else level.block_nodes[atomicAdd(&counters->block_nodes, 1ULL)] = index;
+  const int sibling_size = cut.size - node.size;
+  if (subtracts && (node.size > sibling_size || (node.size == sibling_size && index % 2))) {
+    const int before = (int)atomicAdd(&counters->remainders, 1ULL);
+    node.large = level.first_remainder + before;
+    level.remainders[before] = {index, cut.large};
+  } else if (subtracts || (!tiny && node.size >= level.large.rows)) {
+    const u64 n_tiles = (node.size - 1) / level.large.tile + 1;
+    const u64 before = atomicAdd(&counters->large_and_tiles, (1ULL << 32) + n_tiles);
+    node.large = (i32)(before >> 32);
+    level.large_nodes[node.large] = {index, (i32)(u32)before};
+  } else if (!tiny) {
+    node.first_quad = (i64)atomicAdd(&counters->quads, (u64)(node.size - 1) / 4 + 1);
   }
-  level.block_nodes[atomicAdd(&level.counters->block_nodes, 1ULL)] = index;
-  if (node.size < level.large.rows) {
-    node.first_quad = (i64)atomicAdd(&level.counters->quads, (u64)(node.size - 1) / 4 + 1);
-    return;
-  }
-  const u64 n_tiles = (node.size - 1) / level.large.tile + 1;
-  const u64 before = atomicAdd(&level.counters->large_and_tiles, (1ULL << 32) + n_tiles);
-  node.large = (i32)(before >> 32);
-  level.large_nodes[node.large] = {index, (i32)(u32)before};
 }
 
 // A warp owns a cut. It sums the cut's tiles, and then lanes 0 and 1 each write a child. A level may
@@ -196,10 +201,13 @@ KERNEL open_nodes(Table table, Rule rule, Wave wave, Parting parting, Level leve
     if (tile < n_tiles) tile_left[tile] = before;
     n_left = __shfl_sync(ALL_LANES, before + own, 31);
   }
-  if (side > 1) return;
 
-  const Extent extent = level.extents[index];
+  const Extent extent = side < 2 ? level.extents[index] : Extent{};
   Node node = {};
+  node.open = level.depth < rule.max_depth && extent.drawn >= larger(rule.min_samples_split, 2) &&
+              weigh(table, level.totals + index * table.n_totals, extent, node);
+  const bool both_open = __ballot_sync(ALL_LANES, node.open) == 3;
+  if (side > 1) return;
   node.begin = cut.to + (side ? n_left : 0);
   node.size = side ? cut.size - n_left : n_left;
   node.slot = cut.slot + side * (cut.stop_penalty - cut.first_penalty);
@@ -209,14 +217,13 @@ KERNEL open_nodes(Table table, Rule rule, Wave wave, Parting parting, Level leve
   node.first_penalty = cut.first_penalty;
   node.stop_penalty = cut.stop_penalty;
   node.first_quad = node.large = -1;
-  node.open = level.depth < rule.max_depth && extent.drawn >= larger(rule.min_samples_split, 2) &&
-              weigh(table, level.totals + index * table.n_totals, extent, node);
   node.key = cut.feature < 0 ? cut.key : child_key(cut.key, cut.weight, node.weight, side);
   bound(wave, cut, level.totals + (index - side) * table.n_totals, side, node);
   if (level.bounds) level.bounds[2 * index] = node.lower, level.bounds[2 * index + 1] = node.upper;
   if (side && parting.splits && cut.bin != ALL_VALUES)
     parting.splits[warp_in_grid()].next_bin = MISSING_CODE - (i32)extent.to_missing;
-  if (node.open) enqueue(wave, level, (int)index, node);
+  const bool subtracts = cut.large >= 0 && both_open && larger(n_left, cut.size - n_left) >= level.large.rows;
+  if (node.open) enqueue(wave, level, cut, subtracts, (int)index, node);
   level.nodes[index] = node;
   level.first[index] = -1;
 }

@@ -32,6 +32,7 @@ struct Rule {
 struct Wave {
   const f64* penalties;
   const i32* features;         // [n_features]: the columns that may be drawn
+  const i32* places;           // [all features]: each one's place in that list; null unless histograms are subtracted
   const i32* monotonic;        // [all features]: 1 or -1 where constrained; null if none is
   const u8* hedged;            // [all features]: `Plan.hedged`, or null
   const f64* min_weight_leaf;  // [n_outputs]
@@ -77,13 +78,15 @@ struct Cut {
   i32 size, tree, first_penalty, stop_penalty, first_tile;
   i32 feature;   // -1 parts a tree's drawn rows from the rest, which makes its root
   i32 bin, missing;
+  i32 large;     // the parent's `Node::large` if its children may subtract from its histograms, or -1
 };
 
-// What parting sums up for a node, beside its totals. All of it starts at 0.
+// What blocks gather for a node, beside its totals. All of it starts at 0.
 struct Extent {
   i64 drawn, squares;
   u64 highest, not_lowest;  // the maxima of LEVEL and of its complement
   u64 to_missing;           // for a right child, the maximum of MISSING_CODE less the code of the split
+  u64 under_limit;          // while it is scored: see `share_limit`
 };
 
 struct Node {
@@ -97,7 +100,7 @@ struct Node {
   i32 size, tree, first_penalty, stop_penalty;
   i32 reference;  // its commonest class
   i32 open;       // 0 at a leaf
-  i32 large;      // its index among the large nodes, or -1
+  i32 large;      // its place in `Level::large_sums`, or -1
   i32 n_drawn;    // how many of its `Level::features` there are
 };
 
@@ -110,14 +113,20 @@ struct Candidate {
   i32 choice;  // 256 * bin + missing
 };
 
+// A node whose histograms are counted in tiles.
 struct LargeNode {
   i32 node, first_tile;
+};
+
+// A large node whose histograms are its parent's less its sibling's.
+struct Remainder {
+  i32 node, parent_large;
 };
 
 // Space is handed out by adding to these. A count in the high half with its tiles in the low half
 // is one addition, so that tiles lie in the order of their owners and can be searched.
 struct Counters {
-  u64 cuts_and_tiles, entries, slots, large_and_tiles, tiny_nodes, block_nodes, quads;
+  u64 cuts_and_tiles, entries, slots, large_and_tiles, remainders, tiny_nodes, block_nodes, quads;
   u64 next_large_and_tiles;  // at most so many, on the next level
 };
 
@@ -142,16 +151,20 @@ struct Level {
   Extent* extents;        // [nodes]
   i32* first;             // [nodes]: `Branches.first`
   i32* features;          // [nodes][max_features]: those that it drew and may split on
-  Candidate* candidates;  // [slots]
+  Candidate* candidates;  // [n_slices][n_slots]
   u32* gathered;          // [quads][max_features]: a word has one feature's codes for four entries
   i32* tiny_nodes;
   i32* block_nodes;
   LargeNode* large_nodes;
-  i64* large_sums;        // [large nodes][max_features][cells][LARGE_WORDS]
+  Remainder* remainders;
+  i64* large_sums;        // [large nodes, then remainders][max_features][cells][LARGE_WORDS]
   i32* leaf_of;           // [trees][rows], from 0: 1 + each entry's node. Only a booster's last level has it
   Counters* counters;
   Large large;
+  i64 n_slots;
   i32 n_nodes, depth;     // any nodes that no cut makes are leaves
+  i32 first_remainder;    // in `large_sums`
+  i32 n_slices, slice_features;  // a node has a block for each slice of so many of its features
 };
 
 // `ROUTE` in forest.py.

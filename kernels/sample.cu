@@ -91,7 +91,7 @@ KERNEL plant_trees(Table table, Rule rule, Wave wave, Draws draws, u64* entries,
   cut.tree = (i32)tree;
   cut.stop_penalty = wave.n_penalties;
   cut.first_tile = (i32)(tree * n_tiles);
-  cut.first_word = cut.feature = -1;
+  cut.first_word = cut.feature = cut.large = -1;
   cuts[tree] = cut;
 }
 

@@ -4,42 +4,35 @@
 //     middle  score_nodes: counts into shared memory, and scores
 //     large   count_large spreads the counting over many blocks, then score_nodes reads its sums
 //
+// Where every feature is tried, the larger child of a large node is not counted: subtract_siblings
+// finds its sums. Where a level has few nodes, each has several blocks in score_nodes.
+//
 // A penalised score is never below its G. So, as on the CPU, features are taken in the order of their
 // lowest G, and only the thresholds whose G could still win are scored across the environments.
+#include "candidates.cuh"
 #include "histogram.cuh"
 #include "score.cuh"
 
 // A limit that lets in every G but the +inf of a split that is not allowed.
 constexpr f64 ANY = 1e300;
 
-INLINE Candidate no_candidate() { return {infinity(), infinity()}; }
+// No threshold whose G is over this can beat a candidate with that score.
+INLINE f64 limit_for(f64 score) { return POOLED_BASE ? smaller(score, ANY) : ANY; }
+
+// Tells a node's other blocks of a limit, and returns the lowest that any has told so far. Which that
+// is depends on their timing, but every one of them lets the best candidate through. The word holds
+// how far the limit's bits are under those of ANY, as the bits of numbers from 0 up are in order.
+INLINE f64 share_limit(const Level& level, int node, f64 limit) {
+  if (!POOLED_BASE || level.n_slices == 1) return limit;
+  const u64 any = __double_as_longlong(ANY), own = any - __double_as_longlong(larger(limit, 0.0));
+  const u64 theirs = atomicMax(&level.extents[node].under_limit, own);
+  return smaller(limit, __longlong_as_double(any - theirs));
+}
 
 INLINE Candidate make_candidate(Scored scored, f64 penalty, int rank, int code, int side, int bin, bool has_missing) {
   if (scored.pooled == infinity()) return no_candidate();
   return {scored.base + penalty * scored.disagreement, scored.pooled, scored.base, scored.disagreement,
           rank << RANK_SHIFT | code << 1 | side, bin << 8 | (has_missing ? side : MISSING_UNSEEN)};
-}
-
-INLINE bool beats(const Candidate& a, const Candidate& b) {
-  return a.score < b.score ||
-         (a.score == b.score && (a.pooled < b.pooled || (a.pooled == b.pooled && a.order < b.order)));
-}
-
-// A warp offers a candidate from each lane. Only lane 0 touches `best`. Returns the new limit on G.
-INLINE f64 offer(Candidate own, Candidate* best) {
-  if (lane_index() == 0 && !beats(own, *best)) own = *best;
-  Candidate winner = own;
-  for (int step = 16; step; step /= 2) {
-    Candidate other = {__shfl_xor_sync(ALL_LANES, winner.score, step), __shfl_xor_sync(ALL_LANES, winner.pooled, step)};
-    other.order = __shfl_xor_sync(ALL_LANES, winner.order, step);
-    if (beats(other, winner)) winner = other;
-  }
-  const int lane = __ffs(__ballot_sync(ALL_LANES, !beats(winner, own))) - 1;
-  winner.base = __shfl_sync(ALL_LANES, own.base, lane);
-  winner.disagreement = __shfl_sync(ALL_LANES, own.disagreement, lane);
-  winner.choice = __shfl_sync(ALL_LANES, own.choice, lane);
-  if (lane_index() == 0) *best = winner;
-  return POOLED_BASE ? smaller(winner.score, ANY) : ANY;
 }
 
 INLINE Candidate* best_for(const Job& job, const Level& level, int penalty) {
@@ -104,8 +97,8 @@ KERNEL score_tiny(Table table, Rule rule, Wave wave, Level level) {
       if (__ballot_sync(ALL_LANES, pooled <= limit)) {
         const Scored scored = score_across(job, source, side == MISSING_LEFT, pooled <= limit ? pooled : infinity());
         for (int p = job.node.first_penalty; p < job.node.stop_penalty; p++)
-          limit = offer(make_candidate(scored, wave.penalties[p], rank, code, side, bin, has_missing),
-                        best_for(job, level, p));
+          limit = limit_for(offer(make_candidate(scored, wave.penalties[p], rank, code, side, bin, has_missing),
+                                  best_for(job, level, p)));
       }
       if (!has_missing) break;
     }
@@ -124,7 +117,8 @@ struct BlockSource {
   const Level& level;
   Plane* planes;
   int* run_ends;  // [PLANES][2 classes][begin and end], in shared memory
-  int rank, code;
+  int place;      // the feature's, in `large_sums` or else in `gathered`
+  int code;
   // What the planes hold: some rows, by environment or else pooled from some class on.
   static constexpr int BY_ENV = -1;
   int held_begin = -1, held_end = -1, held_class = 0;
@@ -148,7 +142,7 @@ struct BlockSource {
     for (int plane = 0; plane < n_planes; plane++) {
       const int k = first_class + 2 * plane, env = pooled ? first : first + plane;
       const Pair own = MANY_CLASSES && pooled ? Pair{k, k + 1} : pair;
-      if (large) fill_from_large(planes[plane], job, level, rank, env, pooled ? last : env, own);
+      if (large) fill_from_large(planes[plane], job, level, place, env, pooled ? last : env, own);
       else planes[plane].fill({keep_a ? planes[plane].get(threadIdx.x).a : 0}, 0);
     }
     const bool in_runs = MANY_CLASSES && !pooled;
@@ -161,7 +155,7 @@ struct BlockSource {
     __syncthreads();
   }
 
-  INLINE const u32* words() const { return level.gathered + job.node.first_quad * job.rule.max_features + rank; }
+  INLINE const u32* words() const { return level.gathered + job.node.first_quad * job.rule.max_features + place; }
 
   // A thread owns every 256th entry. Its loads for four of them go out before the first is needed.
   INLINE void count(int begin, int end, int first_env, int env_mask, int first_class) {
@@ -243,11 +237,12 @@ struct Shortlist {
   u8 code[N_CODES], bin[N_CODES];
   u32 n_ever;  // listed so far, for all features
   f64 limit;
+  i32 node;
 };
 
 // The whole block offers one feature's thresholds to the node's penalties. A thread owns a code,
 // then a place in the list. At the end a warp owns every eighth penalty.
-INLINE void search_feature(BlockSource source, int feature, Shortlist& list, u32& n_before) {
+INLINE void search_feature(BlockSource source, int rank, int feature, Shortlist& list, u32& n_before) {
   const Job& job = source.job;
   const int t = threadIdx.x;
 #pragma unroll 1
@@ -275,44 +270,53 @@ INLINE void search_feature(BlockSource source, int feature, Shortlist& list, u32
       Candidate own = no_candidate();
       for (int at = lane_index(); at < n; at += 32) {
         const Candidate next = make_candidate({list.pooled[at], list.base[at], list.disagreement[at]},
-                                              job.wave.penalties[p], source.rank, list.code[at], side,
+                                              job.wave.penalties[p], rank, list.code[at], side,
                                               list.bin[at], has_missing);
         if (beats(next, own)) own = next;
       }
-      const f64 limit = offer(own, best_for(job, source.level, p));
-      if (p == job.node.stop_penalty - 1 && lane_index() == 0) list.limit = limit;  // the harshest is the highest
+      const f64 limit = limit_for(offer(own, best_for(job, source.level, p)));
+      if (p == job.node.stop_penalty - 1 && lane_index() == 0)  // the harshest penalty's is the highest
+        list.limit = share_limit(source.level, list.node, limit);
     }
     __syncthreads();
     if (!has_missing) break;
   }
 }
 
-// A block owns a node, and takes its features `width` at a time, at most PLANES. One pass over the
-// rows gathers their codes and counts their pooled histograms, from which a warp finds a feature's
-// lowest G. Many classes do not fit one plane, so their features are taken in the order drawn.
+// A block owns one slice of a node's features, and takes them `width` at a time, at most PLANES. One
+// pass over the rows gathers their codes and counts their pooled histograms, from which a warp finds a
+// feature's lowest G. Many classes do not fit one plane, so their features are taken in the order drawn.
 BUSY_KERNEL score_nodes(Table table, Rule rule, Wave wave, Level level, i32 width) {
   __shared__ Plane planes[PLANES];
   __shared__ Shortlist list;
   __shared__ f64 lowest[PLANES];
   __shared__ int run_ends[MANY_CLASSES ? 4 * PLANES : 1];
   __shared__ Node node;  // here its fields take no registers, and no pointer to them does
-  if (blockIdx.x >= level.counters->block_nodes) return;
-  const int index = level.block_nodes[blockIdx.x];
-  if (threadIdx.x == 0) node = level.nodes[index], list.n_ever = 0, list.limit = ANY;
+  const int listed = blockIdx.x / level.n_slices, slice = blockIdx.x % level.n_slices;
+  if (listed >= (i64)level.counters->block_nodes) return;
+  const int index = level.block_nodes[listed], first_rank = slice * level.slice_features;
+  if (threadIdx.x == 0) {
+    node = level.nodes[index];
+    node.slot += slice * level.n_slots;
+    node.n_drawn = smaller(node.n_drawn, first_rank + level.slice_features);
+    list.n_ever = 0, list.limit = ANY, list.node = index;
+  }
   __syncthreads();
   const Job job(table, rule, wave, level, index, node);
-  constexpr bool ordered = POOLED_BASE && !MANY_CLASSES;
+  const bool ordered = POOLED_BASE && !MANY_CLASSES && level.slice_features > 1;
   const bool large = job.node.large >= 0;
   for (int p = job.node.first_penalty + warp_in_block(); lane_index() == 0 && p < job.node.stop_penalty; p += WARPS)
     *best_for(job, level, p) = no_candidate();
 
   u32 n_listed = 0;
-  for (int first = 0; first < job.node.n_drawn; first += width) {
+  for (int first = first_rank; first < job.node.n_drawn; first += width) {
     const i32* features = level.features + (i64)index * rule.max_features + first;
     const int n = smaller(width, job.node.n_drawn - first), size = job.node.size;
     for (int plane = 0; ordered && plane < n; plane++) {
       if (!large) planes[plane].fill({}, 0);
-      else fill_from_large(planes[plane], job, level, first + plane, env_of(job.rows[0]), env_of(job.rows[size - 1]), {0, 1});
+      else
+        fill_from_large(planes[plane], job, level, large_place(wave, features[plane], first + plane),
+                        env_of(job.rows[0]), env_of(job.rows[size - 1]), {0, 1});
     }
     __syncthreads();
     if (!large)
@@ -331,7 +335,8 @@ BUSY_KERNEL score_nodes(Table table, Rule rule, Wave wave, Level level, i32 widt
         if (left >> plane & 1 && lowest[plane] < lowest[next]) next = plane;
       if (lowest[next] > list.limit) break;
       left ^= 1u << next;
-      search_feature({job, level, planes, run_ends, first + next}, features[next], list, n_listed);
+      const int rank = first + next, place = large ? large_place(wave, features[next], rank) : rank;
+      search_feature({job, level, planes, run_ends, place}, rank, features[next], list, n_listed);
     }
   }
 }
@@ -370,7 +375,7 @@ BUSY_KERNEL count_large(Table table, Rule rule, Wave wave, Level level, i32 widt
     }
     __syncthreads();
     for (int plane = 0; plane < n_planes; plane++) {
-      i64* out = large_cell(job, level, first_rank + plane, env_of(entry), k);
+      i64* out = large_cell(job, level, large_place(wave, features[plane], first_rank + plane), env_of(entry), k);
       const Sums sums = planes[plane].get(code);
       add_to(out + code, sums.a);
       add_to(out + N_CODES + code, sums.b);
@@ -378,4 +383,18 @@ BUSY_KERNEL count_large(Table table, Rule rule, Wave wave, Level level, i32 widt
       if (code == 0) add_to(out + LARGE_SQUARES, planes[0].get_squares());
     }
   }
+}
+
+// A block owns one feature of a remainder, which takes `n_words` in `large_sums`. `parents` is the
+// last level's `large_sums`.
+KERNEL subtract_siblings(Rule rule, Level level, const i64* parents, i64 n_words) {
+  const int listed = blockIdx.x / rule.max_features, place = blockIdx.x % rule.max_features;
+  if (listed >= (i64)level.counters->remainders) return;
+  const Remainder remainder = level.remainders[listed];
+  auto first_word = [&](i64 large) { return (large * rule.max_features + place) * n_words; };
+  const i64* parent = parents + first_word(remainder.parent_large);
+  const i64* sibling = level.large_sums + first_word(level.nodes[remainder.node ^ 1].large);
+  i64* own = level.large_sums + first_word(level.first_remainder + listed);
+#pragma unroll 4
+  for (i64 i = threadIdx.x; i < n_words; i += THREADS) own[i] = __ldg(parent + i) - __ldg(sibling + i);
 }

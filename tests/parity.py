@@ -11,14 +11,16 @@ from sklearn.base import clone
 
 import gpuirf
 from gpuirf._backends.cuda.device import Launcher
-from gpuirf._backends.cuda.wave import Tuning
+from gpuirf._backends.cuda.sizing import Tuning
 
 from .helpers import assert_same_forest, make_table
 
 FAMILIES = ["InvariantRandomForest", "TimeRobustForest", "StableForest"]
 
 # Sends nodes of a few hundred rows down all three paths, and across several tiles.
-SMALL_CUTOFFS = Tuning(large_rows=100, large_rows_per_env=1, large_tile=70, cut_tile=64)
+SMALL_CUTOFFS = Tuning(
+    large_rows=100, large_rows_per_env=1, large_tile=70, cut_tile=64, most_slices=2
+)
 
 
 def random_fit(seed, family, n_classes, weighted):
@@ -63,7 +65,8 @@ def random_fit(seed, family, n_classes, weighted):
         "sample_weight": weight,
     }
     penalties = pick([0], [0.01], [0, 0.03, 1e21], [0, *np.logspace(-3, 2, 10)])
-    return estimator, data, penalties, dataclasses.replace(SMALL_CUTOFFS, tiny_rows=pick(32, 32, 9))
+    tuning = {"tiny_rows": pick(32, 32, 9), "most_slices": pick(1, 2, 3, 99)}
+    return estimator, data, penalties, dataclasses.replace(SMALL_CUTOFFS, **tuning)
 
 
 @contextlib.contextmanager
@@ -75,8 +78,9 @@ def nodes_by_path():
         found = download(gpu, buffer, length)
         if buffer.kind == "Counters":
             large = int(found["large_and_tiles"][0]) >> 32
-            middle = int(found["block_nodes"][0]) - large
-            counts.update(tiny=int(found["tiny_nodes"][0]), middle=middle, large=large)
+            tiny, remainders = int(found["tiny_nodes"][0]), int(found["remainders"][0])
+            middle = max(0, int(found["block_nodes"][0]) - large - remainders)
+            counts.update(tiny=tiny, middle=middle, large=large, remainders=remainders)
         return found
 
     with mock.patch.object(Launcher, "download", spy):

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from importlib.util import find_spec
 
 import pandas as pd
 import pytest
@@ -24,6 +25,7 @@ def test_a_rehearsal_runs_every_stage(harness, tmp_path):
     assert list(stages["parity"]["results"].values()) == ["passed"] * 2
     assert stages["flights"]["results"]["same_scores_as_cpu"] is True
     assert stages["flights"]["results"]["same_ensemble_as_cpu"] is True
+    assert ("xgboost_as_many" in stages["ensemble"]["results"]) == bool(find_spec("xgboost"))
     assert None not in report["within_h100_targets"].values()
     assert stages["timings"]["results"]["fit_breakdown"]["score_nodes"]["calls"] == 2
     assert len(stages["tuning"]["results"]) == len(gpu_stages.TRIALS) + 2
@@ -94,7 +96,8 @@ def test_the_counts_of_a_fit_add_up(driver, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(kernels.nvrtc, "programs", lambda: [("select.cu", ())])
     kernels.main(["--rows", "400", "--columns", "4", "--out", str(tmp_path / "counts.csv")])
     assert "`score_nodes`" in capsys.readouterr().out
-    results = pd.read_csv(tmp_path / "counts.csv").set_index(["case", "kernel"]).sort_index()
-    assert results.loc[(kernels.ROUND, "select_splits"), "depth"].tolist() == [*range(6)]
+    results = pd.read_csv(tmp_path / "counts.csv").query("shared")
+    results = results.set_index(["case", "kernel"]).sort_index()
+    assert results.loc[(kernels.ALL, "select_splits"), "depth"].tolist() == [*range(6)]
     assert results.loc[(kernels.FOREST, "draw_places"), "global_atomics"].sum() == 10 * 400
     assert (results["longest_block"] <= results["instructions"]).all()

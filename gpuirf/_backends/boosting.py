@@ -13,7 +13,7 @@ A tree is then a regression of the Newton steps, weighted by the Hessians.
 """
 
 from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from gpuirf._model.forest import Forest
 from gpuirf._types import Array
@@ -62,10 +62,11 @@ class RoundPlan(NamedTuple):
 class Booster(Protocol):
     """One fit's score for each output and row of a table, from 0. It stays on the backend."""
 
-    def evaluate(self, offsets: Array, smoothing: float) -> Array:
+    def evaluate(self, offsets: Array, smoothing: float) -> Any:
         """Work out the loss at the scores plus `offsets`, float64 (outputs, environments).
 
         The result is int64 (outputs, environments, 3): the weighted sums of h, g and the error.
+        Read it with `np.asarray` before the next evaluation, as a GPU finds it only if asked.
         The quantile loss takes a residual under `smoothing` to be that large, in h alone.
         """
 

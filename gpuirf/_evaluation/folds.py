@@ -83,7 +83,7 @@ class Dataset:
         """With a matrix where the backend reads it. A frame is encoded anew for each fold."""
         if isinstance(self.X, pd.DataFrame):
             return self
-        backend = choose_backend(settings.backend, settings.n_jobs, self.X)
+        backend = choose_backend(settings.backend, settings.n_jobs, self.X, settings.boosts)
         return replace(self, X=backend.send(self.X)())
 
     def prepare(self, settings: DataSettings) -> Training:

@@ -228,7 +228,7 @@ def test_backends_grow_the_same_booster(rule, n_classes, cuda, monkeypatch):
 
 
 def test_backends_choose_the_same_rounds(cuda, monkeypatch):
-    monkeypatch.setattr("gpuirf._training.tuning.MOST_STEPS", 4)
+    monkeypatch.setattr("gpuirf._training.booster.MOST_STEPS", 4)
     X, y, env = make_table(n_rows=150)
     model = booster(2, learning_rate=1.0, trees_per_round=1, max_depth=2)
     cpu, gpu = (clone(model).set_params(backend=b).fit(X, y, env=env) for b in ("cpu", "cuda"))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpuirf
-from gpuirf._backends.cuda.wave import Tuning
+from gpuirf._backends.cuda.sizing import Tuning
 from tests.helpers import assert_same_forest, make_table
 from tests.parity import FAMILIES, SMALL_CUTOFFS, assert_backends_agree, nodes_by_path, random_fit
 

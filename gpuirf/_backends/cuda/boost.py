@@ -4,6 +4,10 @@ A round's trees grow as one wave, whatever their outputs, or as a few if memory 
 trees need no read-back, so their wave is recorded once and replayed in every round.
 """
 
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
 import numpy as np
 
 from gpuirf._backends.boosting import Objective, RoundPlan
@@ -71,6 +75,16 @@ class _Store:
         return self._fetched
 
 
+class _Totals:
+    """An evaluation's totals, which are summed and read back only if they are asked for."""
+
+    def __init__(self, measure: Callable[[], Array]) -> None:
+        self._measure = cache(measure)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._measure(), dtype, copy=copy)
+
+
 class CudaBooster:
     def __init__(
         self,
@@ -108,15 +122,19 @@ class CudaBooster:
         self._grower = WaveGrower(gpu, sizing, table, plan, rounds, self._sums)
         self._records = {"table": self._grower.table, "running": self._running}
 
-    def evaluate(self, offsets: Array, smoothing: float) -> Array:
+    def evaluate(self, offsets: Array, smoothing: float) -> _Totals:
         gpu = self._gpu
         if not np.array_equal(offsets, self._offsets):
             self._offsets = offsets.copy()
             gpu.write(self._intercepts, offsets)
         self._running.set(smoothing=smoothing)
+        gpu.launch("boost.cu", "expect", self._n_rows, **self._records, intercepts=self._intercepts)
+        return _Totals(self._measure)
+
+    def _measure(self) -> Array:
+        gpu = self._gpu
         gpu.clear(self._totals)
-        args = {"intercepts": self._intercepts, "totals": self._totals}
-        gpu.launch("boost.cu", "measure", self._n_rows, **self._records, **args)
+        gpu.launch("boost.cu", "measure", self._n_rows, **self._records, totals=self._totals)
         return gpu.download(self._totals)
 
     def grow_round(self) -> None:

@@ -73,6 +73,10 @@ class Buffer:
     def size_of(kind: str, shape: tuple[int, ...]) -> int:
         return math.prod(shape) * source.dtype_of(kind).itemsize
 
+    def first_rows(self, length: int | None) -> tuple[int, ...]:
+        """The shape of so many rows, or of all."""
+        return self.shape if length is None else (length, *self.shape[1:])
+
 
 class Packed(NamedTuple):
     """A record that is checked once, and then passed to many launches."""
@@ -112,8 +116,9 @@ class Launcher:
         self.clear(buffer)
         return buffer
 
-    def clear(self, buffer: Buffer) -> None:
-        if n_bytes := Buffer.size_of(buffer.kind, buffer.shape):
+    def clear(self, buffer: Buffer, length: int | None = None) -> None:
+        """The buffer, or its first `length` rows."""
+        if n_bytes := Buffer.size_of(buffer.kind, buffer.first_rows(length)):
             self._submit(self.device.clear, buffer.memory, n_bytes)
 
     def upload(self, kind: str, array: Array) -> Buffer:
@@ -153,7 +158,7 @@ class Launcher:
 
     def download(self, buffer: Buffer, length: int | None = None) -> Array:
         """The buffer, or its first `length` rows."""
-        shape = buffer.shape if length is None else (length, *buffer.shape[1:])
+        shape = buffer.first_rows(length)
         data = self.device.download(buffer.memory, Buffer.size_of(buffer.kind, shape))
         return data.view(source.dtype_of(buffer.kind)).reshape(shape)
 

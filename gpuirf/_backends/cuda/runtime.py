@@ -75,7 +75,10 @@ class _Gpu:
             except Exception as error:
                 if self._is_full(error):
                     raise
-                raise _CompileError(error) from error
+                raise _CompileError(
+                    f"The {self.name} cannot compile or load the kernels ({_brief(error)}). NVRTC "
+                    f"may be missing or too old; it comes with {_INSTALL}"
+                ) from error
             self._modules[program] = module
         return self._modules[program]
 
@@ -94,18 +97,18 @@ class _Gpu:
             wrong = self._first_wrong([name for name in checks if name not in self._passed])
             if wrong is None:
                 return CupyDevice(self)
-            text = f"gives wrong results: a small test {wrong} differs from the CPU's. {_REPORT}"
-        except _CompileError as error:
             text = (
-                f"cannot compile or load the kernels ({_brief(error)}). NVRTC may be missing or "
-                f"too old; it comes with {_INSTALL}"
+                f"The {self.name} gives wrong results: a small test {wrong} differs from the "
+                f"CPU's. {_REPORT}"
             )
+        except _CompileError as error:
+            text = str(error)
         except Exception as error:
             if self._is_full(error):
                 full = f"The {self.name} is full. Free some of its memory, and try again."
                 return Problem(full, gpu_answers=True)
-            text = f"fails a small test fit ({_brief(error)}). {_REPORT}"
-        self._fault = Problem(f"The {self.name} {text}", gpu_answers=True)
+            text = f"The {self.name} fails a small test fit ({_brief(error)}). {_REPORT}"
+        self._fault = Problem(text, gpu_answers=True)
         return self._fault
 
     def _first_wrong(self, names: list[str]) -> str | None:

@@ -34,8 +34,8 @@ from gpuirf._types import Array, on_host
 from . import source
 from .sizing import Tuning
 
-# Nodes of a few hundred rows are large, and have several tiles.
-TUNING = Tuning(large_rows=140, large_rows_per_env=1, large_tile=70, cut_tile=64)
+# Nodes of a few hundred rows are large, and have several tiles. A slice has one feature, or many.
+TUNING = Tuning(large_rows=120, large_rows_per_env=1, large_tile=70, cut_tile=64, most_slices=4)
 # So small that the tables are uploaded as large ones are, and each pinned buffer is used again.
 CHUNK_BYTES = 4096
 _ROWS, _COLUMNS, _ENVS = 360, 35, 3
@@ -98,7 +98,7 @@ def _forest(backend: Backend) -> Iterator[Array]:
     yield _tally(backend, table)
     rows, weight = order.astype(np.int64), np.ones(_ROWS, np.int64)
     sample = Sample(backend.send(X)(), rows, table.env_start, y, weight, Metric.AUC)
-    plan = _plan(table, _COLUMNS - 1, 2)
+    plan = _plan(table, _COLUMNS, 2)
     yield from backend.score(table, plan, penalties, [Wanted(1, 2, 1)], [sample]).by_env
 
 
@@ -113,17 +113,18 @@ def _booster(backend: Backend) -> Iterator[Array]:
     """Three classes. The last environment is scored, but grows no tree."""
     *_, y, table = _table(backend, n_classes=0)
     yield _tally(backend, table)
-    one, max_step = 2.0**30, 4.0
+    one, max_step = 2.0**37, 4.0  # so fine that the totals show the last bits of a probability
     units = Units(one, -max_step, 2 * max_step / TARGET_SPAN, float(TARGET_SPAN))
     draw_start = np.minimum(table.env_start, table.env_start[-2])
-    plan = replace(_plan(table, 3, 3), bootstrap=False, draw_start=draw_start)
+    features = np.arange(1, 11, 2, dtype=np.int32)  # every one is tried
+    plan = replace(_plan(table, 5, 3), features=features, bootstrap=False, draw_start=draw_start)
     target, weight = y.astype(np.float64), 1.0 + np.arange(_ROWS) % 2
     objective = Objective(target, weight, LossKind.SOFTMAX, 0.0, 3, max_step, 1.0, one)
     rounds = RoundPlan(1.0, 1, one * np.arange(1.0, 4.0), 0.5, keep_trees=True)
     table = replace(table, weighted=True, units=units)
     with closing(backend.start_boosting(table, objective, plan, rounds)) as booster:
         for offset in (0.0, 0.125):
-            yield booster.evaluate(offset * np.eye(3, _ENVS), 0.0)
+            yield np.asarray(booster.evaluate(offset * np.eye(3, _ENVS), 0.0))
             booster.grow_round()
         yield booster.scores()
         yield from _arrays(booster.trees())
@@ -175,7 +176,7 @@ CHECKS = {
     ),
     "many-class forest": Check(_many_classes, "0552e30429017e20", _GROWING, n_classes=5),
     "booster": Check(
-        _booster, "961fda992acc8367", (*_GROWING, "tally.cu", "boost.cu"), weighted=True
+        _booster, "70804bf11b3e3354", (*_GROWING, "tally.cu", "boost.cu"), weighted=True
     ),
 }
 FOR_PREDICTION = ("upload", "prediction")

@@ -12,6 +12,7 @@ from . import source
 
 WARP = 32
 _BLOCKS_PER_PROCESSOR = 4  # the most that any counting kernel keeps on one at a time
+_SCORING_BLOCKS_PER_PROCESSOR = 2  # what every variant of `score_nodes` keeps there
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Tuning:
     large_tile: int = 8192  # what each of those blocks takes
     cut_tile: int = 1024  # what one warp parts; a multiple of 32
     wave_bytes: int = 8 << 30  # a wave is planned to take this, or half the free memory if less
+    most_slices: int = 1 << 30  # the blocks that may share the scoring of a node
+    subtracts: bool = True  # a sibling's histograms from the parent's, where every feature is tried
     # Where those would leave part of the card idle, they are lowered as far as these.
     least_large_rows: int = 4096
     least_large_rows_per_env: int = 512
@@ -45,9 +48,17 @@ class Room(NamedTuple):
     n_tiles: int
     n_entries: int
     n_slots: int
-    n_large: int
+    n_large: int  # the nodes that are counted in tiles
     n_large_tiles: int
     large: Large
+
+
+class Slices(NamedTuple):
+    """How each node's features are dealt among the blocks that score it."""
+
+    n_slices: int
+    n_features: int  # in each
+    width: int  # how many of those a block takes at a time
 
 
 class Sizing:
@@ -55,8 +66,10 @@ class Sizing:
         self.tuning, self._table, self._rule = tuning, table, plan.rule
         self.full_blocks = _BLOCKS_PER_PROCESSOR * n_processors
         kind = "WEIGHTED" if table.weighted else "COUNT" if table.n_classes else "TARGET"
-        planes = source.constant("histogram.cuh", f"{kind}_PLANES")
-        self.n_groups = -(-plan.rule.max_features // planes)  # of features that are counted at once
+        self._planes = source.constant("histogram.cuh", f"{kind}_PLANES")
+        self.n_groups = -(-plan.rule.max_features // self._planes)  # of features counted at once
+        self.subtracts = tuning.subtracts and plan.rule.max_features == len(plan.features)
+        self._scoring_blocks = _SCORING_BLOCKS_PER_PROCESSOR * n_processors
         self._cells_per_env = 1 if table.n_classes in (0, 2) else table.n_classes
 
     def large_envs(self, penalties: Array) -> int:
@@ -67,9 +80,17 @@ class Sizing:
         return len(self._table.env_start) - 1 if by_env else 1
 
     def large_words(self, large_envs: int) -> int:
-        """The int64 of one large node's histograms."""
-        n_cells = self._rule.max_features * large_envs * self._cells_per_env
-        return n_cells * source.constant("histogram.cuh", "LARGE_WORDS")
+        """The int64 of one large node's histograms, for one feature."""
+        return large_envs * self._cells_per_env * source.constant("histogram.cuh", "LARGE_WORDS")
+
+    def slices(self, n_nodes: int) -> Slices:
+        """As many as the card can run at once for so many nodes, down to one feature each."""
+        most = min(self.tuning.most_slices, max(1, self._scoring_blocks // max(n_nodes, 1)))
+        n_features = -(-self._rule.max_features // most)
+        n_passes = -(-n_features // self._planes)
+        return Slices(
+            -(-self._rule.max_features // n_features), n_features, -(-n_features // n_passes)
+        )
 
     def large(self, large_envs: int, n_nodes: int, n_entries: int) -> Large:
         """The cut-off for a level. The fewer its nodes, the more of them are shared by blocks."""
@@ -92,7 +113,8 @@ class Sizing:
     def most_room(self, n_cuts: int, n_entries: int, cut_tile: int, large: Large) -> Room:
         """What so many cuts could need, if none of them forks."""
         n_cuts = min(n_cuts, n_entries // 2)
-        n_large = min(2 * n_cuts, n_entries // large.rows)
+        # The cut-off never falls with the depth, so two large siblings have a large parent.
+        n_large = min(n_cuts if self.subtracts else 2 * n_cuts, n_entries // large.rows)
         n_large *= len(self._table.entries) >= large.rows
         n_large_tiles = n_large and n_entries // large.tile + n_large
         n_tiles = n_entries // cut_tile + n_cuts
@@ -103,9 +125,10 @@ class Sizing:
         n_rows, rule, large_envs = len(self._table.entries), self._rule, self.large_envs(penalties)
         n_nodes = min(2 ** min(rule.max_depth, 31), n_rows // 4 + 2)
         n_large = min(n_nodes, n_rows // self.large(large_envs, self.full_blocks, n_rows).rows)
+        n_large *= 3 if self.subtracts else 1  # with the remainders and their parents
         per_fork = (
             (20 + 2 * rule.max_features) * n_rows
-            + n_large * 8 * self.large_words(large_envs)
+            + n_large * 8 * rule.max_features * self.large_words(large_envs)
             + n_nodes * (250 + 16 * self._table.n_totals + 4 * rule.max_features)
         )
         return int(per_fork * len(penalties) ** 0.75) + 160 * n_nodes * len(penalties)

@@ -1,4 +1,4 @@
-"""Grow a wave of trees level by level, with at most eight launches and one read-back a level.
+"""Grow a wave of trees level by level, with at most nine launches and one read-back a level.
 
 A `Recording` cannot read back, so there each level has room for all the nodes that it could have.
 """
@@ -15,7 +15,6 @@ from gpuirf._types import Array
 from . import source
 from .device import Buffer, Launcher, Packed, pack
 from .sizing import WARP, Large, Room, Sizing
-from .sizing import Tuning as Tuning
 from .table import table_record
 
 _SHUFFLE_WORDS = 1 << 23  # for all the warps that draw features at once
@@ -29,6 +28,7 @@ class _Cuts(NamedTuple):
     splits: Buffer | None
     entries: Buffer
     gathered: Buffer | None
+    large_sums: Buffer | None  # if the children subtract from them
     room: Room
 
 
@@ -98,8 +98,11 @@ class WaveGrower:
         self._n_rows, self._n_envs = len(table.entries), len(table.env_start) - 1
         self._n_totals = table.n_totals
         least = rounds.min_weight_leaf if rounds else np.array([plan.rule.min_weight_leaf])
+        places = np.zeros(len(table.bins.low), np.int32)
+        places[plan.features] = np.arange(len(plan.features))
         self._wave = {
             "features": gpu.upload("i32", plan.features),
+            "places": gpu.upload("i32", places) if sizing.subtracts else None,
             "monotonic": None if plan.monotonic is None else gpu.upload("i32", plan.monotonic),
             "hedged": None if plan.hedged is None else gpu.upload("u8", plan.hedged),
             "min_weight_leaf": gpu.upload("f64", least),
@@ -149,8 +152,10 @@ class WaveGrower:
             n_splits += room.n_cuts
             if depth == self._plan.rule.max_depth:
                 return levels, level["leaf_of"]
+            parents = cuts.large_sums
             del cuts  # frees the parents' entries
-            self._score(gpu, wave, level, room)
+            self._score(gpu, wave, level, room, parents)
+            del parents
             cuts = self._select(gpu, wave, level, room, n_splits)
             del level, nodes
         return levels, None
@@ -189,7 +194,7 @@ class WaveGrower:
             n_large_tiles=n_large * -(-n_rows // large.tile),
             large=large,
         )
-        return _Cuts(counters, cuts, None, entries, None, room)
+        return _Cuts(counters, cuts, None, entries, None, None, room)
 
     def _part(self, gpu: Launcher, wave: Packed, cuts: _Cuts, depth: int) -> dict[str, Any]:
         """Make the `Level` of the cuts' children, all but what scoring them needs."""
@@ -215,11 +220,15 @@ class WaveGrower:
             "tiny_nodes": gpu.empty("i32", n_nodes),
             "block_nodes": gpu.empty("i32", n_nodes),
             "large_nodes": gpu.empty("LargeNode", n_nodes),
+            "remainders": gpu.empty("Remainder", room.n_large),
             "leaf_of": gpu.zeros("i32", n_trees, self._n_rows) if last and self._boosts else None,
             "counters": gpu.zeros("Counters", 1),
             "large": room.large._asdict(),
+            "n_slots": room.n_slots,
             "n_nodes": n_nodes,
             "depth": depth,
+            "first_remainder": room.n_large,
+            **dict.fromkeys(["n_slices", "slice_features"], 0),
             **dict.fromkeys(["features", "candidates", "gathered", "large_sums"]),
         }
         args = {"wave": wave, "parting": pack("Parting", parting), "level": pack("Level", level)}
@@ -230,15 +239,21 @@ class WaveGrower:
             gpu.launch("partition.cu", "move_entries", n_threads, variant, **args)
         return level
 
-    def _score(self, gpu: Launcher, wave: Packed, level: dict[str, Any], room: Room) -> None:
-        """Fill the level's candidates."""
+    def _score(
+        self, gpu: Launcher, wave: Packed, level: dict[str, Any], room: Room, parents: Buffer | None
+    ) -> None:
+        """Fill the level's candidates. `parents` are the last level's `large_sums`, or None."""
         sizing, n_nodes, m = self._sizing, level["n_nodes"], self._plan.rule.max_features
-        n_blocks = min(n_nodes, room.n_entries // (wave.fields["tiny_rows"] + 1))
+        n_in_blocks = min(_n_open(level), room.n_entries // (wave.fields["tiny_rows"] + 1))
+        n_slices, level["slice_features"], scoring_width = sizing.slices(n_in_blocks)
+        level["n_slices"] = n_slices
         level["features"] = gpu.empty("i32", n_nodes, m)
-        level["candidates"] = gpu.empty("Candidate", room.n_slots)
-        level["gathered"] = gpu.empty("u32", room.n_entries // 4 + n_blocks, m)
-        large_words = sizing.large_words(wave.fields["large_envs"])
-        level["large_sums"] = gpu.zeros("i64", room.n_large, large_words)
+        level["candidates"] = gpu.empty("Candidate", n_slices, room.n_slots)
+        level["gathered"] = gpu.empty("u32", room.n_entries // 4 + n_in_blocks, m)
+        n_words = sizing.large_words(wave.fields["large_envs"])
+        n_remainders = min(room.n_large, room.n_cuts) if parents else 0
+        level["large_sums"] = gpu.empty("i64", room.n_large + n_remainders, m, n_words)
+        gpu.clear(level["large_sums"], room.n_large)
         args = {**self._fit, "wave": wave, "level": pack("Level", level)}
 
         n_warps, moved = n_nodes, None
@@ -249,28 +264,39 @@ class WaveGrower:
         gpu.launch(
             "sample.cu", "draw_features", n_warps * WARP, **args, n_warps=n_warps, moved=moved
         )
-        width = -(-m // sizing.n_groups)
-        for kernel, n in (
-            ("count_large", room.n_large_tiles * sizing.n_groups),
-            ("score_nodes", n_blocks),
-        ):
-            gpu.launch("split.cu", kernel, n * gpu.threads, self._variant, **args, width=width)
-        gpu.launch("split.cu", "score_tiny", n_nodes * WARP, self._variant, **args)
+
+        def launch(kernel: str, n_threads: int, **own: Any) -> None:
+            gpu.launch("split.cu", kernel, n_threads, self._variant, **own)
+
+        n_tiles, counting_width = room.n_large_tiles * sizing.n_groups, -(-m // sizing.n_groups)
+        launch("count_large", n_tiles * gpu.threads, **args, width=counting_width)
+        sums = {"rule": args["rule"], "level": args["level"], "parents": parents}
+        launch("subtract_siblings", n_remainders * m * gpu.threads, **sums, n_words=n_words)
+        launch("score_nodes", n_in_blocks * n_slices * gpu.threads, **args, width=scoring_width)
+        launch("score_tiny", n_nodes * WARP, **args)
 
     def _select(
         self, gpu: Launcher, wave: Packed, level: dict[str, Any], room: Room, n_splits: int
     ) -> _Cuts:
-        n_nodes = level["n_nodes"] if level["depth"] else room.n_cuts  # a root has no sibling
-        large = self._sizing.large(wave.fields["large_envs"], 2 * n_nodes, room.n_entries)
+        n_nodes, subtracts = _n_open(level), self._sizing.subtracts
+        n_counted = room.n_entries // 2 if subtracts else room.n_entries
+        large = self._sizing.large(wave.fields["large_envs"], 2 * n_nodes, n_counted)
         splits, cuts = gpu.empty("Split", room.n_slots), gpu.empty("Cut", room.n_slots)
         args = {"rule": self._fit["rule"], "wave": wave, "level": level, "next": large._asdict()}
         out = {"first_split": n_splits, "splits": splits, "cuts": cuts}
-        gpu.launch("select.cu", "select_splits", level["n_nodes"], **args, **out)
+        n_threads = level["n_nodes"] * (WARP if level["n_slices"] > 1 else 1)
+        gpu.launch("select.cu", "select_splits", n_threads, **args, **out)
         if gpu.reads_back:
             room = _counted_room(gpu.download(level["counters"])[0], large)
         else:
             room = self._sizing.most_room(n_nodes, room.n_entries, wave.fields["cut_tile"], large)
-        return _Cuts(level["counters"], cuts, splits, level["entries"], level["gathered"], room)
+        kept = level["entries"], level["gathered"], level["large_sums"] if subtracts else None
+        return _Cuts(level["counters"], cuts, splits, *kept, room)
+
+
+def _n_open(level: dict[str, Any]) -> int:
+    """The most nodes that the level can have open. A root has no sibling."""
+    return int(level["n_nodes"] if level["depth"] else level["n_nodes"] // 2)
 
 
 def _counted_room(counters: Any, large: Large) -> Room:

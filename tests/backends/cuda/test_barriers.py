@@ -3,6 +3,7 @@
 import faulthandler
 import multiprocessing
 import re
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def compare():
     forest = gpuirf.InvariantRandomForestClassifier(
         1, max_depth=5, max_features=2, min_samples_env=0, random_state=0
     )
-    assert_backends_agree(forest, {"X": X, "y": y, "env": env}, [0, 1e-3], SMALL_CUTOFFS)
+    whole_nodes = replace(SMALL_CUTOFFS, most_slices=1)  # so that a block has several features
+    assert_backends_agree(forest, {"X": X, "y": y, "env": env}, [0, 1e-3], whole_nodes)
     # More features than a warp draws at once.
     X, y, env = make_table(n_rows=8, n_features=100)
     forest.set_params(n_estimators=4, max_depth=1, max_features=None)

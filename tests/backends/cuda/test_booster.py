@@ -30,10 +30,10 @@ def assert_agree(model, X=X, y=Y, env=ENV, weight=None):
     return gpu
 
 
-@pytest.mark.parametrize(("intercepts", "waits"), [(False, 1), (True, 4)])
-def test_a_default_round_seldom_waits_and_allocates_nothing(intercepts, waits, harness):
+@pytest.mark.parametrize(("intercepts", "waits"), [(False, 0), (True, 2)])
+def test_a_round_waits_only_for_intercepts_and_allocates_nothing(intercepts, waits, harness):
     costs = gpu_rounds.round_costs(160, 2, env_intercepts=intercepts)
-    assert 1 <= costs["synchronisations"] <= waits
+    assert waits / 2 <= costs["synchronisations"] <= waits  # the last rounds drop the intercepts
     assert costs["allocations"] == 0
 
 
@@ -90,6 +90,15 @@ def test_every_loss_agrees(loss, cuda):
     _, y, _ = make_table(n_rows=240, n_features=3, n_classes=0)
     model = booster(gpuirf.StableBoostingRegressor, n_estimators=3, **loss)
     assert_agree(model, y=np.exp(y / 2), weight=1 + ENV / 3)
+
+
+@pytest.mark.parametrize("max_depth", [4, 9])
+def test_subtracted_histograms_agree_whether_or_not_levels_are_read_back(
+    max_depth, cuda, monkeypatch
+):
+    tuning = replace(SMALL_CUTOFFS, large_rows=20)
+    monkeypatch.setattr("gpuirf._backends.cuda.backend.TUNING", tuning)
+    assert_agree(booster(max_depth=max_depth, max_features=None, min_child_weight=2), y=Y % 2)
 
 
 def test_a_booster_that_sees_the_period_agrees(cuda):

@@ -52,7 +52,7 @@ def test_other_libraries_device_arrays_are_refused_with_the_mend():
 
 def test_a_sweep_takes_device_arrays(to_device):
     def sweep(X):
-        return gpuirf.penalty_sweep(forest(1), X, Y, env=ENV, penalties=[0.1], cv=2).scores
+        return gpuirf.penalty_sweep(forest(1), X, Y, env=ENV, penalties=[0.1], cv=3).scores
 
     assert sweep(to_device(X)).equals(sweep(X))
 
@@ -60,7 +60,7 @@ def test_a_sweep_takes_device_arrays(to_device):
 def test_a_fit_leaves_only_the_first_block_in_the_pool(cuda):
     gc.collect()
     model = forest(backend="cuda").fit(X, Y, env=ENV)
-    gpuirf.penalty_sweep(model, X, Y, env=ENV, penalties=[0.1], cv=2)
+    gpuirf.penalty_sweep(model, X, Y, env=ENV, penalties=[0.1], cv=3)
     assert cuda.used_bytes() == 0
     assert cuda.held_bytes() <= runtime._FIRST_BLOCK_BYTES
 
@@ -85,7 +85,7 @@ def test_x_crosses_once_in_a_search_over_folds(harness, monkeypatch):
     )
     X, y, env = make_table(n_rows=1800, n_features=3)
     grid = {"invariance_penalty": [0, 1], "min_samples_env": [0, 1]}
-    EnvGridSearchCV(forest(1, max_depth=1), grid, cv=2, refit=False).fit(X, y, env=env)
+    EnvGridSearchCV(forest(1, max_depth=1), grid, cv=3, refit=False).fit(X, y, env=env)
     assert [size for size in sizes if size >= X.nbytes // 2] == [X.nbytes]
 
 
@@ -112,7 +112,7 @@ def test_waves_follow_what_the_last_one_took(harness, monkeypatch):
 
 def test_fitted_models_hold_no_device_memory(harness):
     models = [forest(1, max_depth=1).fit(DeviceArray(X), Y, env=ENV) for _ in range(3)]
-    gpuirf.penalty_sweep(forest(1), X, Y, env=ENV, penalties=[0.1], cv=2)
+    gpuirf.penalty_sweep(forest(1), X, Y, env=ENV, penalties=[0.1], cv=3)
     models[0].predict(DeviceArray(X))
     assert harness.peak > 0
     assert harness.used == 0

@@ -1,5 +1,6 @@
 """How the kernels deal out the work of growing, and that it changes no tree."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +11,7 @@ from benchmarks import kernels
 from benchmarks.workloads import synthetic
 from gpuirf._backends.cuda.sizing import Tuning
 from tests.helpers import make_table
-from tests.parity import SMALL_CUTOFFS, assert_backends_agree
+from tests.parity import SMALL_CUTOFFS, assert_backends_agree, nodes_by_path
 
 
 def forest(n_trees=1, max_depth=2, **params):
@@ -28,6 +29,45 @@ def test_a_level_with_few_nodes_is_counted_by_many_blocks(driver):
     launches = kernels.count(forest(2, bootstrap=False, invariance_penalty=1e-6), rows, Tuning())
     root, children = launches.query("kernel == 'count_large'")["blocks"]
     assert root == 32 and children > 16
+
+
+def test_the_root_of_a_wide_table_is_scored_by_a_block_for_each_feature(driver):
+    rows, _ = synthetic(800, 100)
+    shared, unshared = (
+        kernels.count(kernels.booster(max_depth=1, max_features=None), rows, tuning)
+        .set_index("kernel")
+        .loc["score_nodes"]
+        for tuning in (Tuning(), kernels.UNSHARED)
+    )
+    assert (shared["blocks"], unshared["blocks"]) == (200, 2)
+    assert shared["longest_block"] < unshared["longest_block"] / 10
+
+
+def test_subtracting_siblings_spares_two_fifths_of_the_atomics(driver):
+    rows, _ = synthetic(8000, 4)
+    tuning = Tuning(large_rows=64, large_rows_per_env=1)
+    model = kernels.booster(max_features=None, trees_per_round=1)
+    subtracted, counted = (
+        kernels.totals(kernels.count(model, rows, replace(tuning, subtracts=subtracts)))
+        for subtracts in (True, False)
+    )
+    assert subtracted["atomics in counting"] <= 0.6 * counted["atomics in counting"]
+
+
+@pytest.mark.parametrize("most_slices", [1, 2, 99])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_remainders_and_slices_agree(n_classes, most_slices, cuda):
+    """Equal columns tie across slices, and a lopsided split leaves a tiny sibling.
+
+    A fork that keeps only the penalty 0 no longer counts by environment, as its parent did.
+    """
+    table = data(n_rows=500, n_features=3, n_envs=3, n_classes=n_classes, missing=0.1)
+    table["X"][:20, 0], table["y"][:18] = 9.0, 0
+    table["X"] = np.tile(table["X"], 2)
+    tuning = replace(SMALL_CUTOFFS, large_rows=40, most_slices=most_slices)
+    with nodes_by_path() as nodes:
+        assert_backends_agree(forest(2, 4, max_features=None), table, [0, 0.01, 1], tuning)
+    assert nodes["remainders"] > 8
 
 
 @pytest.mark.parametrize("max_features", [32, 33, 70, None])

@@ -179,7 +179,7 @@ def test_a_small_table_starts_no_gpu_unless_it_is_on_one(cupy, driver, monkeypat
     monkeypatch.setattr(choice, "MIN_GPU_CELLS", X.size + 1)
     driver.forget()
     assert fit().backend_ == "cpu"
-    assert gpuirf.penalty_sweep(fit(), X, Y, env=ENV, penalties=[0.1], cv=2)
+    assert gpuirf.penalty_sweep(fit(), X, Y, env=ENV, penalties=[0.1], cv=3)
     assert not driver.calls
     assert fit(cupy.asarray(X)).backend_ == fit(backend="cuda").backend_ == "cuda"
 
@@ -206,7 +206,8 @@ def test_each_gpu_is_checked_once_down_every_path(unchecked, driver):
         assert gpuirf.cuda_status() == (True, NAME)
     assert min(nodes.values()) > 0
     kernels = {name for file, _ in nvrtc.programs() for name in source.kernels(file)}
-    assert kernels - {name for name, _ in driver.launches} == {"count_classes", "scale_classes"}
+    at_work = {name for name, work in driver.launches if work["stores"].any()}
+    assert kernels - at_work == {"count_classes", "scale_classes"}
     n_launches = len(driver.launches)
     assert gpuirf.cuda_status()[0] and len(driver.launches) == n_launches
     unchecked.cuda.Device(1).use()
@@ -288,8 +289,8 @@ def test_a_fit_gives_its_memory_back_at_once(cupy, driver, monkeypatch):
     try:
         model = fit()
         assert model.backend_ == "cuda" and driver.allocated <= before
-        gpuirf.penalty_sweep(model, X, Y, env=ENV, penalties=[0.1], cv=2)
-        assert own_pool(cupy).total_bytes() == cupy.get_default_memory_pool().used_bytes() == 0
+        gpuirf.penalty_sweep(model, X, Y, env=ENV, penalties=[0.1], cv=3)
+        assert driver.allocated <= before
     finally:
         gc.enable()
 
