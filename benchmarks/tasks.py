@@ -226,6 +226,9 @@ SHAPING: dict[str, Source] = {
     "doctor": _count("site", "the RAND Health Insurance Experiment"),
     "mines": _count("state", "US Mine Safety and Health Administration, in CASdatasets"),
     "shoppers": Source("month", "Sakar et al. (UCI)", in_time=True),
+    "frogs": Source("recording", "Colonna et al. (UCI)"),
+    "counties": _quantity("state", "New York Times results and census data, joined by Kirkegaard"),
+    "seoul_bikes": _count("month", "Sathishkumar et al. (UCI)", in_time=True),
 }
 # These judge what was chosen on the others. A prototype of the ensemble was tried on them too.
 HELD_BACK: dict[str, Source] = {
@@ -243,6 +246,15 @@ HELD_BACK: dict[str, Source] = {
     "abortion": Source("year", _GSS, in_time=True),
     "party": Source("election", "American National Election Studies, in stevedata", in_time=True),
     "rodents": Source("year", "the Portal Project, in ratdat", in_time=True),
+    "nonlin": Source("intervention", _TUNNEL),
+    "lifting": Source("person", "Velloso et al., PUC-Rio"),
+    "phones": Source("person", "Kwapisz et al., Fordham's WISDM lab"),
+    "gestures": Source("video", "Madeo et al. (UCI)"),
+    "appliances": _quantity("week", "Candanedo et al. (UCI)", in_time=True),
+    "flats": _quantity("year", "Singapore's Housing and Development Board", in_time=True),
+    "avocados": _quantity("year", "the Hass Avocado Board (Kaggle)", in_time=True),
+    "crops": _quantity("year", "the FAO and the World Bank (Kaggle)", in_time=True),
+    "congress": Source("decade", "FiveThirtyEight", in_time=True),
 }
 REAL = SHAPING | HELD_BACK
 IN_TIME = [name for name, source in REAL.items() if source.in_time]
