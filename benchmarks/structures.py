@@ -173,13 +173,8 @@ def measure(seed: int, models: Iterable[str]) -> Iterator[Row]:
         }
 
 
-def _with_leads(results: pd.DataFrame) -> pd.DataFrame:
-    """A score under 0 is worse than a constant's, and how much worse says nothing of a model."""
-    return results.assign(lead=results["score"].clip(0) - results["lightgbm"].clip(0))
-
-
 def tables(results: pd.DataFrame) -> dict[str, Table]:
-    results, counts = _with_leads(results), []
+    results, counts = results.assign(lead=results["score"] - results["lightgbm"]), []
     slopes = results["traits"].str.contains("slopes")
     for model in MODELS:
         for group, rows in {"all": slopes | True, "without slopes": ~slopes}.items():

@@ -1,5 +1,6 @@
 """Train a booster. What it leaves at "auto" is decided by its error on held-out environments."""
 
+from .period import count_usual_periods
 import math
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,9 +20,7 @@ from .settings import BoostSettings, ModelSettings
 from .training import Training
 from .validation import MOST_STEPS, USUAL_STEPS, InnerCV, OutOfFold
 
-# The share of the error that a setting must save to displace an earlier one. Intercepts must save
-# so much more, as they can lose real differences in level.
-_MARGIN, _INTERCEPTS_MARGIN = 0.01, 0.2
+_MARGIN = 0.01  # the share of the error that a setting must save to displace an earlier one
 _DIRECTIONAL_STEPS = 6
 # Of margin for the outermost quantiles: 2 at 10% and 90%, and 0 at the median.
 _STANDARD_ERRORS = 2.5
@@ -37,7 +36,7 @@ def train_booster(model: BoosterSettings, training: Training, blank: Fitted) -> 
     assert blank.selection
     loss, seed = model.boost.loss, blank.seed
     kept, hedged = blank.selection.kept, blank.selection.hedged
-    settings, widening = _tune(training, model.boost, seed, np.flatnonzero(kept), model.calibrate)
+    settings, widening = _tune(training, model, seed, np.flatnonzero(kept))
     # Where features are hedged, the model is the mean of a booster with them and one without.
     sets = [kept, kept & ~hedged] if hedged is not None and hedged.any() else [kept]
     n_rounds = settings.n_rounds or 0
@@ -63,13 +62,14 @@ def train_booster(model: BoosterSettings, training: Training, blank: Fitted) -> 
 
 
 def _tune(
-    training: Training, settings: BoostSettings, seed: int, features: Array, calibrate: bool
+    training: Training, model: BoosterSettings, seed: int, features: Array
 ) -> tuple[BoostSettings, float]:
     """The settings with all decided, and what to add to the scores of a quantile to `calibrate`."""
+    settings, calibrate = model.boost, model.calibrate
     options = _options(settings, training)
     first = replace(options[0], n_rounds=settings.n_rounds or settings.rounds_for(USUAL_STEPS))
     decided = settings.n_rounds and len(options) == 1 and not first.intercepts and not calibrate
-    if decided or (cv := InnerCV.of(training)) is None:
+    if decided or not (cv := InnerCV.of(training, model.gap)).folds:
         if calibrate:
             warn(
                 f"{len(training.y)} rows are too few to calibrate a quantile on held-out ones, so "
@@ -95,14 +95,11 @@ def _tune(
             option = replace(option, n_rounds=n_rounds, level_rounds=min(extra, n_rounds // 2))
             candidates.append((option, held_out.with_levels))
 
-    rows = cv.validation_rows
-    y, weight = cv.sample.y[rows], cv.sample.row_weights()[rows]
-    env, least = cv.sample.env_of_rows()[rows], math.inf
+    (y, weight, env), least = cv.targets, math.inf
     chosen, scores = candidates[0][0], candidates[0][1].scores
-    for option, held_out in candidates if len(candidates) > 1 else ():
-        error = _error(settings.loss, y, held_out.scores, weight, env)
-        if option.intercepts:
-            error /= 1 - _INTERCEPTS_MARGIN
+    for option, held_out in candidates:
+        with np.errstate(over="ignore", invalid="ignore"):  # counts that a fold had ruled out
+            error = cv.shares @ settings.loss.error(y, held_out.scores)
         if error < least * (1 - _MARGIN):
             least, chosen, scores = error, option, held_out.scores
     if not calibrate:
@@ -125,30 +122,12 @@ def _options(settings: BoostSettings, training: Training) -> list[BoostSettings]
             options.append(replace(first, intercepts=True))
         options.append(replace(first, penalty=0.0))
     if n_envs > 2 and training.in_time and not directional and not first.intercepts:
-        options.append(replace(options[-1], period=True))
+        options.append(replace(options[-1], periods=count_usual_periods(training)))
     return options
 
 
 def _is_directional(settings: BoostSettings) -> bool:
     return settings.trees.criterion == Criterion.DIRECTIONAL
-
-
-def _error(loss: Loss, y: Array, scores: Array, weight: Array, env: Array) -> float:
-    """The geometric mean of the error, and of the error apart from each environment's level.
-
-    Where the levels are noise, they swamp the first. Where features explain them, the second misses
-    that.
-    """
-    _, first, index = np.unique(env, return_index=True, return_inverse=True)
-    gradient, hessian = (
-        np.add.reduceat(weight[:, None] * own, first) for own in loss.derivatives(y, scores)
-    )
-    level = gradient / (hessian + weight.mean() * hessian.sum(axis=0) / weight.sum() + 1e-300)
-    if loss.link == links.LOG:  # Newton's step is a ratio of means there, and would overshoot
-        level = -np.log1p(-level)
-    with np.errstate(over="ignore", invalid="ignore"):  # counts that a fold had ruled out
-        errors = [np.sqrt(weight @ loss.error(y, own)) for own in (scores, scores - level[index])]
-    return float(errors[0] * errors[1])
 
 
 def _widening(level: float, residuals: Array, weight: Array, env: Array) -> float:

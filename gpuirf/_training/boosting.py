@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import special
 
 from gpuirf._backends.boosting import (
     ERROR,
@@ -22,7 +23,7 @@ from gpuirf._backends.protocol import CLASS_SHIFT, Criterion, Units
 from gpuirf._model.fitted import Boosting, Fitted
 from gpuirf._model.forest import Forest
 from gpuirf._model.limits import MAX_CLASSES
-from gpuirf._model.links import inverse_link
+from gpuirf._model.links import LOG, inverse_link
 from gpuirf._types import Array
 
 from .fixed_point import weight_unit
@@ -47,6 +48,8 @@ class TreeSum(NamedTuple):
 
     base: Array
     forest: Forest
+    # Under the log link: the training rows' scores, each as of its own period.
+    in_sample: Array | None = None
 
 
 def add_up(sums: Sequence[TreeSum], weights: Sequence[float]) -> TreeSum:
@@ -58,13 +61,19 @@ def add_up(sums: Sequence[TreeSum], weights: Sequence[float]) -> TreeSum:
         for trees, weight in zip(output, weights, strict=True)
     )
     bases = [weight * own.base for own, weight in zip(sums, weights, strict=True)]
-    return TreeSum(np.sum(bases, axis=0), forest)
+    scores = [w * own.in_sample for own, w in zip(sums, weights, strict=True) if own.in_sample is not None]
+    return TreeSum(np.sum(bases, axis=0), forest, np.sum(scores, axis=0) if scores else None)
 
 
 def as_record(
     blank: Fitted, training: Training, loss: Loss, total: TreeSum, **chosen: Any
 ) -> Fitted:
     """`chosen` are the fields of `Boosting` that a booster or an ensemble has of its own."""
+    if total.in_sample is not None:
+        # Shrunken scores, and a mean of logarithms, both predict too little in all.
+        weight = training.row_weights()
+        predicted = special.logsumexp(total.in_sample[:, 0], b=weight)
+        total = total._replace(base=total.base + math.log((weight * training.y).sum()) - predicted)
     nonnegative = isinstance(loss, SquaredError) and bool(training.y.min() >= 0)
     boosting = Boosting(
         total.base, None, None, None, loss.link, training.in_time, nonnegative=nonnegative
@@ -88,7 +97,8 @@ def grow_booster(
             if n == n_within:
                 run.drop_intercepts()
             after_round()
-        return TreeSum(run.base, run.trees())
+        in_sample = run.base + run.leaf_sums() if settings.loss.link == LOG else None
+        return TreeSum(run.base, run.trees(), in_sample)
 
 
 class BoostingRun:
@@ -105,10 +115,10 @@ class BoostingRun:
         features: Array,
         train: Array | None = None,
     ) -> None:
-        if settings.period:
+        if settings.periods:
             features = np.append(features, len(training.table.bins.low))
-            training = with_period(training)
-        self._period_column = features[-1] if settings.period else None
+            training = with_period(training, settings.periods)
+        self._period_column = features[-1] if settings.periods else None
         loss, table, trees = settings.loss, training.table, settings.trees
         y, weight = training.y.astype(np.float64, copy=False), training.row_weights()
         keep_trees = train is None
@@ -200,16 +210,8 @@ class BoostingRun:
         self._totals = None
 
     def error(self, envs: Array) -> float:
-        """The error in the marked environments, which early stopping follows.
-
-        No model can know how common the classes are in a new environment, so a miss in that counts
-        half. It cannot count for nothing: with one label for each patient, it is the whole task.
-        """
-        totals = self.totals[:, envs]
-        error = totals[..., ERROR].sum()
-        if self._loss.classifies:
-            error -= 0.5 * (totals[..., GRADIENT] ** 2 / self._env_weight[envs]).sum()
-        return float(error)
+        """The error in the marked environments, which early stopping follows."""
+        return float(self.totals[:, envs, ERROR].sum())
 
     @property
     def totals(self) -> Array:

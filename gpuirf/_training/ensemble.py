@@ -1,5 +1,7 @@
 """A few unlike models, weighed on held-out environments and added up as one sum of trees."""
 
+from .period import count_usual_periods
+from gpuirf._model.links import LOG
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -57,7 +59,7 @@ class Recipe:
     boosters: tuple[tuple[str, Member], ...] = (
         ("ordinary", Member(0.0, 8, 0.6)),
         ("stable", Member(1.0, 8, 0.35)),
-        ("latest", Member(0.0, 7, 0.7, period=True, prior=1 / 3)),
+        ("latest", Member(0.0, 8, 0.6, period=True, prior=0.0)),
         ("within", Member(1.0, 6, 0.5, intercepts=True, prior=1 / 3)),
     )
     linear: bool = True
@@ -82,7 +84,6 @@ class EnsembleSettings(ModelSettings):
 
 
 def train_ensemble(model: EnsembleSettings, training: Training, blank: Fitted) -> Fitted:
-    assert blank.selection
     automatic = model.verbose == "auto"
     with tqdm(
         total=1.0,
@@ -92,13 +93,7 @@ def train_ensemble(model: EnsembleSettings, training: Training, blank: Fitted) -
         leave=not automatic,
     ) as bar:
         total, weights = _fit_members(
-            training,
-            model.loss,
-            model.monotonic_cst,
-            blank.seed,
-            blank.selection,
-            model.recipe,
-            lambda share: bar.update(min(share, 1 - bar.n)),
+            model, training, blank, lambda share: bar.update(min(share, 1 - bar.n))
         )
         bar.update(1 - bar.n)
     return as_record(blank, training, model.loss, total, weights=weights)
@@ -106,58 +101,55 @@ def train_ensemble(model: EnsembleSettings, training: Training, blank: Fitted) -
 
 @solver_settings()
 def _fit_members(
-    training: Training,
-    loss: Loss,
-    monotonic_cst: Any,
-    seed: int,
-    selection: Selection,
-    recipe: Recipe,
-    advance: Callable[[float], object],
+    model: EnsembleSettings, training: Training, blank: Fitted, advance: Callable[[float], object]
 ) -> tuple[TreeSum, dict[str, float]]:
     """The weighted sum, and each member's weight. `advance` is told each share of the work done."""
-    boosters = _plan_boosters(training, loss, monotonic_cst, seed, selection, recipe)
+    assert blank.selection
+    loss, recipe, cv = model.loss, model.recipe, InnerCV.of(training, model.gap)
+    monotonic = monotonic_directions(model.monotonic_cst, training.columns, training.table.n_classes)
+    boosters = _plan_boosters(model, training, blank.seed, blank.selection)
     priors = {name: own.prior for name, own in boosters.items()}
-    terms = None
+    jobs = [cv.jobs(*own[:3], recipe.most_steps) for own in boosters.values()]
     if recipe.linear:
-        monotonic = monotonic_directions(monotonic_cst, training.columns, training.table.n_classes)
-        terms, priors[LINEAR] = make_terms(training, np.flatnonzero(selection.kept), monotonic), 1.0
-    weights = np.array(list(priors.values())) / sum(priors.values())
-    steps: dict[str, float] = dict.fromkeys(boosters, USUAL_STEPS)
-
-    if cv := InnerCV.of(training):
-        jobs = [cv.jobs(*own[:3], recipe.most_steps) for own in boosters.values()]
-        if terms:
-            jobs.append([partial(_hold_out_linear, cv, f, terms, loss) for f in cv.folds])
-        held_out = cv.run(jobs, lambda share: advance(_FOLDS_SHARE * share))
-        scores = [own.scores for own in held_out]
-        weights = weigh(cv, loss, scores, np.array(list(priors.values())), recipe.shrinkage)
-        steps = {name: own.steps for name, own in zip(priors, held_out, strict=True)}
+        terms = make_terms(training, np.flatnonzero(blank.selection.kept), monotonic, loss)
+        priors[LINEAR] = 1.0
+        jobs.append([partial(_validate_linear, cv, fold, terms, loss) for fold in cv.folds])
+    found = cv.run(jobs, lambda share: advance(_FOLDS_SHARE * share)) if cv.folds else []
+    steps = {name: own.steps for name, own in zip(priors, found, strict=False)}
+    trend = None
+    if {"latest", "ordinary"} <= priors.keys():
+        trend = np.array([{"latest": 1, "ordinary": -1}.get(name, 0) for name in priors])
+    # A weight below 0 would turn a constraint round.
+    weights = weigh(
+        cv,
+        loss,
+        [own.scores for own in found],
+        np.array(list(priors.values())),
+        recipe.shrinkage,
+        trend,
+        nonnegative=monotonic is not None,
+    )
     weight_of = dict(zip(priors, weights.tolist(), strict=True))
     used = {name: weight for name, weight in weight_of.items() if weight}
 
     shared, n_at_once = _share_threads(training, len(used) - (LINEAR in used))
+    share = (1 - _FOLDS_SHARE) / len(used)
     finals: dict[str, Job[TreeSum]] = {
-        name: partial(_grow, shared, own, steps[name], advance, (1 - _FOLDS_SHARE) / len(used))
+        name: partial(_grow, shared, own, steps.get(name, USUAL_STEPS), advance, share)
         for name, own in boosters.items()
     }
-    if terms:
-        sample = cv.sample if cv else sample_rows(training, len(training.y))
-        finals[LINEAR] = partial(_linear_trees, sample, terms, loss)
+    if recipe.linear:
+        finals[LINEAR] = partial(_linear_trees, training, cv.sample, terms, loss)
     members = side_by_side([finals[name] for name in used], n_at_once)
     return add_up(members, list(used.values())), weight_of
 
 
 def _plan_boosters(
-    training: Training,
-    loss: Loss,
-    monotonic_cst: Any,
-    seed: int,
-    selection: Selection,
-    recipe: Recipe,
+    model: EnsembleSettings, training: Training, seed: int, selection: Selection
 ) -> dict[str, _Booster]:
     """The recipe's boosters that suit the training set."""
     trusted = selection.kept if selection.hedged is None else selection.kept & ~selection.hedged
-    boosters = {}
+    boosters, recipe = {}, model.recipe
     for i, (name, member) in enumerate(recipe.boosters):
         suits = training.in_time == member.period and len(training.envs) > 1
         if (member.period or member.intercepts) and not suits:
@@ -169,17 +161,17 @@ def _plan_boosters(
             max_depth=member.max_depth,
             max_features=member.max_features,
             bootstrap=False,
-            monotonic_cst=monotonic_cst,
+            monotonic_cst=model.monotonic_cst,
         )
         settings = BoostSettings(
-            loss,
+            model.loss,
             trees,
             recipe.learning_rate,
             min_child_weight=None,
             n_rounds=None,
             penalty=member.penalty,
             intercepts=member.intercepts,
-            period=member.period,
+            periods=count_usual_periods(training) if member.period else 0,
         )
         # The members that heed the environments are the ones that leave out what is in doubt.
         features = np.flatnonzero(trusted if member.penalty else selection.kept)
@@ -196,7 +188,7 @@ def _share_threads(training: Training, n_boosters: int) -> tuple[Training, int]:
     return replace(training, backend=choose_backend("cpu", each)), threads
 
 
-def _hold_out_linear(
+def _validate_linear(
     cv: InnerCV, fold: Fold, terms: Terms, loss: Loss, checkpoint: Checkpoint
 ) -> OutOfFold:
     model = fit_linear(cv.sample, cv.rows_of(fold.train), terms, loss)
@@ -221,5 +213,11 @@ def _grow(
     return grow_booster(training, settings, booster.seed, booster.features, after_round)
 
 
-def _linear_trees(sample: Training, terms: Terms, loss: Loss, checkpoint: Checkpoint) -> TreeSum:
-    return fit_linear(sample, np.ones(len(sample.y), bool), terms, loss).as_trees(sample.table)
+def _linear_trees(
+    training: Training, sample: Training, terms: Terms, loss: Loss, checkpoint: Checkpoint
+) -> TreeSum:
+    model = fit_linear(sample, np.ones(len(sample.y), bool), terms, loss)
+    total = model.as_trees(training.table)
+    if loss.link != LOG:
+        return total
+    return total._replace(in_sample=model.scores(training.backend.host_codes(training.table.bins)))

@@ -57,8 +57,6 @@ def _blank_record(models: Sequence[ModelSettings], training: Training, seed: int
             "The rows come from a single environment, so nothing guards against shift. "
             "Pass env= with two or more environments, or set env_column."
         )
-    # Without a bootstrap, a forest takes a weight of 3 for three copies of the row, exactly.
-    sampled = not isinstance(model, ForestSettings) or model.trees.bootstrap
     no_trees: Any = None
     return Fitted(
         training.columns,
@@ -67,6 +65,6 @@ def _blank_record(models: Sequence[ModelSettings], training: Training, seed: int
         seed,
         stored_envs(training),
         training.classes,
-        select_features(training, model.max_instability, sampled) if model.stable else None,
+        select_features(training, model.max_instability, model.gap) if model.stable else None,
         profile=training.once("profile", lambda: profile_of(training)),
     )

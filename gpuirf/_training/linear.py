@@ -3,6 +3,8 @@
 It is flat beyond the training range, as a tree is.
 """
 
+from scipy import special
+from gpuirf._model.links import LOG
 import threading
 import warnings
 from collections.abc import Iterator
@@ -65,7 +67,7 @@ class Linear(NamedTuple):
         )
 
 
-def make_terms(training: Training, features: Array, monotonic: Array | None) -> Terms:
+def make_terms(training: Training, features: Array, monotonic: Array | None, loss: Loss) -> Terms:
     bins, columns = training.table.bins, training.columns
     terms: list[tuple[int, Array, int]] = []
     for j in features.tolist():
@@ -73,7 +75,7 @@ def make_terms(training: Training, features: Array, monotonic: Array | None) -> 
         own_term = (share >= _LEAST_SHARE) & (share < 1)
         if j not in columns.categories or j in columns.ordered:
             own_term[:MISSING_CODE] = False
-            if (values := _standardised(bins, j)).any():
+            if (values := _standardised(bins, j, by_rank=loss.link == LOG)).any():
                 terms.append((j, values, 0 if monotonic is None else monotonic[j]))
         terms += [(j, (np.arange(N_CODES) == c) - share[c], 0) for c in np.flatnonzero(own_term)]
     column, by_code, direction = zip(*terms, strict=True) if terms else ((), (), ())
@@ -82,8 +84,12 @@ def make_terms(training: Training, features: Array, monotonic: Array | None) -> 
     )
 
 
-def _standardised(bins: Bins, j: int) -> Array:
-    """Each code's value, with mean 0 and variance 1. A gap has the mean."""
+def _standardised(bins: Bins, j: int, by_rank: bool) -> Array:
+    """Each code's value, with mean 0 and variance 1. A missing value has the mean.
+
+    `by_rank` takes normal scores. Under a log link, a skewed column's far values would otherwise
+    predict the exponential of a large number.
+    """
     n_bins, values = np.count_nonzero(bins.weight[j, :MISSING_CODE]), np.zeros(N_CODES)
     low, high, weight = bins.low[j, :n_bins], bins.high[j, :n_bins], bins.weight[j, :n_bins]
     if n_bins < 2:
@@ -92,6 +98,8 @@ def _standardised(bins: Bins, j: int) -> Array:
         middle = low / 2 + high / 2
     # An outer bin may hold far values, so it stands at its inner edge.
     middle[0], middle[-1] = high[0], low[-1]
+    if by_rank:
+        middle = special.ndtri((np.cumsum(weight) - weight / 2) / weight.sum())
     finite = middle[np.isfinite(middle)]
     if len(finite) < 2:
         return values

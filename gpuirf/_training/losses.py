@@ -58,6 +58,9 @@ class Loss:
         """What models are compared by, for each row."""
         return self.value(y, scores)
 
+    def error_gradient(self, y: Array, scores: Array) -> Array:
+        return self.derivatives(y, scores)[0]
+
     def derivatives(self, y: Array, scores: Array) -> tuple[Array, Array]:
         """The gradient and the Hessian's expected diagonal, in the shape of `scores`."""
         raise NotImplementedError
@@ -174,6 +177,13 @@ class Softmax(Loss):
     def error(self, y: Array, scores: Array) -> Array:
         """The squared error of the probabilities, which a class that a fold lacks cannot swamp."""
         return (self.derivatives(y, scores)[0] ** 2).sum(axis=1)
+
+    def error_gradient(self, y: Array, scores: Array) -> Array:
+        miss, hessian = self.derivatives(y, scores)
+        if self.n_outputs == 1:
+            return 2 * miss * hessian
+        shares = special.softmax(scores, axis=1)
+        return 2 * shares * (miss - (shares * miss).sum(axis=1, keepdims=True))
 
     def derivatives(self, y: Array, scores: Array) -> tuple[Array, Array]:
         shares = special.softmax(scores, axis=1)

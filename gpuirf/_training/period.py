@@ -4,6 +4,8 @@ Every split on the period then has a known side. Without those splits, the trees
 on the user's columns.
 """
 
+from functools import partial
+from scipy import special
 from dataclasses import replace
 
 import numpy as np
@@ -14,11 +16,47 @@ from gpuirf._model.forest import Forest
 from .training import Training
 
 
-def with_period(training: Training) -> Training:
-    """The training set with one more column of codes, after the user's: each row's period."""
+# A last period is small if it has less than this share of a typical one's weight. It is odd if a
+# jump in level as large as its own has less than this chance, to judge by the earlier ones.
+_SMALL, _ODD = 0.2, 0.01
+
+
+def count_usual_periods(training: Training) -> int:
+    """How many periods there are, without any at the end that should not set the level.
+
+    The last may be partial, or hold a passing shock. And in the last few, y may be constant only
+    because their outcomes are not known yet.
+    """
+    return training.once("usual periods", partial(_count_usual, training))
+
+
+def _count_usual(training: Training) -> int:
+    y, weight, start = training.y, training.row_weights(), training.table.env_start[:-1]
+    n_envs, sizes, env = len(start), np.add.reduceat(weight, start), training.env_of_rows()
+    if n_envs < 3:
+        return n_envs
+    others = np.add.reduceat(weight * (y != y[-1]), start)
+    n_varied = int(np.flatnonzero(others).max(initial=n_envs - 1)) + 1
+    expected = np.median((others / sizes)[:n_varied]) * sizes[n_varied:].sum()
+    if 2 * n_varied > n_envs > n_varied and (others < sizes)[:n_varied].all() and np.exp(-expected) < _ODD:
+        return n_varied
+    if n_classes := training.table.n_classes:
+        sums = np.bincount(env * n_classes + y, weight, n_envs * n_classes).reshape(n_envs, -1)
+    else:
+        sums = np.bincount(env, weight * (y - y[0]) / (np.ptp(y) or 1.0))[:, None]
+    jumps = (np.diff(sums / sizes[:, None], axis=0) ** 2).sum(axis=1)
+    odd = jumps[-1] > special.fdtri(1, n_envs - 2, 1 - _ODD) * jumps[:-1].mean()
+    return n_envs - int(odd or sizes[-1] < _SMALL * np.median(sizes))
+
+
+def with_period(training: Training, n_usual: int) -> Training:
+    """The training set with one more column of codes, after the user's: each row's period.
+
+    The periods after the usual ones count as the earliest, so that the last usual one is the last.
+    """
     table, n_envs = training.table, len(training.envs)
-    n_bins = min(n_envs, MISSING_CODE)
-    codes = np.repeat((np.arange(n_envs) * n_bins // n_envs), np.diff(table.env_start))
+    n_bins, place = min(n_envs, MISSING_CODE), (np.arange(n_envs) - n_usual) % n_envs
+    codes = np.repeat(place * n_bins // n_envs, np.diff(table.env_start))
     values = np.where(np.arange(MISSING_CODE) < n_bins, np.arange(MISSING_CODE), np.inf)
     held = np.bincount(codes, table.sums[:, WEIGHT] if table.weighted else None, N_CODES)
     bins = Bins(

@@ -110,8 +110,8 @@ def _sides(sums: Array) -> tuple[Array, Array]:
 def _judge_odds(rows: Array, env: Array, classes: Array, n_classes: int) -> tuple[Effects, Array]:
     """Compare the second class with the first or, if there are more, each with the commonest.
 
-    Each side gets one more row, divided as the classes are in its environment. So a cut that leaves
-    an environment whole has the effect 0 there, with the precision of that one row.
+    Each side gets one more row, divided as the classes are in its environment. A cut that leaves an
+    environment whole is no evidence there.
     """
     reference = np.bincount(classes, rows[0].sum(axis=0)).round(6).argmax() if n_classes > 2 else 0
     against = np.full(env[-1] + 1, -1)
@@ -121,7 +121,7 @@ def _judge_odds(rows: Array, env: Array, classes: Array, n_classes: int) -> tupl
     cells = Cells(classes[runs], env[runs], len(against))
     (a, b), (c, d) = _sides(rows[..., runs]), _sides(rows[..., against[env[runs]]])
     unjudged = _never_compared(a + c, b + d, cells)
-    usable = (a + b > 0) & (c + d > 0) & _parts_rows(a + c, b + d, cells)
+    usable = (a + b > 0) & (c + d > 0) & (a + c > 0) & (b + d > 0)
     own, other = (np.where(usable, ratio(n, a + b + c + d), 1) for n in (a + b, c + d))
     a, b, c, d = a + own, b + own, c + other, d + other
     precision = usable / ((1 / a + 1 / b) + (1 / c + 1 / d))
@@ -140,7 +140,7 @@ def _judge_differences(sums: Array, table: Table) -> tuple[Effects, Array]:
     cells = Cells(np.zeros(len(mean)), np.arange(len(mean)), len(mean))
     (wl, wr), (sl, sr) = _sides(sums[WEIGHT]), _sides(sums[TARGET])
     effect = (sr - wr * mean) / (wr + one) - (sl - wl * mean) / (wl + one)
-    rows = _parts_rows(wl, wr, cells) / (one / (wl + one) + one / (wr + one))
+    rows = ((wl > 0) & (wr > 0)) / (one / (wl + one) + one / (wr + one))
     # A small environment's own variance can be far too low, which would look like evidence.
     cautious = np.maximum(variance, np.average(variance, weights=weight))
     raw = compare_effects(effect, ratio(rows, cautious), cells)
@@ -154,15 +154,10 @@ def _judge_differences(sums: Array, table: Table) -> tuple[Effects, Array]:
     return found, _never_compared(wl, wr, cells)
 
 
-def _parts_rows(low: Array, high: Array, cells: Cells) -> Array:
-    """Whether a cut has rows on both sides, in whatever environments."""
-    return cells.each((cells.total(low) > 0) & (cells.total(high) > 0))
-
-
 def _never_compared(low: Array, high: Array, cells: Cells) -> Array:
     """Whether no cut parts two environments. Missing values count only if nothing else varies."""
     compared = cells.total((low > 0) & (high > 0)).max(axis=2, initial=0) > 1
-    values_vary = _parts_rows(low, high, cells)[:, :-1].any(axis=(1, 2))
+    values_vary = ((cells.total(low) > 0) & (cells.total(high) > 0))[:, :-1].any(axis=(1, 2))
     return ~np.where(values_vary, compared[:, :-1].any(axis=1), compared[:, -1])
 
 

@@ -60,7 +60,8 @@ class BoostSettings:
     # So many of the last rounds go without the intercepts, and learn what the features say about
     # the environments' levels.
     level_rounds: int = 0
-    period: bool = False  # whether the trees see it
+    # If the trees see the period: how many are usual ones. They predict as of the last of those.
+    periods: int = 0
 
     def rounds_for(self, steps: float) -> int:
         """A step is a whole one of Newton's: 1 / `learning_rate` rounds."""
@@ -73,6 +74,7 @@ class ModelSettings:
 
     stable: bool = False  # whether it judges its columns
     max_instability: float | None = None
+    gap: int = 0  # periods that the inner folds leave out between training and validation
     uses_envs: bool = True  # if so, a fit on a single environment is warned of
     verbose: int | str = 0
 

@@ -9,19 +9,18 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from pandas.util import hash_array
 
-from gpuirf._backends.choice import choose_backend, thread_count
-from gpuirf._backends.host.sampling import sort_rows
-from gpuirf._backends.threads import in_threads
+from gpuirf._backends.threads import in_threads, thread_count
 from gpuirf._types import Array
 
 from .boosting import LEAF_ROWS, BoostingRun
+from .period import count_usual_periods
+from .sampling import regrouped, sample_rows, shuffled
 from .settings import BoostSettings
 from .training import Training
 
@@ -29,10 +28,15 @@ T = TypeVar("T")
 Checkpoint = Callable[[], None]
 Job = Callable[[Checkpoint], T]
 
-_FOLDS = 3
-# A fold that learns from less of the weight than this, or scores less, says little of the fit.
+SAMPLE_ROWS, _FOLDS, _FOLD_RATE = 20_000, 3, 0.3
+_LEAST_ROWS = 100  # a third of fewer would choose at random
+# A fold that trains on less of the weight than this, or validates on less, says little of the fit.
 _LEAST_TRAINED, _LEAST_VALIDATED = 0.1, 0.01
-_HASHED_ROWS = 1 << 14  # at a time
+# Two steps learn nine tenths of a clear effect. So that is the least to fit, and as long as a fold
+# waits for a gain.
+FEW_STEPS, USUAL_STEPS, MOST_STEPS = 2, 10, 60
+# The final fit has more rows than a fold and a lower rate, so it gains for so many times as long.
+_GENTLER = 1.5
 
 
 class Fold(NamedTuple):
@@ -40,107 +44,8 @@ class Fold(NamedTuple):
     validation: Array
 
 
-def sample_rows(training: Training, most_rows: int) -> Training:
-    """About `most_rows` rows at most, of every environment and class, on one thread of the CPU.
-
-    Fits of this size are quickest there, side by side, and give the same bits.
-    """
-    table = training.table
-    bins = table.bins._replace(codes=training.backend.host_codes(table.bins))
-    training = replace(training, table=replace(table, bins=bins), backend=choose_backend("cpu", 1))
-    if len(training.y) <= most_rows:
-        return training
-    sizes, env = np.diff(table.env_start), training.env_of_rows()
-    wanted = -(-sizes * most_rows // len(env))
-    rank = np.arange(wanted.sum()) - np.repeat(np.cumsum(wanted) - wanted, wanted)
-    first, size, count = (np.repeat(own, wanted) for own in (table.env_start[:-1], sizes, wanted))
-    shuffled = _shuffled(training, env)
-    rows = shuffled[first + rank * size // count]
-    # A model of a sample that lacked a rare class, or any count above 0, would rule it out.
-    kind = training.y if table.n_classes else training.y != training.y[rows[0]]
-    spare = shuffled[~np.isin(kind, kind[rows])[shuffled]]
-    rows = np.union1d(rows, spare[np.unique(kind[spare], return_index=True)[1]])
-    return _regrouped(training, rows, env[rows], training.envs)
-
-
-def environment_folds(training: Training, in_time: bool, n_folds: int = _FOLDS) -> list[Fold]:
-    """In time, each fold scores periods after those it learns. There may be no fold at all."""
-    weight = np.add.reduceat(training.row_weights(), training.table.env_start[:-1])
-    share, env = weight / weight.sum(), np.arange(len(weight))
-    if in_time:
-        step = max(1, len(env) // (2 * _FOLDS))
-        cuts = len(env) - step * np.arange(n_folds, 0, -1)
-        folds = [Fold(env < cut, (env >= cut) & (env < cut + step)) for cut in cuts]
-    else:
-        # Neighbours stay together, as they may be periods after all.
-        middle = np.cumsum(share) - share / 2
-        group = env if len(env) <= n_folds + 1 else (middle * n_folds).round(9).astype(int)
-        folds = [Fold(group != own, group == own) for own in np.unique(group)]
-    return [
-        fold
-        for fold in folds
-        if share @ fold.train >= _LEAST_TRAINED and share @ fold.validation >= _LEAST_VALIDATED
-    ]
-
-
-def row_folds(sample: Training) -> tuple[Training, list[Fold]]:
-    """For a sample whose environments give no fold: its rows dealt into stand-ins for them."""
-    rows, env = np.arange(len(sample.y)), np.arange(_FOLDS)
-    dealt = np.empty_like(rows)
-    dealt[_shuffled(sample, 0 * rows)] = rows % _FOLDS
-    return _regrouped(sample, rows, dealt, env), [Fold(env != own, env == own) for own in env]
-
-
-def side_by_side(jobs: Sequence[Job[T]], n_jobs: int | None) -> list[T]:
-    """Run jobs on the fit's threads. After an error or Ctrl-C, each ends at its next checkpoint."""
-    given_up = False
-
-    def checkpoint() -> None:
-        if given_up:
-            raise CancelledError
-
-    try:
-        return list(in_threads(lambda job: job(checkpoint), jobs, thread_count(n_jobs)))
-    finally:
-        given_up = True
-
-
-def _shuffled(training: Training, env: Array) -> Array:
-    """The rows by environment, and then by a hash of what they hold: their order plays no part."""
-    codes = training.table.bins.codes
-    factors = hash_array(np.arange(codes.shape[1], dtype=np.uint64) + np.uint64(1))
-    key = hash_array(training.row_weights())
-    for first in range(0, len(codes), _HASHED_ROWS):
-        some = slice(first, first + _HASHED_ROWS)
-        key[some] += np.einsum("ij,j->i", codes[some], factors, dtype=np.uint64)
-    key = hash_array(key + hash_array(training.y.astype(np.float64)))
-    return np.argsort(env.astype(np.uint64) << np.uint64(48) | key >> np.uint64(16))
-
-
-def _regrouped(training: Training, rows: Array, env: Array, envs: Array) -> Training:
-    """Some rows of the table as a training set, with its bins. `env` indexes `envs`."""
-    table = training.table
-    y = training.y[rows] if table.n_classes else None
-    by_group, _, place, entries, env_start = sort_rows(env, y, len(envs), table.n_classes)
-    rows = rows[by_group]
-    bins = table.bins._replace(codes=table.bins.codes[rows])
-    table = replace(
-        table, bins=bins, entries=entries, place=place, env_start=env_start, sums=table.sums[rows]
-    )
-    return replace(training, table=table, order=training.order[rows], y=training.y[rows], envs=envs)
-
-
-# Two steps learn nine tenths of a clear effect. So that is the least to fit, and as long as a trial
-# waits for a gain.
-FEW_STEPS, USUAL_STEPS, MOST_STEPS = 2, 10, 60
-_LEAST_ROWS = 100  # a third of fewer would choose at random
-SAMPLE_ROWS, _FOLD_RATE = 20_000, 0.3
-# The final fit has more rows than a fold and a lower rate, so it gains for so many times as long.
-_GENTLER = 1.5
-
-
 class OutOfFold(NamedTuple):
-    """What a model did on the rows that a trial scores, each from a fit that did not see it."""
+    """What a model did on the validation rows, each from a fit that did not see it."""
 
     scores: Array  # (rows, outputs)
     steps: float = 0.0  # that were best
@@ -157,27 +62,59 @@ class InnerCV:
     n_rows: int  # of the training set
 
     @staticmethod
-    def of(training: Training) -> "InnerCV | None":
-        if len(training.y) < _LEAST_ROWS:
-            return None
-        sample = sample_rows(training, SAMPLE_ROWS)
-        if folds := environment_folds(sample, training.in_time):
-            return InnerCV(sample, folds, True, len(training.y))
-        return InnerCV(*row_folds(sample), False, len(training.y))
+    def of(
+        training: Training, gap: int = 0, most_rows: int | None = None, n_folds: int = _FOLDS
+    ) -> "InnerCV":
+        """It has no folds if there are very few rows."""
+        sample, n_rows = sample_rows(training, most_rows or SAMPLE_ROWS), len(training.y)
+        if training.row_weights().sum() < _LEAST_ROWS:
+            return InnerCV(sample, [], False, n_rows)
+        if folds := _environment_folds(training, gap, n_folds):
+            return InnerCV(sample, folds, True, n_rows)
+        if gap and training.in_time:
+            raise ValueError(
+                f"gap={gap} leaves too few of the {len(training.envs)} periods to train on before "
+                "one to validate on. Lower it, or pass more periods."
+            )
+        return InnerCV.of_rows(sample, n_rows)
+
+    @staticmethod
+    def of_rows(sample: Training, n_rows: int) -> "InnerCV":
+        rows, env = np.arange(len(sample.y)), np.arange(_FOLDS)
+        dealt = np.empty_like(rows)
+        dealt[shuffled(sample, 0 * rows)] = rows % _FOLDS
+        folds = [Fold(env != own, env == own) for own in env]
+        return InnerCV(regrouped(sample, rows, dealt, env), folds, False, n_rows)
 
     def rows_of(self, envs: Array) -> Array:
         """Which rows of the sample lie in the marked environments."""
-        return envs[self.sample.env_of_rows()]
+        return np.repeat(envs, np.diff(self.sample.table.env_start))
 
-    @property
+    @cached_property
     def validation_rows(self) -> Array:
-        """Those of the sample, in the order of a `OutOfFold`."""
-        return np.concatenate(
-            [np.flatnonzero(self.rows_of(fold.validation)) for fold in self.folds]
-        )
+        """Those of the sample, in the order of an `OutOfFold`."""
+        return np.concatenate([np.flatnonzero(self.rows_of(own.validation)) for own in self.folds])
+
+    @cached_property
+    def targets(self) -> tuple[Array, Array, Array]:
+        """The validation rows' y, weights and environments."""
+        sample, rows = self.sample, self.validation_rows
+        return sample.y[rows], sample.row_weights()[rows], sample.env_of_rows()[rows]
+
+    @cached_property
+    def shares(self) -> Array:
+        """Each validation row's share of a score. An environment counts by the root of its size."""
+        _, weight, env = self.targets
+        weight = weight / np.sqrt(np.bincount(env, weight)[env])
+        return weight / weight.sum()
 
     def jobs(
-        self, settings: BoostSettings, seed: int, features: Array, most_steps: float
+        self,
+        settings: BoostSettings,
+        seed: int,
+        features: Array,
+        most_steps: float,
+        stop_early: bool = True,
     ) -> list[Job[OutOfFold]]:
         """One for each fold. `run` takes them."""
         drawn, leaf = settings.trees.max_samples, settings.trees.min_samples_leaf
@@ -194,7 +131,7 @@ class InnerCV:
             penalty=settings.penalty if self.by_environment else 0.0,
         )
         light = replace(light, n_rounds=light.rounds_for(most_steps))
-        return [partial(self._boost, light, seed, features, fold) for fold in self.folds]
+        return [partial(self._boost, light, seed, features, own, stop_early) for own in self.folds]
 
     def run(
         self,
@@ -232,6 +169,7 @@ class InnerCV:
         seed: int,
         features: Array,
         fold: Fold,
+        stop_early: bool,
         checkpoint: Checkpoint,
     ) -> OutOfFold:
         rows, patience = self.rows_of(fold.validation), settings.rounds_for(FEW_STEPS)
@@ -241,7 +179,7 @@ class InnerCV:
             for n in range(1, (settings.n_rounds or 0) + 1):
                 run.grow_round(intercepts)
                 checkpoint()
-                if (error := run.error(fold.validation)) < least:
+                if (error := run.error(fold.validation)) < least or not stop_early:
                     least, best, leaves = error, n, run.leaf_sums()
                 if n - best >= patience:
                     break
@@ -252,7 +190,40 @@ class InnerCV:
             if not settings.intercepts:
                 return OutOfFold(run.base + leaves, steps)
             run.drop_intercepts()
-            later_leaves, later_steps = until_no_gain(run, False)
-            return OutOfFold(
-                run.base + leaves, steps, OutOfFold(run.base + later_leaves, later_steps)
-            )
+            later, later_steps = until_no_gain(run, False)
+            return OutOfFold(run.base + leaves, steps, OutOfFold(run.base + later, later_steps))
+
+
+def _environment_folds(training: Training, gap: int, n_folds: int) -> list[Fold]:
+    """In time, each fold validates on periods after those that it trains on. There may be none."""
+    weight = np.add.reduceat(training.row_weights(), training.table.env_start[:-1])
+    share, env = weight / weight.sum(), np.arange(len(weight))
+    if training.in_time:
+        n_usual = count_usual_periods(training)
+        step = max(1, (n_usual - gap) // (2 * _FOLDS))
+        cuts = n_usual - step * np.arange(n_folds, 0, -1)
+        folds = [Fold(env < cut - gap, (env >= cut) & (env < cut + step)) for cut in cuts]
+    else:
+        # Neighbours stay together, as they may be periods after all.
+        middle = np.cumsum(share) - share / 2
+        group = env if len(env) <= n_folds + 1 else (middle * n_folds).round(9).astype(int)
+        folds = [Fold(group != own, group == own) for own in np.unique(group)]
+    return [
+        fold
+        for fold in folds
+        if share @ fold.train >= _LEAST_TRAINED and share @ fold.validation >= _LEAST_VALIDATED
+    ]
+
+
+def side_by_side(jobs: Sequence[Job[T]], n_jobs: int | None) -> list[T]:
+    """Run jobs on the fit's threads. After an error or Ctrl-C, each ends at its next checkpoint."""
+    given_up = False
+
+    def checkpoint() -> None:
+        if given_up:
+            raise CancelledError
+
+    try:
+        return list(in_threads(lambda job: job(checkpoint), jobs, thread_count(n_jobs)))
+    finally:
+        given_up = True

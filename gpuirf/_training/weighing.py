@@ -1,38 +1,61 @@
-"""Weigh an ensemble's members by their errors on held-out environments."""
+"""Weigh an ensemble's members by a proper score of their blend on the validation rows."""
 
 import numpy as np
-from scipy.optimize import nnls
+from scipy import optimize
 
 from gpuirf._types import Array
 
 from .losses import Loss
 from .validation import InnerCV
 
-_EXACT = 1e-12  # an error so small beside the others' is rounding, and gives no scale
+# How much of what the period changes is added to the blend: before any evidence, and at most. Above
+# 1, that carries a trend on.
+_TREND_PRIOR, _MOST_TREND = 0.3, 1.5
+_NEGLIGIBLE = 0.03  # a member that would get less weight than this is not fitted
 
 
-def weigh(cv: InnerCV, loss: Loss, scores: list[Array], priors: Array, shrinkage: float) -> Array:
-    """Weights that add up to 1 and give the least held-out error, shrunk toward the priors."""
-    rows, n = cv.validation_rows, len(scores)
-    y, weight = cv.sample.y[rows], cv.sample.row_weights()[rows]
-    _, first, env = np.unique(cv.sample.env_of_rows()[rows], True, True)
-    errors = np.array([loss.derivatives(y, own)[0] for own in scores])
-    errors /= np.abs(errors).max() or 1.0
-    env_weight = np.add.reduceat(weight, first)
-    means = np.add.reduceat(errors * weight[:, None], first, axis=1) / env_weight[:, None]
-    # How common the classes are in a new environment cannot be known, while a quantity's level in
-    # the next period can. At a new site it may or may not, so there both errors count.
-    kinds = [errors - means[:, env]] if loss.classifies else [errors]
-    if not (loss.classifies or cv.sample.in_time):
-        kinds.append(errors - means[:, env])
-    # An environment counts by the root of its size.
-    scale, products = np.sqrt(weight / np.sqrt(env_weight[env]))[:, None], np.zeros((n, n))
-    for own in kinds:
-        own = (own * scale).reshape(n, -1)
-        own = own @ own.T
-        if (best := own.diagonal().min()) > _EXACT * own.trace():
-            products += own / best
-    # Where weights add up to 1, this ridge term is least at the priors.
-    root = np.linalg.cholesky(products + np.diag(shrinkage / priors))
-    weights = nnls(root.T, np.linalg.solve(root, np.ones(n)))[0]
+def weigh(
+    cv: InnerCV,
+    loss: Loss,
+    scores: list[Array],
+    priors: Array,
+    shrinkage: float,
+    trend: Array | None = None,
+    nonnegative: bool = False,
+) -> Array:
+    """Weights that add up to 1 and give the least validation error, shrunk toward the priors.
+
+    `trend` is 1 for a member that sees the period and -1 for its twin that does not. A multiple of
+    it is added to the weights. That may take the twin's below 0, unless `nonnegative`.
+    """
+    used = priors > 0
+    # Each column is the weights of one thing to choose.
+    basis, start = np.eye(len(priors))[:, used], priors[used] / priors.sum()
+    bounds, adds_up = [(0.0, 1.0)] * len(start), np.ones(len(start))
+    if trend is not None:
+        first = min(_TREND_PRIOR, basis[trend.argmin()] @ start) if nonnegative else _TREND_PRIOR
+        basis, start = np.column_stack([basis, trend]), np.append(start, first)
+        bounds, adds_up = [*bounds, (0.0, _MOST_TREND)], np.append(adds_up, 0.0)
+    chosen = start
+    if cv.folds:
+        y, shares, stacked = cv.targets[0], cv.shares, np.array(scores)
+        # The best member sets the scale, so that a wild one cannot hide how the others differ.
+        best = min(shares @ loss.error(y, own) for own in scores)
+
+        def objective(x: Array) -> tuple[float, Array]:
+            blend = np.tensordot(basis @ x, stacked, 1)
+            slope = np.tensordot(stacked, shares[:, None] * loss.error_gradient(y, blend), 2)
+            pull = shrinkage * (x - start) / np.where(adds_up, start, _MOST_TREND / 2)
+            error = shares @ loss.error(y, blend) / best
+            return error + pull @ (x - start), slope @ basis / best + 2 * pull
+
+        limits = [optimize.LinearConstraint(adds_up, 1, 1)]
+        limits += [optimize.LinearConstraint(basis, 0)] * nonnegative
+        if 0 < best < np.inf:
+            found = optimize.minimize(
+                objective, start, method="SLSQP", jac=True, bounds=bounds, constraints=limits
+            )
+            chosen = found.x if found.fun <= objective(start)[0] else start
+    weights = (basis @ chosen).round(6)
+    weights[abs(weights) < _NEGLIGIBLE] = 0.0
     return weights / weights.sum()
