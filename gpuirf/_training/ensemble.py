@@ -1,5 +1,7 @@
 """A few unlike models, weighed on held-out environments and added up as one sum of trees."""
 
+from .validation import FOLD_RATE
+from .boosting import LEAF_ROWS
 from .period import count_usual_periods
 from gpuirf._model.links import LOG
 from collections.abc import Callable
@@ -107,7 +109,7 @@ def _fit_members(
     assert blank.selection
     loss, recipe, cv = model.loss, model.recipe, InnerCV.of(training, model.gap)
     monotonic = monotonic_directions(model.monotonic_cst, training.columns, training.table.n_classes)
-    boosters = _plan_boosters(model, training, blank.seed, blank.selection)
+    boosters = _plan_boosters(model, training, blank.seed, blank.selection, cv.growth)
     priors = {name: own.prior for name, own in boosters.items()}
     jobs = [cv.jobs(*own[:3], recipe.most_steps) for own in boosters.values()]
     if recipe.linear:
@@ -145,11 +147,15 @@ def _fit_members(
 
 
 def _plan_boosters(
-    model: EnsembleSettings, training: Training, seed: int, selection: Selection
+    model: EnsembleSettings, training: Training, seed: int, selection: Selection, growth: float
 ) -> dict[str, _Booster]:
     """The recipe's boosters that suit the training set."""
     trusted = selection.kept if selection.hedged is None else selection.kept & ~selection.hedged
     boosters, recipe = {}, model.recipe
+    # More rows make longer steps safe, so a larger table needs no more rounds.
+    learning_rate = min(recipe.learning_rate * growth, FOLD_RATE)
+    # Environments of less than a leaf cannot show whether a split holds, and take long to ask.
+    sizable = len(training.y) >= LEAF_ROWS * len(training.envs)
     for i, (name, member) in enumerate(recipe.boosters):
         suits = training.in_time == member.period and len(training.envs) > 1
         if (member.period or member.intercepts) and not suits:
@@ -166,10 +172,10 @@ def _plan_boosters(
         settings = BoostSettings(
             model.loss,
             trees,
-            recipe.learning_rate,
+            learning_rate,
             min_child_weight=None,
             n_rounds=None,
-            penalty=member.penalty,
+            penalty=member.penalty * sizable,
             intercepts=member.intercepts,
             periods=count_usual_periods(training) if member.period else 0,
         )

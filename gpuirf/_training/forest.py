@@ -1,5 +1,11 @@
 """Train forests. Several on one training set share all the growth that they have in common."""
 
+from functools import partial
+from gpuirf._backends.protocol import Criterion
+from gpuirf._types import on_host
+from .sampling import regrouped
+from .settings import AUTO
+from .validation import Checkpoint, Fold, InnerCV, side_by_side
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -24,6 +30,10 @@ from .training import Training
 
 # Penalties are grown in groups whose trees would fit in this, were no node shared.
 GROUP_BYTES = 1 << 30
+# A penalty left at "auto" is one of these, tried with a few trees. A higher one must save this share
+# of the error, in groups of environments of about so many rows or more.
+_AUTO_PENALTIES, _PUBLISHED_PENALTY = (0.0, 0.001, 0.01, 0.1, 1.0, 10.0), 1.0
+_AUTO_TREES, _AUTO_MARGIN, _AUTO_ROWS = 16, 0.01, 100
 
 Grower = Callable[[Training, Plan, range, Array], Iterable[Branches]]
 
@@ -43,7 +53,8 @@ def train_forests(
     models: Sequence[ForestSettings], training: Training, blank: Fitted, grow: Grower
 ) -> Iterator[tuple[int, Fitted]]:
     """They differ only in their penalty, depth and size. Only a single one may start warm."""
-    forests, earlier = [model.trees for model in models], models[0].earlier
+    earlier = models[0].earlier
+    forests = [_with_penalty(model.trees, training, blank, earlier) for model in models]
     plan, kept = _plan(forests, training, blank), earlier.forest.n_trees if earlier else 0
     if earlier and earlier.selection and blank.selection:
         blank = replace(blank, selection=_with_kept_trees(blank.selection, earlier.selection))
@@ -58,9 +69,61 @@ def train_forests(
     for i, forest in grown:
         own, asked = plan.for_penalty(forests[i].penalty), models[i].oob_score
         warn_if_stunted(forest.n_nodes, training, own)
+        penalty = forests[i].penalty if forests[i].criterion == Criterion.INVARIANT else None
         metric = asked if callable(asked) else None
         out_of_bag = score_out_of_bag(forest, training, own, metric, kept) if asked else None
-        yield i, replace(blank, forest=forest, out_of_bag=out_of_bag)
+        yield i, replace(blank, forest=forest, out_of_bag=out_of_bag, penalty=penalty)
+
+
+def _with_penalty(
+    trees: TreeSettings, training: Training, blank: Fitted, earlier: Fitted | None = None
+) -> TreeSettings:
+    """The settings with a penalty that is decided. A warm start keeps its own."""
+    if trees.penalty != AUTO:
+        return trees
+    if earlier and earlier.penalty is not None:
+        return replace(trees, penalty=earlier.penalty)
+    trial = replace(trees, n_estimators=_AUTO_TREES, max_samples=None, monotonic_cst=None)
+    choose = partial(_choose_penalty, trial, training, blank.seed)
+    return replace(trees, penalty=training.once(("penalty", trial, blank.seed), choose))
+
+
+def _choose_penalty(trees: TreeSettings, training: Training, seed: int) -> float:
+    """The penalty with the least squared error in the worst held-out environment."""
+    if len(training.envs) < 3:  # without one of two, nothing is left to differ
+        return _PUBLISHED_PENALTY
+    cv = InnerCV.of(training)
+    if not cv.by_environment:
+        return 0.0
+    forests = [replace(trees, penalty=penalty) for penalty in _AUTO_PENALTIES]
+    jobs = [partial(_squared_errors, forests, cv, fold, seed) for fold in cv.folds]
+    errors = np.hstack(side_by_side(jobs, training.settings.n_jobs))
+    # Neighbouring small environments count as one, or the worst would be an accident.
+    sizes = np.bincount(env := cv.targets[2])
+    group = np.unique((np.cumsum(sizes) // _AUTO_ROWS)[env], return_inverse=True)[1]
+    weight = cv.targets[1]
+    by_group = np.array([np.bincount(group, weight * own) for own in errors])
+    worst = (by_group / np.bincount(group, weight)).max(axis=1)
+    return _AUTO_PENALTIES[int(np.argmax(worst <= worst.min() * (1 + _AUTO_MARGIN)))]
+
+
+def _squared_errors(
+    forests: Sequence[TreeSettings], cv: InnerCV, fold: Fold, seed: int, checkpoint: Checkpoint
+) -> Array:
+    """Of each forest's class shares or means, in each validation row."""
+    sample, rows = cv.sample, np.flatnonzero(cv.rows_of(fold.train))
+    env = (np.cumsum(fold.train) - 1)[sample.env_of_rows()[rows]]
+    train, held = regrouped(sample, rows, env, sample.envs[fold.train]), cv.rows_of(fold.validation)
+    X, truth = on_host(sample.X_binned[sample.order[held]]), sample.y[held, None]
+    if n_classes := sample.table.n_classes:
+        truth = truth == np.arange(n_classes)
+    plan = make_plan(forests[0], train, seed, np.arange(X.shape[1]))
+    errors = np.empty((len(forests), len(X)))
+    for i, forest in _grow_together(forests, train, plan, 0, grow_here, progress=False):
+        checkpoint()
+        miss = (sample.backend.predict(forest, X) - truth) / (np.ptp(sample.y) or 1.0)
+        errors[i] = (miss**2).sum(axis=1)
+    return errors
 
 
 def _plan(forests: Sequence[TreeSettings], training: Training, blank: Fitted) -> Plan:
@@ -135,6 +198,7 @@ def score_together(
 
     They are scored on the trees that they share, and none is extracted.
     """
+    forests = [_with_penalty(own, training, blank) for own in forests]
     plan, n_trees = _plan(forests, training, blank), max(own.n_estimators for own in forests)
     asked, groups = _group_penalties(forests, training, plan, n_trees)
     for group in groups:

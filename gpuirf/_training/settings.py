@@ -9,6 +9,8 @@ from gpuirf._backends.protocol import Criterion
 
 from .losses import Loss
 
+AUTO = -1.0  # as an invariant forest's penalty: held-out environments are to choose it
+
 
 @dataclass(frozen=True)
 class DataSettings:

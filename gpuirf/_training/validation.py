@@ -28,7 +28,7 @@ T = TypeVar("T")
 Checkpoint = Callable[[], None]
 Job = Callable[[Checkpoint], T]
 
-SAMPLE_ROWS, _FOLDS, _FOLD_RATE = 20_000, 3, 0.3
+SAMPLE_ROWS, _FOLDS, FOLD_RATE = 20_000, 3, 0.3
 _LEAST_ROWS = 100  # a third of fewer would choose at random
 # A fold that trains on less of the weight than this, or validates on less, says little of the fit.
 _LEAST_TRAINED, _LEAST_VALIDATED = 0.1, 0.01
@@ -86,6 +86,11 @@ class InnerCV:
         folds = [Fold(env != own, env == own) for own in env]
         return InnerCV(regrouped(sample, rows, dealt, env), folds, False, n_rows)
 
+    @property
+    def growth(self) -> float:
+        """How many times as far a booster can usefully go on all the rows as on the sample."""
+        return max(self.n_rows / len(self.sample.y), 1.0) ** (1 / 3)
+
     def rows_of(self, envs: Array) -> Array:
         """Which rows of the sample lie in the marked environments."""
         return np.repeat(envs, np.diff(self.sample.table.env_start))
@@ -127,7 +132,7 @@ class InnerCV:
             settings,
             trees=replace(settings.trees, n_estimators=1, max_samples=drawn, min_samples_leaf=leaf),
             min_child_weight=weight and self._leaf_size(weight),
-            learning_rate=max(settings.learning_rate, _FOLD_RATE),
+            learning_rate=max(settings.learning_rate, FOLD_RATE),
             penalty=settings.penalty if self.by_environment else 0.0,
         )
         light = replace(light, n_rounds=light.rounds_for(most_steps))
@@ -155,11 +160,10 @@ class InnerCV:
 
     def _join(self, folds: Sequence[OutOfFold]) -> OutOfFold:
         """The steps are the most that a fold needed, and more for a fit that is less noisy."""
-        growth = _GENTLER * (self.n_rows / len(self.sample.y)) ** (1 / 3)
         levels = [own.with_levels for own in folds if own.with_levels is not None]
         return OutOfFold(
             np.concatenate([own.scores for own in folds]),
-            max(growth * max(own.steps for own in folds), FEW_STEPS),
+            max(_GENTLER * self.growth * max(own.steps for own in folds), FEW_STEPS),
             self._join(levels) if levels else None,
         )
 
