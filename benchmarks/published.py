@@ -104,7 +104,9 @@ def penalty_curve() -> Table:
 
 def regression() -> Table:
     plain = InvariantRandomForestRegressor(50, max_depth=20).set_params(**PLAIN)
-    invariant = InvariantRandomForestRegressor(50, max_depth=20, invariance_penalty=10)
+    invariant = InvariantRandomForestRegressor(
+        50, max_depth=20, invariance_penalty=10, min_samples_env=1
+    )
     rows = []
     for d, theirs, ceiling in [(5, 0.847, 0.92), (20, 0.934, None)]:
         errors = []
@@ -128,7 +130,11 @@ def regression() -> Table:
 def financial(data: Path) -> Table:
     forests = {
         "plain": (InvariantRandomForestClassifier().set_params(**PLAIN), 0.726, 0.69),
-        "λ=1": (InvariantRandomForestClassifier(invariance_penalty=1), 0.715, 0.64),
+        "λ=1": (
+            InvariantRandomForestClassifier(invariance_penalty=1, min_samples_env=1),
+            0.715,
+            0.64,
+        ),
     }
     train, holdout = datasets.load_financial(data / "financial")
     rows = []

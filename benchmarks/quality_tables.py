@@ -17,6 +17,7 @@ PAIRS = [
         for rival in ("LightGBM", "CatBoost", "LightGBM with the period")
     ),
     ("stable forest", "plain forest"),
+    ("invariant forest", "plain forest"),
 ]
 
 

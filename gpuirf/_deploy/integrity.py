@@ -58,6 +58,7 @@ def check_fitted(fitted: Fitted, n_features: int) -> None:
     seed = fitted.seed
     require(type(seed) is int and 0 <= seed < 2**63, "seed_ is not an integer from 0 to 2**63 - 1")
     require(isinstance(fitted.reading, dict | None), "reading is not a dict")
+    require(isinstance(fitted.penalty, float | None), "invariance_penalty_ is of the wrong type")
     _check_labels("envs_", fitted.envs)
     n_classes = 0
     if fitted.classes is not None:
@@ -139,10 +140,10 @@ def _check_boosting(boosting: Boosting, n_trees: int, n_classes: int) -> None:
     require(type(boosting.ordered) is bool, "ordered_ is neither true nor false")
     require(type(boosting.nonnegative) is bool, "_nonnegative is neither true nor false")
     if (weights := boosting.weights) is None:
-        settings = boosting.n_rounds, boosting.penalty, boosting.intercepts
+        settings = boosting.n_rounds, boosting.intercepts
         require(
-            list(map(type, settings)) == [int, float, bool],
-            "n_estimators_, invariance_penalty_ or env_intercepts_ is of the wrong type",
+            list(map(type, settings)) == [int, bool],
+            "n_estimators_ or env_intercepts_ is of the wrong type",
         )
     else:
         require(

@@ -44,6 +44,9 @@ def _from_version_2(manifest: Manifest, arrays: Arrays) -> None:
 
 
 def _from_version_3(manifest: Manifest, arrays: Arrays) -> None:
+    if manifest["estimator"].startswith("InvariantRandomForest"):
+        penalty = from_json(manifest["parameters"]["invariance_penalty"])
+        manifest["attributes"]["invariance_penalty_"] = to_json(float(penalty))
     stored = [name for name in arrays if name.startswith("profile_")]
     if old := {name.removeprefix("profile_"): arrays.pop(name) for name in stored}:
         arrays |= _arrays_of(Profile.from_0_3(**old))
@@ -146,10 +149,12 @@ def _attribute_names(model: BaseModel, present: Container[str]) -> list[str]:
     if model._classifies:
         names.append("classes_")
     if kind.sums_trees:
-        own = ["weights"] if kind.has_members else ["n_rounds", "penalty", "intercepts"]
+        own = ["weights"] if kind.has_members else ["n_rounds", "intercepts"]
         names += [
             BOOSTING[field] for field in ["base_score", "link", "ordered", "nonnegative", *own]
         ]
+    if kind.chooses_penalty:
+        names.append("invariance_penalty_")
     if kind.stable:  # release 0.1 gave no reasons
         names += [n for field, n in SELECTION.items() if field != "reasons" or n in present]
     if "oob_score_" in present:

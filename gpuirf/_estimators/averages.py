@@ -10,7 +10,7 @@ from gpuirf._backends.protocol import Criterion
 from gpuirf._data.frames import as_table
 from gpuirf._model.limits import MAX_ROWS
 from gpuirf._training.forest import ForestSettings
-from gpuirf._training.settings import DataSettings, TreeSettings
+from gpuirf._training.settings import AUTO, DataSettings, TreeSettings
 from gpuirf._training.training import Training, prepare
 from gpuirf._types import Array, Matrix
 
@@ -53,10 +53,11 @@ class BaseForest(BaseModel):
         return False
 
     def _tree_settings(self) -> TreeSettings:
+        penalty = getattr(self, "invariance_penalty", 0.0)
         return TreeSettings(
             criterion=self._criterion(),
             n_estimators=int(self.n_estimators),
-            penalty=float(getattr(self, "invariance_penalty", 0.0)),
+            penalty=AUTO if isinstance(penalty, str) else float(penalty),
             max_depth=int(self.max_depth or MAX_ROWS),
             max_features=self.max_features,
             min_samples_split=self.min_samples_split,

@@ -35,7 +35,6 @@ class BaseBooster(BaseTreeSum):
     invariance_penalty: Any
     env_intercepts: Any
     split_rule: str
-    max_instability: float | None
     max_depth: int | None
     max_features: int | float | str | None
     min_child_weight: Any
@@ -50,6 +49,7 @@ class BaseBooster(BaseTreeSum):
             calibrate=getattr(self, "loss", None) == "quantile",
             stable=True,
             max_instability=self.max_instability,
+            gap=int(self.gap),
             uses_envs=bool(self.invariance_penalty != 0 or self.max_instability),
             verbose=self.verbose,
         )
@@ -58,7 +58,7 @@ class BaseBooster(BaseTreeSum):
         max_features = self.max_features
         if isinstance(max_features, str) and max_features == "auto":
             # A direction that most environments share is rare, so every feature must be asked.
-            usual = "sqrt" if self._classifies else 0.5
+            usual = 0.3 if self._classifies else 0.5
             max_features = None if self.split_rule == "directional" else usual
         trees = TreeSettings(
             criterion=_RULES[self.split_rule],
@@ -115,6 +115,7 @@ class StableBoostingClassifier(BaseSumClassifier, BaseBooster):
         random_state: Any = None,
         verbose: int = 0,
         ordered: bool | str = "auto",
+        gap: int = 0,
     ) -> None:
         self._keep(locals())
 
@@ -156,6 +157,7 @@ class StableBoostingRegressor(BaseSumRegressor, BaseBooster):
         loss: str = "squared_error",
         quantile: float | None = None,
         tweedie_power: float = 1.5,
+        gap: int = 0,
     ) -> None:
         self._keep(locals())
 

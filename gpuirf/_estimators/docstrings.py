@@ -111,6 +111,13 @@ _OF_STABLE_MODELS = {
     "drop_reasons_": ("dict", "Why each dropped feature went, by its name or else its position."),
 }
 
+_CHOSEN_PENALTY = (
+    'float or "auto"',
+    "The weight of a split's disagreement between environments. "
+    '"auto" takes the one that does best in the worst held-out environment. That needs three '
+    "environments, so with two it is the published 1.",
+)
+
 # What a sum of trees has beside the above, or says otherwise.
 _SUM_PARAMETERS = {
     "n_estimators": ('int or "auto"', 'The number of rounds. "auto" asks held-out environments.'),
@@ -137,7 +144,7 @@ _SUM_PARAMETERS = {
     ),
     "max_features": (
         'int, float, {"auto", "sqrt", "log2"} or None',
-        'Features tried at each node: a count, a share, or None for all. "auto" is "sqrt" for '
+        'Features tried at each node: a count, a share, or None for all. "auto" is 0.3 for '
         "classes, 0.5 in regression, and all under the directional rule.",
     ),
     "min_child_weight": (
@@ -151,6 +158,11 @@ _SUM_PARAMETERS = {
         "Whether the environments are periods. If so, every choice is judged on periods after "
         'those trained on, and the model predicts for the period after the last. "auto" is True '
         "for dates, years, ordered categories and text such as 2024-03. Other numbers need True.",
+    ),
+    "gap": (
+        "int",
+        "For periods: how many the inner folds leave out between training and validation. If the "
+        "target looks h periods ahead, pass h, or neighbouring periods will give each other away.",
     ),
     "loss": (
         '{"squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile"}',
@@ -181,10 +193,14 @@ _OF_SUMS = {
 }
 _OF_BOOSTERS = {
     "n_estimators_": ("int", "The number of rounds."),
-    "invariance_penalty_": ("float", "The penalty that was used."),
     "env_intercepts_": ("bool", "Whether the environments had intercepts."),
 }
-_OF_ENSEMBLES = {"weights_": ("dict", "Each member's weight, by name. They add up to 1.")}
+_OF_ENSEMBLES = {
+    "weights_": (
+        "dict",
+        "Each member's weight, by name. They add up to 1, and may be negative in time.",
+    )
+}
 
 _EXAMPLE = """\
 Examples
@@ -202,6 +218,9 @@ def documented(model: type[T]) -> type[T]:
     kind, classifies = model._kind, model._classifies
     known = _PARAMETERS.copy()
     attributes = _ATTRIBUTES | (_OF_CLASSIFIERS if classifies else _OF_REGRESSORS)
+    if kind.chooses_penalty:
+        attributes["invariance_penalty_"] = ("float", "The penalty that was used.")
+        known["invariance_penalty"] = _CHOSEN_PENALTY
     if kind.stable:
         attributes |= _OF_STABLE_MODELS
     if kind.sums_trees:

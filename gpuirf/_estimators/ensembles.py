@@ -25,7 +25,8 @@ class BaseEnsemble(BaseTreeSum):
             monotonic_cst=self.monotonic_cst,
             recipe=self._recipe,
             stable=True,
-            max_instability=MAX_INSTABILITY,
+            max_instability=self.max_instability,
+            gap=int(self.gap),
             verbose=self.verbose,
         )
 
@@ -49,6 +50,8 @@ class StableEnsembleClassifier(BaseSumClassifier, BaseEnsemble):
         n_jobs: int | None = -1,
         random_state: Any = None,
         verbose: int | str = "auto",
+        gap: int = 0,
+        max_instability: float | None = MAX_INSTABILITY,
     ) -> None:
         self._keep(locals())
 
@@ -73,6 +76,8 @@ class StableEnsembleRegressor(BaseSumRegressor, BaseEnsemble):
         n_jobs: int | None = -1,
         random_state: Any = None,
         verbose: int | str = "auto",
+        gap: int = 0,
+        max_instability: float | None = MAX_INSTABILITY,
     ) -> None:
         self._keep(locals())
 

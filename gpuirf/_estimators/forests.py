@@ -17,6 +17,7 @@ _PLAIN_EVERY = 2
 
 class _Invariant(BaseForest):
     _name = "invariant"
+    _may_be_auto = ("invariance_penalty",)
 
     def _criterion(self) -> Criterion:
         return Criterion.INVARIANT
@@ -51,7 +52,7 @@ class InvariantRandomForestClassifier(_Invariant, BaseForestClassifier):
     """The Invariant Random Forest of Liao, Wu and Yan (2024), for classification.
 
     A split scores its Gini impurity, plus a penalty for shifting the classes' odds by different
-    amounts in different environments. With ``invariance_penalty=0, min_samples_env=0`` it is a
+    amounts in different environments. With ``invariance_penalty=0`` it is a
     plain random forest.
     """
 
@@ -59,12 +60,12 @@ class InvariantRandomForestClassifier(_Invariant, BaseForestClassifier):
         self,
         n_estimators: int = 100,
         *,
-        invariance_penalty: float = 1.0,
+        invariance_penalty: float | str = "auto",
         max_depth: int | None = 10,
         max_features: int | float | str | None = "sqrt",
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
-        min_samples_env: int = 1,
+        min_samples_env: int = 0,
         min_weight_fraction_leaf: float = 0.0,
         min_impurity_decrease: float = 0.0,
         max_bins: int = 255,
@@ -89,7 +90,7 @@ class InvariantRandomForestRegressor(_Invariant, BaseForestRegressor):
     """The Invariant Random Forest of Liao, Wu and Yan (2024), for regression.
 
     A split scores its mean squared error, plus a penalty for shifting the mean by different amounts
-    in different environments. With ``invariance_penalty=0, min_samples_env=0`` it is a plain random
+    in different environments. With ``invariance_penalty=0`` it is a plain random
     forest.
     """
 
@@ -97,12 +98,12 @@ class InvariantRandomForestRegressor(_Invariant, BaseForestRegressor):
         self,
         n_estimators: int = 100,
         *,
-        invariance_penalty: float = 1.0,
+        invariance_penalty: float | str = "auto",
         max_depth: int | None = 10,
         max_features: int | float | str | None = 1.0,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
-        min_samples_env: int = 1,
+        min_samples_env: int = 0,
         min_weight_fraction_leaf: float = 0.0,
         min_impurity_decrease: float = 0.0,
         max_bins: int = 255,

@@ -45,6 +45,7 @@ class BaseModel(Stored, BaseEstimator):
     _classifies: ClassVar[bool]
     _name: ClassVar[str]
     _kind: ClassVar[Kind]  # follows from `_name`
+    _may_be_auto: ClassVar[tuple[str, ...]] = ()
     _fitted: Fitted
     max_bins: int
     env_column: Any
@@ -76,6 +77,8 @@ class BaseModel(Stored, BaseEstimator):
             state = state | {"_profile": Profile.from_0_3(**state["_profile"])}
         super().__setstate__(added_in_0_3(state) | state)
         if "_forest" in state:
+            if self._kind.chooses_penalty and "invariance_penalty_" not in state:  # before 0.4
+                self.invariance_penalty_ = float(state["invariance_penalty"])
             self._fitted = Fitted.from_attributes(vars(self))
             for name in self._fitted.attributes():
                 if name.startswith("_"):
@@ -148,7 +151,7 @@ class BaseModel(Stored, BaseEstimator):
     # The records that go down, and the one that comes back.
 
     def _check_parameters(self) -> None:
-        check_parameters(self.get_params(deep=False))
+        check_parameters(self.get_params(deep=False), self._may_be_auto)
 
     def _data_settings(self) -> DataSettings:
         class_weight = getattr(self, "class_weight", None)

@@ -1,6 +1,6 @@
 """What boosters and ensembles share: their leaves add up to a score under a link."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -16,12 +16,12 @@ from gpuirf._types import Array
 from gpuirf._warnings import warn
 
 from .model import BaseModel
-from .parameters import check_parameters
 
 
 class BaseTreeSum(BaseModel):
-    _may_be_auto: ClassVar[tuple[str, ...]]
     ordered: bool | str
+    gap: int
+    max_instability: float | None
     base_score_: Array
 
     @property
@@ -35,9 +35,8 @@ class BaseTreeSum(BaseModel):
         return self._forest.importances(len(self._columns.kinds), power)
 
     def _check_parameters(self) -> None:
-        parameters = self.get_params(deep=False)
-        check_parameters(parameters, self._may_be_auto)
-        if parameters.get("class_weight") == "balanced_subsample":
+        super()._check_parameters()
+        if getattr(self, "class_weight", None) == "balanced_subsample":
             raise ValueError(
                 'class_weight="balanced_subsample" weighs each tree on its own, but the trees of '
                 f'this {self._kind.title} share one loss. Pass class_weight="balanced".'

@@ -42,9 +42,8 @@ class Boosting(NamedTuple):
     """
 
     base_score: Array  # float64 (outputs,): one for regression or two classes, else one a class
-    # These three are None in an ensemble, whose members each have their own.
+    # These two are None in an ensemble, whose members each have their own.
     n_rounds: int | None
-    penalty: float | None
     intercepts: bool | None
     link: str  # one of `links`: the score is this function of the prediction
     ordered: bool = False  # whether it predicts for the period after the last
@@ -93,7 +92,6 @@ SELECTION = {
 BOOSTING = {
     "base_score": "base_score_",
     "n_rounds": "n_estimators_",
-    "penalty": "invariance_penalty_",
     "intercepts": "env_intercepts_",
     "link": "_link",
     "ordered": "ordered_",
@@ -109,6 +107,7 @@ _OWN = {
     "classes": "classes_",
     "reading": "_reading",
     "profile": "_profile",
+    "penalty": "invariance_penalty_",
 }
 
 
@@ -132,6 +131,7 @@ class Fitted:
     reading: dict[str, Any] | None = None  # how the command line read the table, as plain data
     boosting: Boosting | None = None
     profile: Profile | None = None  # None in a model from release 0.1 or 0.2
+    penalty: float | None = None  # that a booster or an invariant forest came to
 
     def attributes(self) -> dict[str, Any]:
         """Its parts, by the names that estimators show and that pickles and files store.

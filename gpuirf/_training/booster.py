@@ -1,7 +1,5 @@
 """Train a booster. What it leaves at "auto" is decided by its error on held-out environments."""
 
-from .period import count_usual_periods
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,16 +7,16 @@ import numpy as np
 from tqdm import tqdm
 
 from gpuirf._backends.protocol import Criterion
-from gpuirf._model import links
 from gpuirf._model.fitted import Fitted
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
 from .boosting import add_up, as_record, grow_booster
-from .losses import Loss
+from .period import count_usual_periods
 from .settings import BoostSettings, ModelSettings
 from .training import Training
 from .validation import MOST_STEPS, USUAL_STEPS, InnerCV, OutOfFold
+from .weighing import SHRINKAGE, weigh
 
 _MARGIN = 0.01  # the share of the error that a setting must save to displace an earlier one
 _DIRECTIONAL_STEPS = 6
@@ -33,49 +31,51 @@ class BoosterSettings(ModelSettings):
 
 
 def train_booster(model: BoosterSettings, training: Training, blank: Fitted) -> Fitted:
-    assert blank.selection
+    assert blank.selection and blank.selection.hedged is not None
     loss, seed = model.boost.loss, blank.seed
     kept, hedged = blank.selection.kept, blank.selection.hedged
-    settings, widening = _tune(training, model, seed, np.flatnonzero(kept))
-    # Where features are hedged, the model is the mean of a booster with them and one without.
-    sets = [kept, kept & ~hedged] if hedged is not None and hedged.any() else [kept]
+    settings, widening, share = _tune(training, model, seed, kept, hedged)
+    # Where features are hedged, the model is a blend of a booster with them and one without.
+    sets = [(w, own) for w, own in ((1 - share, kept), (share, kept & ~hedged)) if w]
     n_rounds = settings.n_rounds or 0
     with tqdm(total=n_rounds * len(sets), unit="round", disable=not model.verbose) as bar:
         grown = [
-            grow_booster(training, settings, seed, np.flatnonzero(own), bar.update) for own in sets
+            grow_booster(training, settings, seed, np.flatnonzero(own), bar.update)
+            for _, own in sets
         ]
-    total = add_up(grown, [1 / len(sets)] * len(sets))
+    total = add_up(grown, [weight for weight, _ in sets])
     if (total.forest.n_nodes == 1).all() and training.y.min() < training.y.max():
         warn(
             "No tree has a split, so the model predicts a constant. Pass features that vary, "
             "or lower min_child_weight or min_samples_leaf."
         )
     return as_record(
-        blank,
+        replace(blank, penalty=settings.penalty),
         training,
         loss,
         total._replace(base=total.base + widening),
         n_rounds=n_rounds,
-        penalty=settings.penalty,
         intercepts=settings.intercepts,
     )
 
 
 def _tune(
-    training: Training, model: BoosterSettings, seed: int, features: Array
-) -> tuple[BoostSettings, float]:
-    """The settings with all decided, and what to add to the scores of a quantile to `calibrate`."""
+    training: Training, model: BoosterSettings, seed: int, kept: Array, hedged: Array
+) -> tuple[BoostSettings, float, float]:
+    """The decided settings, a quantile's widening, and the weight of leaving out the hedged."""
+    features, share = np.flatnonzero(kept), 0.5 * float(hedged.any())
     settings, calibrate = model.boost, model.calibrate
     options = _options(settings, training)
     first = replace(options[0], n_rounds=settings.n_rounds or settings.rounds_for(USUAL_STEPS))
     decided = settings.n_rounds and len(options) == 1 and not first.intercepts and not calibrate
+    decided = decided and not share
     if decided or not (cv := InnerCV.of(training, model.gap)).folds:
         if calibrate:
             warn(
                 f"{len(training.y)} rows are too few to calibrate a quantile on held-out ones, so "
                 "it may cover less than its share. Pass more rows, or calibrate it with MAPIE."
             )
-        return first, 0.0
+        return first, 0.0, share
     if not cv.by_environment:
         options = [replace(options[0], intercepts=False)]
     # The directional rule soon uses up the splits that environments agree on, and takes the rest.
@@ -95,16 +95,21 @@ def _tune(
             option = replace(option, n_rounds=n_rounds, level_rounds=min(extra, n_rounds // 2))
             candidates.append((option, held_out.with_levels))
 
-    (y, weight, env), least = cv.targets, math.inf
+    y, weight, env = cv.targets
     chosen, scores = candidates[0][0], candidates[0][1].scores
-    for option, held_out in candidates:
+    for option, held_out in candidates[1:]:
         with np.errstate(over="ignore", invalid="ignore"):  # counts that a fold had ruled out
-            error = cv.shares @ settings.loss.error(y, held_out.scores)
-        if error < least * (1 - _MARGIN):
-            least, chosen, scores = error, option, held_out.scores
+            new, old = (cv.errors(settings.loss, own) for own in (held_out.scores, scores))
+        # A few environments are noisy evidence, so every fold must agree.
+        if new.sum() < old.sum() * (1 - _MARGIN) and (new < old).all():
+            chosen, scores = option, held_out.scores
+    if share:
+        [without] = cv.run([cv.jobs(chosen, seed, np.flatnonzero(kept & ~hedged), most_steps)])
+        share = weigh(cv, settings.loss, [scores, without.scores], np.ones(2), SHRINKAGE)[1]
+        scores = scores + share * (without.scores - scores)
     if not calibrate:
-        return chosen, 0.0
-    return chosen, _widening(settings.loss.parameter, y - scores[:, 0], weight, env)
+        return chosen, 0.0, share
+    return chosen, _widening(settings.loss.parameter, y - scores[:, 0], weight, env), share
 
 
 def _options(settings: BoostSettings, training: Training) -> list[BoostSettings]:

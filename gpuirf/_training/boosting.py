@@ -61,7 +61,9 @@ def add_up(sums: Sequence[TreeSum], weights: Sequence[float]) -> TreeSum:
         for trees, weight in zip(output, weights, strict=True)
     )
     bases = [weight * own.base for own, weight in zip(sums, weights, strict=True)]
-    scores = [w * own.in_sample for own, w in zip(sums, weights, strict=True) if own.in_sample is not None]
+    scores = [
+        w * own.in_sample for own, w in zip(sums, weights, strict=True) if own.in_sample is not None
+    ]
     return TreeSum(np.sum(bases, axis=0), forest, np.sum(scores, axis=0) if scores else None)
 
 
@@ -76,7 +78,7 @@ def as_record(
         total = total._replace(base=total.base + math.log((weight * training.y).sum()) - predicted)
     nonnegative = isinstance(loss, SquaredError) and bool(training.y.min() >= 0)
     boosting = Boosting(
-        total.base, None, None, None, loss.link, training.in_time, nonnegative=nonnegative
+        total.base, None, None, loss.link, training.in_time, nonnegative=nonnegative
     )
     return replace(blank, forest=total.forest, boosting=boosting._replace(**chosen))
 

@@ -1,9 +1,5 @@
 """A few unlike models, weighed on held-out environments and added up as one sum of trees."""
 
-from .validation import FOLD_RATE
-from .boosting import LEAF_ROWS
-from .period import count_usual_periods
-from gpuirf._model.links import LOG
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,25 +11,27 @@ from tqdm import tqdm
 from gpuirf._backends.choice import choose_backend, thread_count
 from gpuirf._backends.protocol import Criterion
 from gpuirf._model.fitted import Fitted, Selection
+from gpuirf._model.links import LOG
 from gpuirf._types import Array
 
-from .boosting import TreeSum, add_up, as_record, grow_booster
+from .boosting import LEAF_ROWS, TreeSum, add_up, as_record, grow_booster
 from .linear import Terms, fit_linear, make_terms, solver_settings
 from .losses import Loss
+from .period import count_usual_periods
 from .planning import monotonic_directions
 from .settings import BoostSettings, ModelSettings, TreeSettings
 from .training import Training
 from .validation import (
+    FOLD_RATE,
     USUAL_STEPS,
     Checkpoint,
     Fold,
     InnerCV,
     Job,
     OutOfFold,
-    sample_rows,
     side_by_side,
 )
-from .weighing import weigh
+from .weighing import SHRINKAGE, weigh
 
 LINEAR = "linear"
 _LONG_FIT = 3.0  # seconds
@@ -67,8 +65,7 @@ class Recipe:
     linear: bool = True
     learning_rate: float = 0.12
     most_steps: float = 12.0  # in a trial
-    # Of the weights toward their priors, in units of the best member's error.
-    shrinkage: float = 0.07
+    shrinkage: float = SHRINKAGE
 
 
 class _Booster(NamedTuple):
@@ -108,7 +105,9 @@ def _fit_members(
     """The weighted sum, and each member's weight. `advance` is told each share of the work done."""
     assert blank.selection
     loss, recipe, cv = model.loss, model.recipe, InnerCV.of(training, model.gap)
-    monotonic = monotonic_directions(model.monotonic_cst, training.columns, training.table.n_classes)
+    monotonic = monotonic_directions(
+        model.monotonic_cst, training.columns, training.table.n_classes
+    )
     boosters = _plan_boosters(model, training, blank.seed, blank.selection, cv.growth)
     priors = {name: own.prior for name, own in boosters.items()}
     jobs = [cv.jobs(*own[:3], recipe.most_steps) for own in boosters.values()]

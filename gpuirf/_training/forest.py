@@ -1,39 +1,38 @@
 """Train forests. Several on one training set share all the growth that they have in common."""
 
-from functools import partial
-from gpuirf._backends.protocol import Criterion
-from gpuirf._types import on_host
-from .sampling import regrouped
-from .settings import AUTO
-from .validation import Checkpoint, Fold, InnerCV, side_by_side
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 from tqdm import tqdm
 
 from gpuirf._backends.choice import thread_count
 from gpuirf._backends.host.extract import extract
 from gpuirf._backends.host.score import score_branches
-from gpuirf._backends.protocol import Branches, Plan, Sample, Wanted
+from gpuirf._backends.protocol import Branches, Criterion, Plan, Sample, Wanted
 from gpuirf._model.fitted import Fitted, Selection
 from gpuirf._model.forest import Forest
-from gpuirf._types import Array
+from gpuirf._types import Array, on_host
 from gpuirf._warnings import warn
 
 from .out_of_bag import score_out_of_bag
 from .planning import make_plan
-from .settings import ModelSettings, TreeSettings
+from .sampling import regrouped
+from .settings import AUTO, ModelSettings, TreeSettings
 from .stunting import warn_if_stunted
 from .training import Training
+from .validation import Checkpoint, Fold, InnerCV, side_by_side
 
 # Penalties are grown in groups whose trees would fit in this, were no node shared.
 GROUP_BYTES = 1 << 30
-# A penalty left at "auto" is one of these, tried with a few trees. A higher one must save this share
-# of the error, in groups of environments of about so many rows or more.
-_AUTO_PENALTIES, _PUBLISHED_PENALTY = (0.0, 0.001, 0.01, 0.1, 1.0, 10.0), 1.0
-_AUTO_TREES, _AUTO_MARGIN, _AUTO_ROWS = 16, 0.01, 100
+# A penalty left at "auto" is one of these, tried with a few trees.
+_AUTO_PENALTIES, _PUBLISHED_PENALTY, _AUTO_TREES = (0.0, 0.001, 0.01, 0.1, 1.0, 10.0), 1.0, 16
+# Neighbouring environments are scored as one until they have about so many rows, or the worst
+# would be an accident. A penalty must gain so much there, in AUC, accuracy or log(MSE) / 5.
+_AUTO_ROWS, _AUTO_MARGIN = 200, 0.005
 
 Grower = Callable[[Training, Plan, range, Array], Iterable[Branches]]
 
@@ -89,41 +88,48 @@ def _with_penalty(
 
 
 def _choose_penalty(trees: TreeSettings, training: Training, seed: int) -> float:
-    """The penalty with the least squared error in the worst held-out environment."""
+    """The one that gains most in the worst held-out environment, and loses less on average."""
     if len(training.envs) < 3:  # without one of two, nothing is left to differ
         return _PUBLISHED_PENALTY
     cv = InnerCV.of(training)
     if not cv.by_environment:
         return 0.0
     forests = [replace(trees, penalty=penalty) for penalty in _AUTO_PENALTIES]
-    jobs = [partial(_squared_errors, forests, cv, fold, seed) for fold in cv.folds]
-    errors = np.hstack(side_by_side(jobs, training.settings.n_jobs))
-    # Neighbouring small environments count as one, or the worst would be an accident.
-    sizes = np.bincount(env := cv.targets[2])
-    group = np.unique((np.cumsum(sizes) // _AUTO_ROWS)[env], return_inverse=True)[1]
-    weight = cv.targets[1]
-    by_group = np.array([np.bincount(group, weight * own) for own in errors])
-    worst = (by_group / np.bincount(group, weight)).max(axis=1)
-    return _AUTO_PENALTIES[int(np.argmax(worst <= worst.min() * (1 + _AUTO_MARGIN)))]
+    jobs = [partial(_validate, forests, cv, fold, seed) for fold in cv.folds]
+    scores = np.hstack(side_by_side(jobs, training.settings.n_jobs))
+    if not (scores := scores[:, np.isfinite(scores).all(axis=0)]).size:
+        return 0.0
+    worst, mean = scores.min(axis=1), scores.mean(axis=1)
+    gain = worst - worst[0] + np.minimum(mean - mean[0], 0.0)
+    return _AUTO_PENALTIES[int(np.argmax(gain >= gain.max() - _AUTO_MARGIN))]
 
 
-def _squared_errors(
+def _validate(
     forests: Sequence[TreeSettings], cv: InnerCV, fold: Fold, seed: int, checkpoint: Checkpoint
 ) -> Array:
-    """Of each forest's class shares or means, in each validation row."""
-    sample, rows = cv.sample, np.flatnonzero(cv.rows_of(fold.train))
-    env = (np.cumsum(fold.train) - 1)[sample.env_of_rows()[rows]]
-    train, held = regrouped(sample, rows, env, sample.envs[fold.train]), cv.rows_of(fold.validation)
-    X, truth = on_host(sample.X_binned[sample.order[held]]), sample.y[held, None]
-    if n_classes := sample.table.n_classes:
-        truth = truth == np.arange(n_classes)
+    """Each forest's scores in the fold's validation environments. NaN where none is defined."""
+    sample, env = cv.sample, cv.sample.env_of_rows()
+    rows, held = (np.flatnonzero(cv.rows_of(own)) for own in fold)
+    train = regrouped(sample, rows, (np.cumsum(fold.train) - 1)[env[rows]], sample.envs[fold.train])
+    X, y = on_host(sample.X_binned[sample.order[held]]), sample.y[held]
+    weight, ends = sample.row_weights()[held], np.cumsum(np.bincount(env[held]))
+    group = np.maximum(ends // _AUTO_ROWS, 1)[env[held]]
+    groups = [group == own for own in np.unique(group)]
     plan = make_plan(forests[0], train, seed, np.arange(X.shape[1]))
-    errors = np.empty((len(forests), len(X)))
+
+    def score(predicted: Array, y: Array, weight: Array) -> float:
+        if not sample.table.n_classes:
+            return -np.log(np.average((predicted[:, 0] - y) ** 2, weights=weight) or np.nan) / 5
+        if sample.table.n_classes > 2:
+            return np.average(predicted.argmax(axis=1) == y, weights=weight)
+        return roc_auc_score(y, predicted[:, 1], sample_weight=weight) if np.ptp(y) else np.nan
+
+    scores = np.empty((len(forests), len(groups)))
     for i, forest in _grow_together(forests, train, plan, 0, grow_here, progress=False):
         checkpoint()
-        miss = (sample.backend.predict(forest, X) - truth) / (np.ptp(sample.y) or 1.0)
-        errors[i] = (miss**2).sum(axis=1)
-    return errors
+        predicted = sample.backend.predict(forest, X)
+        scores[i] = [score(predicted[own], y[own], weight[own]) for own in groups]
+    return scores
 
 
 def _plan(forests: Sequence[TreeSettings], training: Training, blank: Fitted) -> Plan:

@@ -3,8 +3,6 @@
 It is flat beyond the training range, as a tree is.
 """
 
-from scipy import special
-from gpuirf._model.links import LOG
 import threading
 import warnings
 from collections.abc import Iterator
@@ -14,6 +12,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge, TweedieRegressor
 from threadpoolctl import ThreadpoolController
@@ -22,6 +21,7 @@ from gpuirf._backends.boosting import LossKind
 from gpuirf._backends.host.extract import thresholds
 from gpuirf._backends.protocol import ALL_VALUES, MISSING_CODE, N_CODES, SPLIT, Bins, Table
 from gpuirf._model.forest import Forest
+from gpuirf._model.links import LOG
 from gpuirf._types import Array
 
 from .boosting import TreeSum

@@ -4,17 +4,17 @@ Every split on the period then has a known side. Without those splits, the trees
 on the user's columns.
 """
 
-from functools import partial
-from scipy import special
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from scipy import special
 
 from gpuirf._backends.protocol import MISSING_CODE, N_CODES, WEIGHT, Bins
 from gpuirf._model.forest import Forest
+from gpuirf._warnings import warn
 
 from .training import Training
-
 
 # A last period is small if it has less than this share of a typical one's weight. It is odd if a
 # jump in level as large as its own has less than this chance, to judge by the earlier ones.
@@ -33,12 +33,19 @@ def count_usual_periods(training: Training) -> int:
 def _count_usual(training: Training) -> int:
     y, weight, start = training.y, training.row_weights(), training.table.env_start[:-1]
     n_envs, sizes, env = len(start), np.add.reduceat(weight, start), training.env_of_rows()
-    if n_envs < 3:
+    if n_envs < 3 or y.min() == y.max():
         return n_envs
     others = np.add.reduceat(weight * (y != y[-1]), start)
-    n_varied = int(np.flatnonzero(others).max(initial=n_envs - 1)) + 1
+    n_varied = int(np.flatnonzero(others)[-1]) + 1
     expected = np.median((others / sizes)[:n_varied]) * sizes[n_varied:].sum()
-    if 2 * n_varied > n_envs > n_varied and (others < sizes)[:n_varied].all() and np.exp(-expected) < _ODD:
+    # Where y is constant within earlier periods too, it is no surprise in the last.
+    mixed = np.mean(np.maximum.reduceat(y, start) > np.minimum.reduceat(y, start)) > 0.5
+    if mixed and np.exp(-expected) < _ODD:
+        warn(
+            f"y is the same in every row of the last {n_envs - n_varied} period(s), which chance "
+            "cannot explain, so they do not set the level of the predictions. If their outcomes "
+            "are not known yet, leave them out."
+        )
         return n_varied
     if n_classes := training.table.n_classes:
         sums = np.bincount(env * n_classes + y, weight, n_envs * n_classes).reshape(n_envs, -1)

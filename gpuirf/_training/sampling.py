@@ -41,7 +41,11 @@ def sample_rows(training: Training, most_rows: int) -> Training:
     if n_rows <= most_rows:
         return training
     y, env = training.y, training.env_of_rows()
-    kind = y if training.table.n_classes else (y != np.median(y)) & (2 * (y == np.median(y)).sum() > n_rows)
+    kind = (
+        y
+        if training.table.n_classes
+        else (y != np.median(y)) & (2 * (y == np.median(y)).sum() > n_rows)
+    )
     kind = kind.astype(np.intp)
     sizes = np.bincount(kind)
     least = _RARE_SHARE * most_rows / max(len(sizes) - 1, 1)
@@ -78,7 +82,9 @@ def observations(training: Training) -> Training:
     if total @ (np.bincount(cell)[cell] > 1) >= _MIXED_SHARE * total.sum():
         counts = np.rint(total)
         whole = np.allclose(total, counts, rtol=1e-6, atol=0)
-        squares = total * np.gcd.reduce(counts.astype(np.int64)) if whole else np.bincount(row, own**2)
+        squares = (
+            total * np.gcd.reduce(counts.astype(np.int64)) if whole else np.bincount(row, own**2)
+        )
     env = env[first]
     rows_each = np.bincount(env, squares) / np.bincount(env, total)
     # Rounding removes the last bits, in which scaled weights would differ.

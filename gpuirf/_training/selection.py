@@ -23,6 +23,7 @@ from gpuirf._model.links import inverse_link
 from gpuirf._types import Array
 
 from .losses import SquaredError, log_loss
+from .profile import stored_envs
 from .sampling import observations
 from .screen import REVERSED, Screen, screen_features
 from .settings import BoostSettings, TreeSettings
@@ -66,7 +67,7 @@ def judge_features(
 
 
 def _judge(training: Training, max_instability: float | None, gap: int) -> tuple[Screen, Verdict]:
-    screen = screen_features(training)
+    screen, envs = screen_features(training), stored_envs(training)
     # Copies and weights can only overstate the evidence, so most tables need no second look.
     if screen.instability.any():
         n_rows, training = len(training.y), observations(training)
@@ -74,12 +75,13 @@ def _judge(training: Training, max_instability: float | None, gap: int) -> tuple
             screen = screen_features(training)
     flagged = screen.instability >= (max_instability or np.inf)
     finding = _try_in_turn(training, screen, flagged, gap)
-    reasons, envs = [""] * len(flagged), training.envs
+    reasons = [""] * len(flagged)
     env_names = pd.Index(envs).astype(str) if envs.dtype.kind == "M" else envs
     for j in np.flatnonzero(flagged):
         change = "reverses" if screen.instability[j] > REVERSED else "fades"
-        where = env_names[screen.weakest[j]]
-        reasons[j] = f"Its effect {change} in environment {where}, {finding[j]}."
+        name = env_names[screen.weakest[j]]
+        where = "a very small environment" if name is None else f"environment {name}"
+        reasons[j] = f"Its effect {change} in {where}, {finding[j]}."
     for j in np.flatnonzero(~flagged & (finding == _DROPPED)):
         reasons[j] = f"It can stand in for an unstable column, {_DROPPED}."
     return screen, Verdict(finding == _DROPPED, finding == _HEDGED, reasons)

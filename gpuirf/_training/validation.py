@@ -19,6 +19,7 @@ from gpuirf._backends.threads import in_threads, thread_count
 from gpuirf._types import Array
 
 from .boosting import LEAF_ROWS, BoostingRun
+from .losses import Loss
 from .period import count_usual_periods
 from .sampling import regrouped, sample_rows, shuffled
 from .settings import BoostSettings
@@ -112,6 +113,11 @@ class InnerCV:
         _, weight, env = self.targets
         weight = weight / np.sqrt(np.bincount(env, weight)[env])
         return weight / weight.sum()
+
+    def errors(self, loss: Loss, scores: Array) -> Array:
+        """Each fold's part of the validation error."""
+        env, error = self.targets[2], self.shares * loss.error(self.targets[0], scores)
+        return np.array([error[fold.validation[env]].sum() for fold in self.folds])
 
     def jobs(
         self,

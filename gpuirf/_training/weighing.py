@@ -11,6 +11,7 @@ from .validation import InnerCV
 # How much of what the period changes is added to the blend: before any evidence, and at most. Above
 # 1, that carries a trend on.
 _TREND_PRIOR, _MOST_TREND = 0.3, 1.5
+SHRINKAGE = 0.07  # of the weights toward their priors, in units of the best member's error
 _NEGLIGIBLE = 0.03  # a member that would get less weight than this is not fitted
 
 
