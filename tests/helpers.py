@@ -51,4 +51,4 @@ def smooth(n_rows, seed=0, noise=0.5):
 
 def in_doubt():
     """A task whose last column fades too little to be dropped, so that it is hedged."""
-    return gpuirf.datasets.make_shortcut_task(4000, strengths=(0.5, 0.5, 0.1), random_state=0)
+    return gpuirf.datasets.make_shortcut_task(4000, random_state=0)

@@ -25,7 +25,7 @@ def mixed_table(seed, n_classes):
     X, y, env = make_table(seed, 400, n_classes=n_classes, missing=0.1)
     frame = pd.DataFrame(
         {
-            "job": pd.cut(X[:, 0], 8, labels=list("cahdbgef")).astype(object),
+            "job": pd.qcut(X[:, 0], 8, labels=list("cahdbgef")).astype(object),
             "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(X[:, 1], "D"),
             "wait": pd.to_timedelta(np.round(100 * X[:, 2]), "s"),
             "x": X[:, 3],

@@ -9,7 +9,6 @@ from gpuirf._training.losses import Loss
 from gpuirf._training.screen import MAX_INSTABILITY
 from gpuirf._training.settings import BoostSettings, TreeSettings
 from gpuirf._training.training import Training
-from gpuirf._warnings import warn
 
 from .docstrings import documented
 from .sums import BaseSumClassifier, BaseSumRegressor, BaseTreeSum
@@ -166,7 +165,7 @@ class StableBoostingRegressor(BaseSumRegressor, BaseBooster):
         if self.loss == "quantile" and self.quantile is None:
             raise ValueError('loss="quantile" needs its level. Pass quantile=, such as 0.9.')
         if self.loss != "quantile" and self.quantile is not None:
-            warn(
+            raise ValueError(
                 f"quantile={self.quantile} has no effect with loss={self.loss!r}. "
                 'Pass loss="quantile", or leave it out.'
             )

@@ -121,8 +121,8 @@ class BaseModel(Stored, BaseEstimator):
     def encode(self, X: Any) -> Array:
         """Return the float64 matrix that the trees see, which is what exported models take.
 
-        Categories become their rank, dates become seconds since 1970, and missing values and unseen
-        categories become NaN.
+        Categories become their rank, dates become seconds since 1970, and missing values become
+        NaN. So do unseen labels, unless the fit pooled rare ones, which they then join.
         """
         matrix = self._encode(X)
         return np.array(on_host(matrix), np.float64, order="C")
@@ -164,6 +164,7 @@ class BaseModel(Stored, BaseEstimator):
             self.n_jobs,
             relative_class_weight=self._kind.stable,
             ordered=getattr(self, "ordered", False),
+            resists_outliers=getattr(self, "loss", None) in ("absolute_error", "quantile"),
             boosts=self._kind.sums_trees,
         )
 

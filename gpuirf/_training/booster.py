@@ -12,6 +12,7 @@ from gpuirf._types import Array
 from gpuirf._warnings import warn
 
 from .boosting import add_up, as_record, grow_booster
+from .losses import Loss
 from .period import count_usual_periods
 from .settings import BoostSettings, ModelSettings
 from .training import Training
@@ -19,6 +20,7 @@ from .validation import MOST_STEPS, USUAL_STEPS, InnerCV, OutOfFold
 from .weighing import SHRINKAGE, weigh
 
 _MARGIN = 0.01  # the share of the error that a setting must save to displace an earlier one
+_TIE_BREAK = 0.2  # or else of the error within environments
 _DIRECTIONAL_STEPS = 6
 # Of margin for the outermost quantiles: 2 at 10% and 90%, and 0 at the median.
 _STANDARD_ERRORS = 2.5
@@ -98,10 +100,7 @@ def _tune(
     y, weight, env = cv.targets
     chosen, scores = candidates[0][0], candidates[0][1].scores
     for option, held_out in candidates[1:]:
-        with np.errstate(over="ignore", invalid="ignore"):  # counts that a fold had ruled out
-            new, old = (cv.errors(settings.loss, own) for own in (held_out.scores, scores))
-        # A few environments are noisy evidence, so every fold must agree.
-        if new.sum() < old.sum() * (1 - _MARGIN) and (new < old).all():
+        if _is_better(cv, settings.loss, held_out.scores, scores):
             chosen, scores = option, held_out.scores
     if share:
         [without] = cv.run([cv.jobs(chosen, seed, np.flatnonzero(kept & ~hedged), most_steps)])
@@ -110,6 +109,19 @@ def _tune(
     if not calibrate:
         return chosen, 0.0, share
     return chosen, _widening(settings.loss.parameter, y - scores[:, 0], weight, env), share
+
+
+def _is_better(cv: InnerCV, loss: Loss, scores: Array, so_far: Array) -> bool:
+    """A few environments are noisy evidence, so every fold must agree.
+
+    Where their levels are noise, that swamps the whole error. The error within them breaks the tie.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):  # counts that a fold had ruled out
+        (whole, within), (old_whole, old_within) = cv.errors(loss, scores), cv.errors(loss, so_far)
+    if whole.sum() < (1 - _MARGIN) * old_whole.sum():
+        return bool(((whole < old_whole) | (within < old_within)).all())
+    tied = whole.sum() < (1 + _MARGIN) * old_whole.sum()
+    return bool(tied and (within < (1 - _TIE_BREAK) * old_within).all())
 
 
 def _options(settings: BoostSettings, training: Training) -> list[BoostSettings]:

@@ -23,7 +23,7 @@ from gpuirf._backends.protocol import CLASS_SHIFT, Criterion, Units
 from gpuirf._model.fitted import Boosting, Fitted
 from gpuirf._model.forest import Forest
 from gpuirf._model.limits import MAX_CLASSES
-from gpuirf._model.links import LOG, inverse_link
+from gpuirf._model.links import IDENTITY, LOG, inverse_link
 from gpuirf._types import Array
 
 from .fixed_point import weight_unit
@@ -128,7 +128,8 @@ class BoostingRun:
         self._loss, self._scaling = loss, (scaling := loss.scaling(y, weight))
         self._env_weight = np.add.reduceat(weight, table.env_start[:-1])
         rows = slice(None) if train.all() else np.repeat(train, np.diff(table.env_start))
-        self.base = loss.best_constant(y[rows], weight[rows])
+        self._rows = rows, y[rows], weight[rows]
+        self.base = loss.best_constant(*self._rows[1:])
         self._intercepts = np.zeros((loss.n_outputs, len(train)))
         # Softmax moves all its outputs at once, and each step alone would do the work of all.
         self._damping = 1 - 1 / loss.n_outputs if loss.n_outputs > 1 else 1.0
@@ -206,10 +207,19 @@ class BoostingRun:
         Their mean would not do: where a class is absent, its intercept falls without end.
         """
         self._intercepts[:] = 0.0
-        for _ in range(_BASE_STEPS):
+        if self._loss.link == IDENTITY:
+            self.base = self.base_for(self.leaf_sums())
+        for _ in range(0 if self._loss.link == IDENTITY else _BASE_STEPS):
             self._totals = None
             self.base = self.base + self._newton_step(self.totals[:, self._train].sum(axis=1))
         self._totals = None
+
+    def base_for(self, leaf_sums: Array) -> Array:
+        """The best base for the leaves of any round. Under another link, the present one serves."""
+        if self._loss.link != IDENTITY:
+            return self.base
+        rows, y, weight = self._rows
+        return self._loss.best_constant(y - leaf_sums[rows, 0], weight)
 
     def error(self, envs: Array) -> float:
         """The error in the marked environments, which early stopping follows."""

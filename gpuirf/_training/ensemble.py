@@ -25,10 +25,8 @@ from .validation import (
     FOLD_RATE,
     USUAL_STEPS,
     Checkpoint,
-    Fold,
     InnerCV,
     Job,
-    OutOfFold,
     side_by_side,
 )
 from .weighing import SHRINKAGE, weigh
@@ -114,7 +112,7 @@ def _fit_members(
     if recipe.linear:
         terms = make_terms(training, np.flatnonzero(blank.selection.kept), monotonic, loss)
         priors[LINEAR] = 1.0
-        jobs.append([partial(_validate_linear, cv, fold, terms, loss) for fold in cv.folds])
+        jobs.append(cv.linear_jobs(terms, loss))
     found = cv.run(jobs, lambda share: advance(_FOLDS_SHARE * share)) if cv.folds else []
     steps = {name: own.steps for name, own in zip(priors, found, strict=False)}
     trend = None
@@ -191,13 +189,6 @@ def _share_threads(training: Training, n_boosters: int) -> tuple[Training, int]:
     threads = thread_count(training.settings.n_jobs)
     each = max(1, threads // max(n_boosters, 1))
     return replace(training, backend=choose_backend("cpu", each)), threads
-
-
-def _validate_linear(
-    cv: InnerCV, fold: Fold, terms: Terms, loss: Loss, checkpoint: Checkpoint
-) -> OutOfFold:
-    model = fit_linear(cv.sample, cv.rows_of(fold.train), terms, loss)
-    return OutOfFold(model.scores(cv.sample.table.bins.codes[cv.rows_of(fold.validation)]))
 
 
 def _grow(

@@ -18,7 +18,9 @@ _FEWEST_STEPS = 16
 _GLANCE = 10_007
 
 
-def to_sums(n_rows: int, weight: Array | None, y: Array | None) -> tuple[Array, Units]:
+def to_sums(
+    n_rows: int, weight: Array | None, y: Array | None, check_y: bool = True
+) -> tuple[Array, Units]:
     """`Table.sums` and its units, for positive weights (or none) and regression targets (or none).
 
     Every scale is a power of two, and y's resolution depends only on its range and the total
@@ -47,7 +49,8 @@ def to_sums(n_rows: int, weight: Array | None, y: Array | None) -> tuple[Array, 
     sums[:, SQUARE] = np.rint(weight * np.rint(np.ldexp(level * level, -level_bits)) * scale)
     # A square is rounded as finely as a level, so a spread shows in it only from the root of that.
     bits = min(level_bits, spare_bits + _bits(_typical(weight)))
-    check_huge_target(y, math.ldexp(math.sqrt(math.ldexp(1.0, -bits)), span_bits))
+    if check_y:
+        check_huge_target(y, math.ldexp(math.sqrt(math.ldexp(1.0, -bits)), span_bits))
     per_level = one / scale
     return sums, Units(
         one,

@@ -69,7 +69,7 @@ def observations(training: Training) -> Training:
     """
     training = on_the_cpu(training)
     env, weight = training.env_of_rows(), training.row_weights()
-    of_x = hash_array(_hash_codes(training) + hash_array(env))
+    of_x = hash_array(hash_array(_hash_codes(training)) + env.astype(np.uint64))
     row, keys = pd.factorize(of_x + hash_array(training.y.astype(np.float64)))
     if len(keys) == len(row) and not training.table.weighted:
         return training
@@ -112,7 +112,7 @@ def regrouped(
         table, bins=bins, entries=entries, place=place, env_start=env_start, sums=table.sums[rows]
     )
     if weight is not None:
-        sums, units = to_sums(len(rows), weight[by_group], None if table.n_classes else y)
+        sums, units = to_sums(len(rows), weight[by_group], None if table.n_classes else y, False)
         table = replace(table, sums=sums, units=units, weighted=True)
     return replace(training, table=table, order=training.order[rows], y=y, envs=envs)
 

@@ -1,7 +1,7 @@
 """Which features a stable model drops or hedges, and why. The screen flags, and the stake decides.
 
-For the stake, small boosters are fitted with and without the flagged features, beside all the
-others. In each held-out environment, the errors of "without" are regressed on what "with" changes.
+For the stake, a small booster and a linear model are blended, with and without the flagged ones.
+In each held-out environment, the errors of "without" are regressed on what "with" changes.
 If the features hold, that slope is the same everywhere. The stake is the size of the change, as a
 share of the error, times the variance of the slopes beyond chance, plus any harm on average.
 
@@ -22,6 +22,7 @@ from gpuirf._model.fitted import Selection
 from gpuirf._model.links import inverse_link
 from gpuirf._types import Array
 
+from .linear import make_terms, solver_settings
 from .losses import SquaredError, log_loss
 from .profile import stored_envs
 from .sampling import observations
@@ -29,11 +30,13 @@ from .screen import REVERSED, Screen, screen_features
 from .settings import BoostSettings, TreeSettings
 from .training import Training
 from .validation import InnerCV
+from .weighing import SHRINKAGE, weigh
 
 # The stakes from which features are hedged, and from which they are dropped.
-_SOME_STAKE, _HIGH_STAKE = 0.04, 0.15
+_SOME_STAKE, _HIGH_STAKE = 0.025, 0.15
 _ROWS, _FOLDS, _STEPS = 10_000, 5, 6
 _TREES = TreeSettings(Criterion.STABLE, 1, 0.0, max_depth=5, max_features=0.5, bootstrap=False)
+_FAIR_PART = 0.1  # of the change, that the other features must explain by themselves
 _LEAST_ROWS = 20  # in an environment, for its slope to count
 
 _DROPPED = "and held-out environments show that much of the error rides on it"
@@ -115,8 +118,13 @@ def _predict_out_of_fold(cv: InnerCV, features: Array) -> Array:
     n_classes = cv.sample.table.n_classes
     loss = log_loss(n_classes) if n_classes else SquaredError()
     settings = BoostSettings(loss, _TREES, 0.0, None, None, penalty=0.0, intercepts=False)
-    [found] = cv.run([cv.jobs(settings, 0, np.flatnonzero(features), _STEPS, stop_early=False)])
-    return inverse_link(loss.link, found.scores)
+    used = np.flatnonzero(features)
+    linear = cv.linear_jobs(make_terms(cv.sample, used, None, loss), loss)
+    with solver_settings():
+        found = cv.run([cv.jobs(settings, 0, used, _STEPS, stop_early=False), linear])
+        scores = [own.scores for own in found]
+        blend = np.tensordot(weigh(cv, loss, scores, np.ones(2), SHRINKAGE), scores, 1)
+    return inverse_link(loss.link, blend)
 
 
 def _stake(cv: InnerCV, with_all: Array, without: Array) -> float | None:
@@ -133,9 +141,10 @@ def _stake(cv: InnerCV, with_all: Array, without: Array) -> float | None:
 
     # A shift in level is no fault of the features, so both are taken about their mean.
     size = np.add.reduceat(weight, first)
-    change, error = (
+    change, error, target = (
         own - (by_env(own) / size[:, None])[index]
-        for own in np.array([with_all - without, truth - without]) / (np.ptp(y) or 1.0)
+        for own in np.array([with_all - without, truth - without, truth + 0 * without])
+        / (np.ptp(y) or 1.0)
     )
     changed, missed = (by_env((own**2).sum(axis=1)) for own in (change, error))
     counts = (size >= _LEAST_ROWS) & (np.minimum(changed, missed) > 1e-12 * size)
@@ -144,10 +153,15 @@ def _stake(cv: InnerCV, with_all: Array, without: Array) -> float | None:
     changed = np.where(counts, changed, 1.0)
     slope = by_env((change * error).sum(axis=1)) / changed
     chance = by_env(((error - slope[index, None] * change) * change).sum(axis=1) ** 2) / changed**2
-    share, slope = np.minimum(changed[counts] / missed[counts], 1.0), slope[counts]
+    # Of the error in all of them, or one that is nearly free of error would decide alone.
+    share = np.minimum((changed / size)[counts] / (missed / size)[counts].mean(), 1.0)
+    slope = slope[counts]
     part = share / share.sum()
     mean = part @ slope
     spread = part @ (slope - mean) ** 2 - (part * (1 - part)) @ chance[counts]
     # Under a slope of a half, "with" has the larger error.
     harm = max(0.5 - mean, 0.0) ** 2
-    return float(share.mean() * (max(spread, 0.0) / (1 - part @ part) + harm))
+    stake = float(share.mean() * (max(spread, 0.0) / (1 - part @ part) + harm))
+    # To drop the only features that predict anything would leave a constant.
+    explained = 1 - missed[counts].sum() / (by_env((target**2).sum(axis=1))[counts].sum() or np.inf)
+    return stake if explained > _FAIR_PART * share.mean() or harm else min(stake, _SOME_STAKE)

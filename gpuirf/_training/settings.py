@@ -25,6 +25,7 @@ class DataSettings:
     relative_class_weight: bool = False  # scale it to keep the total weight, so only ratios count
     ordered: bool | str = False
     boosts: bool = False  # whether boosters will be grown on it
+    resists_outliers: bool = False  # whether their loss does, so that far targets do no harm
 
 
 @dataclass(frozen=True)

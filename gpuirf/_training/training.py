@@ -120,7 +120,9 @@ def prepare(
     y = sorted_classes if n_classes else y.take(by_group)
     weight = None if weight is None else weight[by_group]
     del rows, env, by_group, sorted_classes  # binning is where memory peaks
-    sums, units = to_sums(len(order), weight, None if n_classes else y)
+    sums, units = to_sums(
+        len(order), weight, None if n_classes else y, not settings.resists_outliers
+    )
     binned = sending()
     X = binned if to_bin is encoded else backend.send(encoded)()
     bins = backend.bin(

@@ -19,6 +19,7 @@ from gpuirf._backends.threads import in_threads, thread_count
 from gpuirf._types import Array
 
 from .boosting import LEAF_ROWS, BoostingRun
+from .linear import Terms, fit_linear
 from .losses import Loss
 from .period import count_usual_periods
 from .sampling import regrouped, sample_rows, shuffled
@@ -38,6 +39,7 @@ _LEAST_TRAINED, _LEAST_VALIDATED = 0.1, 0.01
 FEW_STEPS, USUAL_STEPS, MOST_STEPS = 2, 10, 60
 # The final fit has more rows than a fold and a lower rate, so it gains for so many times as long.
 _GENTLER = 1.5
+_LEAST_WITHIN = 0.02  # of an error, the share that counts as lying within the environments
 
 
 class Fold(NamedTuple):
@@ -68,7 +70,7 @@ class InnerCV:
     ) -> "InnerCV":
         """It has no folds if there are very few rows."""
         sample, n_rows = sample_rows(training, most_rows or SAMPLE_ROWS), len(training.y)
-        if training.row_weights().sum() < _LEAST_ROWS:
+        if n_rows < _LEAST_ROWS:
             return InnerCV(sample, [], False, n_rows)
         if folds := _environment_folds(training, gap, n_folds):
             return InnerCV(sample, folds, True, n_rows)
@@ -114,10 +116,29 @@ class InnerCV:
         weight = weight / np.sqrt(np.bincount(env, weight)[env])
         return weight / weight.sum()
 
-    def errors(self, loss: Loss, scores: Array) -> Array:
-        """Each fold's part of the validation error."""
-        env, error = self.targets[2], self.shares * loss.error(self.targets[0], scores)
-        return np.array([error[fold.validation[env]].sum() for fold in self.folds])
+    def errors(self, loss: Loss, scores: Array) -> tuple[Array, Array]:
+        """Each fold's part of the validation error, and of that within its environments."""
+        (y, _, env), shares = self.targets, self.shares[:, None]
+        first = np.flatnonzero(np.diff(env, prepend=-1))
+        misses = loss.derivatives(y, scores)[0]
+        misses /= np.abs(misses).max() or 1.0
+        size, total, squares = (np.add.reduceat(shares * misses**k, first) for k in range(3))
+        in_level = (total**2 / size).sum(axis=1) / np.maximum(squares.sum(axis=1), 1e-300)
+        error = np.add.reduceat(self.shares * loss.error(y, scores), first)
+        in_fold = np.array([fold.validation[env[first]] for fold in self.folds])
+        return in_fold @ error, in_fold @ (error * (1 - in_level))
+
+    def scale(self, loss: Loss, scores: Array) -> float:
+        """What a difference in validation error is judged against, for the better model's scores.
+
+        That is its error within the environments. Where their levels are noise, every model misses
+        those alike, and small differences between the models are real.
+        """
+        whole, within = self.errors(loss, scores)
+        return float(max(within.sum(), _LEAST_WITHIN * whole.sum()))
+
+    def linear_jobs(self, terms: Terms, loss: Loss) -> list[Job[OutOfFold]]:
+        return [partial(self._fit_linear, terms, loss, fold) for fold in self.folds]
 
     def jobs(
         self,
@@ -173,6 +194,10 @@ class InnerCV:
             self._join(levels) if levels else None,
         )
 
+    def _fit_linear(self, terms: Terms, loss: Loss, fold: Fold, _: Checkpoint) -> OutOfFold:
+        model = fit_linear(self.sample, self.rows_of(fold.train), terms, loss)
+        return OutOfFold(model.scores(self.sample.table.bins.codes[self.rows_of(fold.validation)]))
+
     def _boost(
         self,
         settings: BoostSettings,
@@ -193,15 +218,16 @@ class InnerCV:
                     least, best, leaves = error, n, run.leaf_sums()
                 if n - best >= patience:
                     break
-            return leaves[rows], best * settings.learning_rate
+            return leaves, best * settings.learning_rate
 
         with BoostingRun(self.sample, settings, seed, features, fold.train) as run:
             leaves, steps = until_no_gain(run, bool(settings.intercepts))
             if not settings.intercepts:
-                return OutOfFold(run.base + leaves, steps)
+                return OutOfFold(run.base + leaves[rows], steps)
             run.drop_intercepts()
             later, later_steps = until_no_gain(run, False)
-            return OutOfFold(run.base + leaves, steps, OutOfFold(run.base + later, later_steps))
+            with_levels = OutOfFold(run.base + later[rows], later_steps)
+            return OutOfFold(run.base_for(leaves) + leaves[rows], steps, with_levels)
 
 
 def _environment_folds(training: Training, gap: int, n_folds: int) -> list[Fold]:

@@ -41,7 +41,7 @@ def weigh(
     if cv.folds:
         y, shares, stacked = cv.targets[0], cv.shares, np.array(scores)
         # The best member sets the scale, so that a wild one cannot hide how the others differ.
-        best = min(shares @ loss.error(y, own) for own in scores)
+        best = cv.scale(loss, min(scores, key=lambda own: shares @ loss.error(y, own)))
 
         def objective(x: Array) -> tuple[float, Array]:
             blend = np.tensordot(basis @ x, stacked, 1)

@@ -146,6 +146,8 @@ def naive_other_loss(params, X, y, env, weights):
         ]
         leaf = naive_tree(definition, rows, 0, naive.tree_keys(0, tree)[1], bins)
         earlier, scores = scores, scores + [params["learning_rate"] * leaf(x) for x in xs]
+    if power:  # the predictions are made to add up
+        scores = scores + math.log(mean / np.average(np.exp(scores), weights=weights))
     return scores
 
 

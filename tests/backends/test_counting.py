@@ -19,7 +19,7 @@ def test_blocks_of_every_width_give_the_naive_split(n_classes):
     forest = forest if n_classes else gpuirf.InvariantRandomForestRegressor
     for max_features in [*range(1, 20), 22, 24]:
         model = forest(1, max_depth=1, max_features=max_features, bootstrap=False, backend="cpu")
-        model.set_params(min_samples_env=0, random_state=max_features).fit(X, y, env=env)
+        model.set_params(invariance_penalty=1, random_state=max_features).fit(X, y, env=env)
         assert check_tree(model, 0, X, y, env, np.ones(len(y)), n_classes)[0] == 1
 
 
@@ -29,7 +29,7 @@ def test_short_and_long_rows_give_the_naive_tree(n_features):
     model = gpuirf.InvariantRandomForestClassifier(
         1, max_depth=2, max_features=min(n_features, 5), backend="cpu", random_state=0
     )
-    model.set_params(min_samples_env=0).fit(X, y, env=env)
+    model.set_params(invariance_penalty=1).fit(X, y, env=env)
     assert check_tree(model, 0, X, y, env, np.ones(len(y)), 2)[0] >= 1
 
 

@@ -21,7 +21,7 @@ def forest_for(n_classes, n_trees=3, **parameters):
         if n_classes
         else gpuirf.InvariantRandomForestRegressor
     )
-    return kind(n_trees, random_state=0, **parameters)
+    return kind(n_trees, random_state=0, **{"invariance_penalty": 1.0} | parameters)
 
 
 def assert_search_equals_fits(forest, grid, scoring, X, y, env, weight, n_train):

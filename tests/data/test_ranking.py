@@ -129,10 +129,18 @@ def test_rare_categories_take_weights_as_copies_in_any_order(forest_class):
 def test_a_warm_start_and_either_backend_rank_alike(backend):
     X, y, env = with_words(gpuirf.InvariantRandomForestClassifier)
     warm = gpuirf.InvariantRandomForestClassifier(
-        1, max_depth=3, max_features=None, warm_start=True, backend=backend, random_state=0
+        1,
+        invariance_penalty=0,
+        max_depth=3,
+        max_features=None,
+        warm_start=True,
+        backend=backend,
+        random_state=0,
     )
     warm.fit(X, y, env=env).set_params(n_estimators=3).fit(X, y, env=env)
-    whole = type(warm)(3, max_depth=3, max_features=None, backend="cpu", random_state=0)
+    whole = type(warm)(
+        3, invariance_penalty=0, max_depth=3, max_features=None, backend="cpu", random_state=0
+    )
     assert_same_forest(warm, whole.fit(X, y, env=env))
     assert 4 in whole._forest.feature
     np.testing.assert_array_equal(whole._predict_encoded(whole.encode(X)), whole.predict_proba(X))

@@ -177,7 +177,9 @@ def test_an_environment_too_small_to_split_is_named(forest_class, backend):
 def test_a_column_that_is_the_environment_explains_its_stumps(backend):
     _, y, env = make_table(n_rows=60)
     with pytest.warns(UserWarning, match="No split left min_samples_env=1 rows"):
-        InvariantRandomForestClassifier(2, backend=backend).fit(env[:, None], y, env=env)
+        InvariantRandomForestClassifier(2, min_samples_env=1, backend=backend).fit(
+            env[:, None], y, env=env
+        )
 
 
 @pytest.mark.parametrize("forest_class", REGRESSORS)

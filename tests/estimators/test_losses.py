@@ -167,5 +167,5 @@ def test_a_quantile_and_its_loss_go_together():
     X, y = smooth(3000)
     with pytest.raises(ValueError, match="needs its level"):
         StableBoostingRegressor(loss="quantile").fit(X, y, env=ENV)
-    with pytest.warns(GpuirfWarning, match="has no effect"):
+    with pytest.raises(ValueError, match="has no effect"):
         StableBoostingRegressor(1, quantile=0.9).fit(X, y, env=ENV)

@@ -14,7 +14,10 @@ PLAIN = {"invariance_penalty": 0, "min_samples_env": 0}
 
 
 def small(forest_class=InvariantRandomForestClassifier, **parameters):
-    return forest_class(**{"n_estimators": 3, "max_depth": 3, "random_state": 0} | parameters)
+    usual = {"n_estimators": 3, "max_depth": 3, "random_state": 0}
+    if forest_class is InvariantRandomForestClassifier:
+        usual |= {"invariance_penalty": 1.0, "min_samples_env": 1}
+    return forest_class(**usual | parameters)
 
 
 def root_weights(forest):

@@ -59,7 +59,7 @@ def test_columns_that_give_it_away_together_are_named(scoring):
 
 @pytest.mark.parametrize("scoring", [None, "neg_log_loss"])
 def test_a_good_column_and_labels_that_seldom_recur_are_no_leak(scoring):
-    labels = pd.Categorical(np.random.default_rng(0).permutation(300) // 6)
+    labels = pd.Categorical(np.random.default_rng(0).permutation(300) // 15)
     result = sweep(X.assign(good=y + 1.25 * noise, label=labels), y, scoring=scoring)
     assert result.summary()["mean"].max() > (-0.69 if scoring else 0.9)
 

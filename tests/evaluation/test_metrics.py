@@ -17,7 +17,7 @@ NAMES = np.array(["bee", "cat", "dog", "ant"], object)  # the last sorts first
 
 
 def forest():
-    return InvariantRandomForestClassifier(4, max_depth=3, random_state=0)
+    return InvariantRandomForestClassifier(4, invariance_penalty=1, max_depth=3, random_state=0)
 
 
 def fitted(kind, n_classes, names=NAMES):

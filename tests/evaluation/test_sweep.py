@@ -246,7 +246,7 @@ def test_a_sweep_holds_few_forests_and_grows_few_penalties_at_once(monkeypatch):
         small(), X, y, env=env, penalties=range(60), holdout=(X[:9], y[:9], env[:9]), scoring=count
     )
     assert max(held) <= 2
-    assert sum(grown) == 62  # with the plain forest and the constant
+    assert sum(grown) == 61  # with the constant. The plain forest is that of penalty 0.
     assert max(grown) <= 10
 
 

@@ -27,7 +27,12 @@ def test_periods_whose_features_barely_overlap_are_blamed_too(drift, cost):
     X = rng.normal(size=(3000, 3)) + np.outer(month, [drift, drift, 0])
     y = np.sin(2 * X[:, 0]) + 0.5 * X[:, 2] > 0
     with pytest.warns(UserWarning, match=f"min_samples_env=1 stunts.*{cost}.*overlap"):
-        gpuirf.InvariantRandomForestClassifier(10, random_state=0).fit(X, y, env=month)
+        gpuirf.InvariantRandomForestClassifier(
+            10, invariance_penalty=1, min_samples_env=1, random_state=0
+        ).fit(X, y, env=month)
+    # The defaults leave them room, and give no warning.
+    model = gpuirf.InvariantRandomForestClassifier(10, random_state=0).fit(X, y, env=month)
+    assert model.score(X, y) > 0.9
 
 
 @pytest.mark.parametrize("forest_class", PUBLISHED)

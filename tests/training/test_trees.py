@@ -45,8 +45,10 @@ def test_a_linear_model_is_its_trees(n_classes, max_bins):
         DataSettings(n_classes > 0, max_bins=max_bins, backend="cpu"), X, y, None, env
     )
     loss = log_loss(n_classes) if n_classes else SquaredError()
-    model = fit_linear(training, np.ones(600, bool), make_terms(training, np.arange(4), None), loss)
-    base, forest = model.as_trees(training.table)
+    model = fit_linear(
+        training, np.ones(600, bool), make_terms(training, np.arange(4), None, loss), loss
+    )
+    base, forest, _ = model.as_trees(training.table)
     sums = [own.n_trees * predict(own, X[training.order]) for own in forest.parts(len(base))]
     scores = model.scores(training.table.bins.codes)
     np.testing.assert_allclose(base + np.hstack(sums), scores, atol=1e-12)
