@@ -88,7 +88,7 @@ def _with_penalty(
 
 
 def _choose_penalty(trees: TreeSettings, training: Training, seed: int) -> float:
-    """The one that gains most in the worst held-out environment, less half its mean loss."""
+    """The one that gains most in the worst held-out environment, less its mean loss."""
     if len(training.envs) < 3:  # without one of two, nothing is left to differ
         return _PUBLISHED_PENALTY
     cv = InnerCV.of(training)
@@ -100,7 +100,7 @@ def _choose_penalty(trees: TreeSettings, training: Training, seed: int) -> float
     if not (scores := scores[:, np.isfinite(scores).all(axis=0)]).size:
         return 0.0
     worst, mean = scores.min(axis=1), scores.mean(axis=1)
-    gain = worst - worst[0] + np.minimum(mean - mean[0], 0.0) / 2
+    gain = worst - worst[0] + np.minimum(mean - mean[0], 0.0)
     return _AUTO_PENALTIES[int(np.argmax(gain >= gain.max() - _AUTO_MARGIN))]
 
 

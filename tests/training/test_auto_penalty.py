@@ -21,7 +21,7 @@ def test_two_environments_keep_the_published_penalty():
 
 
 def test_it_takes_a_penalty_where_a_column_is_spurious():
-    rates = [0.05, 0.1, 0.2, 0.5]
+    rates = [0.05, 0.3, 0.1, 0.7]
     train, holdout = datasets.make_classification_task(1000, 5, flip_rates=rates, random_state=0)
     auto, plain = (
         InvariantRandomForestClassifier(20, invariance_penalty=p, random_state=0)
