@@ -1,4 +1,4 @@
-"""AVX-512's shuffles change the speed, and never a tree."""
+"""The shuffles of AVX2 and AVX-512 change the speed, and never a tree."""
 
 import pickle
 from pathlib import Path
@@ -38,14 +38,14 @@ def random_fits():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not intrinsics.HAS_SHUFFLES, reason="this processor has none either")
+@pytest.mark.skipif(not intrinsics.HAS_AVX2, reason="this processor has none either")
 def test_a_processor_with_none_grows_the_same_trees(tmp_path):
     script = """
         import pickle
         from gpuirf._backends.cpu import intrinsics
-        from .test_shuffles import random_fits
+        from tests.backends.test_shuffles import random_fits
 
-        print(intrinsics.HAS_SHUFFLES)
+        print(intrinsics.HAS_AVX2 or intrinsics.HAS_SHUFFLES)
         with open("fits.pickle", "wb") as file:
             pickle.dump(list(random_fits()), file)
     """

@@ -17,9 +17,8 @@ from gpuirf._backends.protocol import MISSING_CODE, MISSING_LEFT, TARGET, WEIGHT
 from gpuirf._types import Array, Record
 
 from .intrinsics import (
-    HAS_SHUFFLES,
-    NARROWEST,
-    WIDEST,
+    HAS_AVX2,
+    PICKED,
     add_eight,
     add_pair,
     clear_eight,
@@ -41,6 +40,7 @@ from .workspace import (
     CLASSES,
     FAR_AHEAD,
     GENERAL,
+    LONGEST_PICKED,
     NONE_GATHERED,
     PACKED_ROWS,
     PAIRED_BLOCK,
@@ -136,7 +136,6 @@ def _copy_codes(width: int, rows: Array, codes: Array, kept: Array, pitch: int, 
 @specialised(range(1, BLOCK + 1))
 def _copy_adjacent(width: int, rows: Array, codes: Array, first: int, kept: Array) -> None:
     for i in range(len(rows)):
-        one_at_a_time()
         copy_bytes(codes, row_of(rows[i]) * codes.shape[1] + first, kept, i * width, width)
 
 
@@ -157,17 +156,21 @@ def _pack_block(rows: Array, codes: Array, features: Array, packed: Array, s: Re
 def _gather_block(rows: Array, codes: Array, kept: Array, s: Record) -> None:
     """Write the rows' codes for all the block's features to `kept`."""
     block, pitch, n_features = s.block, s.fit.pitch, codes.shape[1]
-    if not (HAS_SHUFFLES and NARROWEST <= n_features <= 2 * WIDEST):
+    if not (HAS_AVX2 and PICKED <= n_features <= LONGEST_PICKED):
         _copy_codes(block.width, rows, codes, kept, pitch, s)
         return
-    # Two vectors hold a row's two ends, and overlap in its middle.
+    # A row's two ends are loaded, which overlap in its middle.
     half = 16 if n_features <= 32 else 32 if n_features <= 64 else 64
+    for i in range(LONGEST_PICKED):
+        block.place_in_row[i] = 128
     for j in range(block.width):
-        overlap = 2 * half - n_features if block.feature[j] >= half else 0
-        block.place_in_row[j] = block.feature[j] + overlap
+        one_at_a_time()
+        at = block.feature[j] + (2 * half - n_features if block.feature[j] >= half else 0)
+        block.place_in_row[u64((at & -PICKED) + j)] = at & (PICKED - 1)
     # A shuffle overruns its row, and what lies past `kept` may be another thread's.
-    n_shuffled = min(len(rows), max(len(kept) - NARROWEST, 0) // pitch)
+    n_shuffled = min(len(rows), max(len(kept) - PICKED, 0) // pitch)
     for i in range(n_shuffled):
+        one_at_a_time()
         if half == 16:
             pick_of_32(codes, row_of(rows[i]), block.place_in_row, kept, i * pitch)
         elif half == 32:

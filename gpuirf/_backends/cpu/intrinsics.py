@@ -3,8 +3,9 @@
 Compiled code calls them without their first argument, the builder. An index into an array counts
 its items flat, and no bound is checked. Unless a docstring says otherwise, items are int64.
 
-The last section needs AVX-512's shuffles, which Intel's servers have since Ice Lake and AMD's
-processors since Zen 4. Call those only under `if HAS_SHUFFLES`. The rest run on any processor.
+The last two sections need AVX2, and AVX-512's shuffles, which Intel's servers have since Ice Lake
+and AMD's processors since Zen 4. Call them only under `if HAS_AVX2` and `if HAS_SHUFFLES`. The rest
+run on any processor.
 """
 
 import ctypes
@@ -280,17 +281,43 @@ def _updater(name: str) -> Any:
 fetch_add, fetch_and, exchange = _updater("add"), _updater("and"), _updater("xchg")
 
 
+# AVX2's shuffle
+
+HAS_AVX2 = "+avx2" in FEATURES.split(",")
+PICKED = 16  # bytes that it picks from, and that it writes
+
+
+def _picker(half: int) -> Any:
+    @operation(void, Array, int64, Array, Array, int64)
+    def pick(b: Builder, codes: Value, row: Value, places: Value, out: Value, to: Value) -> None:
+        """Join a row's first `half` bytes to its last, and write some of those to `out[to:]`.
+
+        For each PICKED of these bytes, `places` has as many: which of them goes to each place in
+        `out`, or 128 for none. PICKED bytes of `out` are overwritten, so pick rows in order.
+        """
+        width = b.extract_value(codes.shape, 1)
+        first = b.mul(row, width)
+        low = _load(b, _address(b, codes, first), half)
+        high = _load(b, _address(b, codes, b.add(first, width), -half), half)
+        pieces = []
+        for at in range(0, 2 * half, 2 * PICKED):
+            some = _pick(b, low, high, range(at, at + 2 * PICKED))
+            wanted = _load(b, _address(b, places, _I64(at)), 2 * PICKED)
+            pieces.append(_call(b, "llvm.x86.avx2.pshuf.b", some.type, some, wanted))
+        both = reduce(b.or_, pieces)
+        halves = (_pick(b, both, both, range(at, at + PICKED)) for at in (0, PICKED))
+        _store(b, b.or_(*halves), _address(b, out, to))
+
+    return pick
+
+
+pick_of_32, pick_of_64, pick_of_128 = _picker(16), _picker(32), _picker(64)
+
+
 # AVX-512's shuffles
 
 HAS_SHUFFLES = {"+avx512vbmi", "+avx512vbmi2"} <= set(FEATURES.split(","))
-NARROWEST, WIDEST = 16, 64  # bytes in a vector; a shuffle reads two
-
-
-def _shuffle(b: Builder, low: Value, high: Value, places: Value, length: int) -> Value:
-    """The bytes at the first `length` of `places`, in `low` followed by `high`."""
-    name = f"llvm.x86.avx512.vpermi2var.qi.{8 * low.type.count}"
-    picked = _call(b, name, low.type, low, places, high)
-    return _pick(b, picked, picked, range(length))
+WIDEST = 64  # bytes in a vector
 
 
 def _store_compressed(b: Builder, items: Value, bits: Value, to: Value) -> Value:
@@ -303,26 +330,6 @@ def _store_compressed(b: Builder, items: Value, bits: Value, to: Value) -> Value
     return b.ctpop(_as_word(b, mask))
 
 
-def _picker(half: int) -> Any:
-    @operation(void, Array, int64, Array, Array, int64)
-    def pick(b: Builder, codes: Value, row: Value, places: Value, out: Value, to: Value) -> None:
-        """Join a row's first `half` bytes to its last, and write those at `places` to `out[to:]`.
-
-        NARROWEST bytes of `out` are overwritten, so rows must be picked in order.
-        """
-        width = b.extract_value(codes.shape, 1)
-        first = b.mul(row, width)
-        low = _load(b, _address(b, codes, first), half)
-        high = _load(b, _address(b, codes, b.add(first, width), -half), half)
-        picked = _shuffle(b, low, high, _load(b, places.data, half), NARROWEST)
-        _store(b, picked, _address(b, out, to))
-
-    return pick
-
-
-pick_of_32, pick_of_64, pick_of_128 = _picker(16), _picker(32), _picker(WIDEST)
-
-
 @operation(int64, Array, int64, int64, int64, int64)
 def bits_above(b: Builder, array: Value, at: Value, *test: Value) -> Value:
     """For the test (step, turn, limit), bit i of 8 is `array[at + step * i] + turn > limit`.
@@ -332,7 +339,8 @@ def bits_above(b: Builder, array: Value, at: Value, *test: Value) -> Value:
     low, high = (_load(b, _address(b, array, at, offset), WIDEST) for offset in (0, WIDEST))
     step, turn, limit = (b.trunc(value, _I8) for value in test)
     places = b.mul(_repeated(b, step, WIDEST), low.type(list(range(WIDEST))))
-    turned = b.add(_shuffle(b, low, high, places, 8), _repeated(b, turn, 8))
+    picked = _call(b, "llvm.x86.avx512.vpermi2var.qi.512", low.type, low, places, high)
+    turned = b.add(_pick(b, picked, picked, range(8)), _repeated(b, turn, 8))
     return _as_word(b, b.icmp_unsigned(">", turned, _repeated(b, limit, 8)))
 
 

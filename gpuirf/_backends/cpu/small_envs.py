@@ -33,7 +33,7 @@ from .environments import (
     run_up_pairs,
     store,
 )
-from .intrinsics import add_pair, exact_float, one_at_a_time, run_up
+from .intrinsics import add_pair, one_at_a_time, run_up
 from .pooled import VECTOR, padded
 from .workspace import CLASSES, GENERAL, GRID_CELLS, Workspace
 
@@ -87,7 +87,11 @@ def list_groups(rows: Array, w: Workspace, s: Record) -> None:
             one_at_a_time()
             own, at = groups[u64(picked[i] >> _GROUP_SHIFT)], 2 * (picked[i] & _PLACE)
             weight, total = weight + amount[u64(at)], total + amount[u64(at + 1)]
-            own.weight_so_far, own.total_so_far = weight, total
+            own.weight, own.total = weight, total
+        for g in range(n_groups - 1, 0, -1):  # these are running sums, so take differences
+            one_at_a_time()
+            groups[u64(g)].weight -= groups[u64(g - 1)].weight
+            groups[u64(g)].total -= groups[u64(g - 1)].total
 
 
 @inline
@@ -114,33 +118,30 @@ def _sort_by_lane(codes: Array, n: int, w: Workspace, s: Record) -> None:
 def _sweep(n: int, w: Workspace, s: Record) -> tuple[float, float, float]:
     """Move the sorted rows left one by one, and keep the accumulator of each lane that has any.
 
-    Return how far each of the three sums may be from the one that the grid would give. No partial
-    sum exceeds the total size of the terms. A row rounds one twice here, and a group once there.
+    Return how far each of the three sums may be from the one that the grid would give. Each row
+    adds two roundings here and at most one there, each under 2**-53 of the terms' total size.
     """
     groups, amount, ordered, accumulators = w.groups, w.amount, w.gone_right, w.accumulators
-    weight = total = 0
     for g in range(s.node.n_groups):
         one_at_a_time()
         own = groups[g]
-        own.wl, own.wr, weight = 0, own.weight_so_far - weight, own.weight_so_far
-        own.sl, own.sr, total = 0, own.total_so_far - total, own.total_so_far
-        own.precision, own.moment, own.square, own.counted = EMPTY
+        own.wl, own.sl, own.precision, own.moment, own.square = 0, 0, 0.0, 0.0, 0.0
     acc, size = EMPTY, (0.0, 0.0, 0.0)
     for i in range(s.scratch.lane_end[u64(n - 1)]):
-        own, at = groups[u64(ordered[i] >> _GROUP_SHIFT & _GROUP)], 2 * (ordered[i] & _PLACE)
-        weight, total = amount[u64(at)], amount[u64(at + 1)]
-        sl, wl, sr, wr = own.sl + total, own.wl + weight, own.sr - total, own.wr - weight
-        new = contrast_add(EMPTY, float(sl), exact_float(wl), float(sr), exact_float(wr))
+        item = ordered[i]
+        own, at = groups[u64(item >> _GROUP_SHIFT & _GROUP)], 2 * (item & _PLACE)
+        wl, sl = own.wl + amount[u64(at)], own.sl + amount[u64(at + 1)]
+        wr, sr = own.weight - wl, own.total - sl
+        new = contrast_add(EMPTY, float(sl), float(wl), float(sr), float(wr))
         acc = (
             acc[0] + (new[0] - own.precision),
             acc[1] + (new[1] - own.moment),
             acc[2] + (new[2] - own.square),
-            acc[3] + (new[3] - own.counted),
+            acc[3] + (new[3] - (1.0 if own.precision > 0.0 else 0.0)),
         )
         size = size[0] + new[0], size[1] + abs(new[1]), size[2] + new[2]
-        store(accumulators, 0, ordered[i] >> _LANE_SHIFT, acc)
-        own.sl, own.wl, own.sr, own.wr = sl, wl, sr, wr
-        own.precision, own.moment, own.square, own.counted = new
+        store(accumulators, 0, item >> _LANE_SHIFT, acc)
+        own.wl, own.sl, own.precision, own.moment, own.square = wl, sl, new[0], new[1], new[2]
     rounding = s.node.n_picked * 2.0**-50
     return rounding * size[0], rounding * size[1], rounding * size[2]
 

@@ -28,6 +28,7 @@ GENERAL = True
 BLOCK = 12
 # The same for a regression that needs several passes anyway. Its cells are twice as wide.
 PAIRED_BLOCK = 7
+LONGEST_PICKED = 128  # bytes in a row that shuffles pick codes from
 # Rows between asking for a row's data and reading it: about one trip to memory.
 AHEAD = 32
 FAR_AHEAD = 128  # the same, in a loop that does little with each row
@@ -144,7 +145,7 @@ FEATURES = _record(
     width="i8",
     gathered="i8",  # which of them `w.gathered` holds
     feature=("i8", BLOCK),
-    place_in_row=("u1", WIDEST),  # where a shuffle finds it
+    place_in_row=("u1", LONGEST_PICKED),  # where a shuffle finds it
     direction=("i8", BLOCK),  # of its monotonic constraint, or 0
     n_bins=("i8", BLOCK),  # bins that hold a row of the node, but for the missing one
     has_missing=("i8", BLOCK),
@@ -198,10 +199,11 @@ BEST = _record(
     **dict.fromkeys(("order", "feature", "bin", "next_bin", "missing", "direction"), "i8"),
 )
 
-# An environment of a node, in `small_envs`. The first three fields include the groups before it.
+# An environment of a node, in `small_envs`. It fills one cache line.
 GROUP = _record(
-    **dict.fromkeys(("end", "weight_so_far", "total_so_far", "wl", "sl", "wr", "sr"), "i8"),
-    **dict.fromkeys(("precision", "moment", "square", "counted"), "f8"),  # its `Accumulator`
+    end="i8",  # of its rows in `picked`
+    **dict.fromkeys(("weight", "total", "wl", "sl"), "i8"),  # of all its rows, and of the left ones
+    **dict.fromkeys(("precision", "moment", "square"), "f8"),  # what it adds to an `Accumulator`
 )
 
 # A node to open or, if `split` is not -1, one of its splits whose rows are still to be parted.
@@ -406,7 +408,7 @@ def make_team(
             class_scale=np.ones(table.n_totals),
             amount=team.amount[i],
             env_end=np.empty(n_envs + 1, np.int64),
-            groups=np.empty(n_envs + 1, GROUP),
+            groups=_aligned_zeros(n_envs + 1, GROUP),
             group_of=np.empty(n_envs, np.int64),
             picked=np.empty(n_rows + 1, np.int64),
             features=plan.features.astype(np.int64),
