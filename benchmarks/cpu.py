@@ -1,8 +1,8 @@
 """Measure all of the CPU's speed figures again: python -m benchmarks.cpu [part ...].
 
-It takes about 25 minutes on two cores, which must be otherwise idle. Results are saved as they
+It takes about 30 minutes on two cores, which must be otherwise idle. Results are saved as they
 come, so a run that is cut short keeps them, and a part that fails does not stop the others.
-The parts are boosters, scaling, forests, sharing and large-forests.
+The parts are boosters, defaults, time-to-score, scaling, forests, sharing and large-forests.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import time
 import traceback
 from pathlib import Path
 
-from . import scaling, sharing, speed
+from . import scaling, sharing, speed, time_to_score
 from .workloads import WORKLOADS
 
 
@@ -22,11 +22,15 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
     args = parser.parse_args()
     out, released = ["--out", str(args.out)], ["--released", args.released] * bool(args.released)
-    boosters = [name for name, own in WORKLOADS.items() if own.group != "forests"]
-    forests = [name for name in WORKLOADS if name not in [*boosters, "large"]]
+    boosters, defaults, forests = (
+        [name for name, own in WORKLOADS.items() if own.group == group and name != "large"]
+        for group in ("boosters", "defaults", "forests")
+    )
     parts = {
         "boosters": lambda: speed.main(boosters + out),
-        "scaling": lambda: scaling.main(out),
+        "defaults": lambda: speed.main(defaults + out),
+        "time-to-score": lambda: time_to_score.main(out),
+        "scaling": lambda: scaling.main(out + released),
         "forests": lambda: speed.main(forests + out + released),
         "sharing": lambda: sharing.main(args.out / "sharing.csv"),
         "large-forests": lambda: speed.main(["large", *out]),

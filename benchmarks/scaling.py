@@ -1,15 +1,17 @@
-"""Start-up, one-row latency, how time grows with the input, the share of a booster's fit that runs
-on one thread, and what AVX-512's shuffles gain.
+"""Compiling, start-up, one-row latency, how a forest's time grows with the input, the share of a
+booster's fit that runs on one thread, and what AVX-512's shuffles gain.
 
-python -m benchmarks.scaling [--out FOLDER]
+python -m benchmarks.scaling [part ...] [--out FOLDER] [--released REVISION]
 """
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +23,8 @@ from gpuirf._backends.host.jit import FEATURES
 
 from .clock import seconds
 from .contenders import CONTENDERS, KINDS, Settings
-from .reporting import Table, markdown
+from .reporting import Table
+from .speed import ROOT, copy_release
 from .workloads import synthetic
 
 _FIRST_FIT = """
@@ -29,12 +32,40 @@ import gpuirf
 train, holdout = gpuirf.datasets.make_classification_task(1000, random_state=0)
 gpuirf.StableForestClassifier(backend="cpu").fit(train.X, train.y, env=train.env).predict(holdout.X)
 """
+_COMPILING = """
+import time, gpuirf
+train, _ = gpuirf.datasets.make_classification_task(200, random_state=0)
+
+def fit():
+    start = time.perf_counter()
+    gpuirf.StableEnsembleClassifier(backend="cpu").fit(train.X, train.y, env=train.env)
+    return time.perf_counter() - start
+
+print(fit() - fit())
+"""
 _TURNS = 4  # that the two sides of a comparison take, so that a slow minute hits both
 _TEN_TIMES = {
     "rows": {"n_rows": 1_000_000},
     "trees": {"n_trees": 1000},
     "environments": {"n_envs": 80},
 }
+
+
+def compiling(released: str | None) -> dict[str, float]:
+    """How much longer an ensemble's first fit takes than its second, from an empty cache."""
+
+    def measure(root: Path) -> float:
+        with tempfile.TemporaryDirectory() as cache:
+            env = os.environ | {"NUMBA_CACHE_DIR": cache}
+            command = [sys.executable, "-c", _COMPILING]
+            return float(subprocess.check_output(command, cwd=root, env=env))
+
+    found = {"compiling": measure(ROOT), "compiling, released": math.nan}
+    if released:
+        with tempfile.TemporaryDirectory() as folder:
+            copy_release(released, Path(folder))
+            found["compiling, released"] = measure(Path(folder))
+    return found
 
 
 def start_up() -> dict[str, float]:
@@ -70,8 +101,8 @@ def growth() -> dict[str, float]:
 def _apart(module: str, function: str, **variables: str) -> dict[str, float]:
     """What a function returns in a new process."""
     script = f"import json, benchmarks.{module} as own; print(json.dumps(own.{function}()))"
-    command, root = [sys.executable, "-c", script], Path(__file__).parents[1]
-    return json.loads(subprocess.check_output(command, cwd=root, env=os.environ | variables))
+    command = [sys.executable, "-c", script]
+    return json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | variables))
 
 
 def fits_on_mid() -> dict[str, float]:
@@ -112,6 +143,10 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
         ),
         "predicting one row from 100 trees": f"{1000 * taken['one row']:.2f} ms",
     }
+    now, then = (taken.get(what, math.nan) for what in ("compiling", "compiling, released"))
+    if not math.isnan(now):
+        share = "" if math.isnan(then) else f", {now / then:.2f} of the release's"
+        times = {"compiling, at an ensemble's first fit": f"{now:.1f} s{share}"} | times
     factors = [
         [k, *(f"{taken[f'{k}, {name}'] / taken[f'{k}, base']:.1f}" for name in _TEN_TIMES)]
         for k in KINDS
@@ -147,17 +182,28 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
 def main(flags: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, help="a folder for scaling.csv, saved after each part")
+    parser.add_argument("parts", nargs="*", metavar="part")
+    parser.add_argument("--released", help="a git revision or a checkout, to compile as well")
     args = parser.parse_args(flags)
+    parts: dict[str, Callable[[], dict[str, float]]] = {
+        "one-thread": partial(_apart, "one_thread", "measure"),
+        "shuffles": shuffles_gain,
+        "compiling": partial(compiling, args.released),
+        "start-up": start_up,
+        "one-row": one_row,
+        "growth": growth,
+    }
+    if unknown := set(args.parts) - set(parts):
+        parser.error(f"no part {sorted(unknown)}; choose from {list(parts)}")
     file = args.out and args.out / "scaling.csv"
     taken = dict(pd.read_csv(file).to_numpy()) if file and file.exists() else {}
-    for part in partial(_apart, "one_thread", "measure"), shuffles_gain, start_up, one_row, growth:
-        taken |= part()
+    for name in args.parts or parts:
+        taken |= parts[name]()
         results = pd.DataFrame(taken.items(), columns=["what", "seconds"])
         if file:
             file.parent.mkdir(parents=True, exist_ok=True)
             results.to_csv(file, index=False, float_format="%.4g")
-    for table in tables(results).values():
-        print(markdown(*table), end="\n\n")
+    print(results.to_string(index=False))
 
 
 if __name__ == "__main__":

@@ -24,13 +24,14 @@ import pandas as pd
 from . import measure
 from .contenders import CONTENDERS, KINDS, Settings
 from .reporting import Table
-from .workloads import WORKLOADS
+from .workloads import CLUSTERS, WORKLOADS
 
 ROOT = Path(__file__).parents[1]
 N_TREES = 100
+_ENSEMBLE, _LIGHTGBM = "gpuirf ensemble defaults", "LightGBM defaults"
 
 
-def _copy_release(revision: str, folder: Path) -> None:
+def copy_release(revision: str, folder: Path) -> None:
     """Put the package of a checkout, or of a git revision, in `folder`."""
     if (Path(revision) / "gpuirf").is_dir():
         shutil.copytree(Path(revision) / "gpuirf", folder / "gpuirf")
@@ -131,6 +132,14 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
         whole = row.trees_timed == N_TREES
         return f"{row.predict_seconds:.2f} s, {row.peak_mb:,.0f} MB" if whole else "–"
 
+    def grown(row: Any, base: Any) -> str:
+        factor = row.fit_seconds / base.fit_seconds
+        return f"{_time_label(row)} s ({factor:.1f}×), {row.peak_mb:,.0f} MB"
+
+    def growth(size: str, name: str) -> str:
+        found = [rows.get((f"clusters-{own}", name)) for own in (size, "base")]
+        return "–" if None in found else grown(*found)
+
     def of_group(group: str) -> list[Any]:
         return [row for row in rows.values() if WORKLOADS[row.workload].group == group]
 
@@ -158,16 +167,32 @@ def tables(results: pd.DataFrame) -> dict[str, Table]:
             ],
         ),
         "speed at the defaults": (
-            ["workload", "model", "seconds", "times LightGBM's", "holdout AUC or accuracy"],
+            [
+                "workload",
+                "model",
+                "seconds",
+                "times LightGBM's",
+                "the same, to predict",
+                "holdout AUC or accuracy",
+            ],
             [
                 [
                     row.workload,
                     row.contender.removesuffix(" defaults"),
                     _time_label(row),
                     f"{1 / row.speed_up:.2f}",
+                    f"{row.predict_seconds / rows[row.workload, _LIGHTGBM].predict_seconds:.2f}",
                     f"{row.holdout:.2f}",
                 ]
                 for row in of_group("defaults")
+                if row.workload.endswith("-defaults")
+            ],
+        ),
+        "growth at the defaults": (
+            ["ten times the", "ensemble", "LightGBM"],
+            [
+                [size.replace("base", "–"), growth(size, _ENSEMBLE), growth(size, _LIGHTGBM)]
+                for size in CLUSTERS
             ],
         ),
     }
@@ -228,7 +253,7 @@ def main(flags: list[str] | None = None) -> None:
     ]
     with tempfile.TemporaryDirectory() as folder:
         if args.released:
-            _copy_release(args.released, Path(folder))
+            copy_release(args.released, Path(folder))
         for workload in args.workloads or WORKLOADS:
             chosen = WORKLOADS[workload]
             own = [name for name in names if CONTENDERS[name].group == chosen.group]

@@ -29,6 +29,7 @@ from . import (
     scaling,
     sharing,
     speed,
+    time_to_score,
 )
 from .reporting import Table, markdown
 
@@ -47,6 +48,7 @@ _FROM_CSV = {
     "scaling": scaling,
     "sharing": sharing,
     "speed": speed,
+    "time_to_score": time_to_score,
 }
 _FIGURES = {
     "ablation": headlines.of_ablation,

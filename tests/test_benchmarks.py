@@ -9,7 +9,16 @@ import pytest
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import PoissonRegressor
 
-from benchmarks import forecast, quality, quality_picture, quality_tables, speed, tables, tasks
+from benchmarks import (
+    forecast,
+    quality,
+    quality_picture,
+    quality_tables,
+    speed,
+    tables,
+    tasks,
+    time_to_score,
+)
 from benchmarks.models import MODELS, Case
 from benchmarks.recording import record
 from gpuirf.datasets import Rows
@@ -35,6 +44,16 @@ def test_ratios_rest_on_a_peer_that_grew_every_tree(monkeypatch, tmp_path):
     monkeypatch.setattr(speed, "_measure_apart", measure)
     table = speed.run("small", list(estimated), 1, 1, tmp_path)
     assert table["speed_up"].tolist()[:3] == [7, 0.7, 1]
+
+
+def test_a_model_is_credited_with_its_first_score_that_ties_the_target():
+    series = [("LightGBM", 2, 0.8), ("ours", 5, 0.9), ("peer", 1, 0.798), ("peer", 9, 0.85)]
+    results = pd.DataFrame(series, columns=["model", "seconds", "score"]).assign(table="t")
+    _, rows = time_to_score.tables(results)["time to a score"]
+    assert rows == [
+        ["t", "default LightGBM's, 0.800", "2.00", "5.00", "1.00"],
+        ["t", "the best, 0.900", "never (0.800)", "5.00", "never (0.850)"],
+    ]
 
 
 def results_of(scores, **columns):
