@@ -11,7 +11,6 @@ from sklearn.utils.validation import column_or_1d
 
 from gpuirf._model.limits import MAX_CLASSES, MAX_ENVS
 from gpuirf._types import Array, on_device
-from gpuirf._warnings import warn
 
 from .frames import to_pandas, unmask
 
@@ -215,25 +214,17 @@ def infer_task(y: Any) -> str | None:
     return CLASSIFICATION if len(values) <= 2 else None
 
 
-def choose_task(
-    y: Any, task: str | None, *, name: str = "y", option: str = 'task="{}"', guess_up_to: int = 0
-) -> str:
-    """The `task` asked for or, with none, the one that `y` shows.
-
-    Where `y` leaves it open, the user is asked to pass `option`. That is an error, except that up
-    to `guess_up_to` whole numbers are taken as classes, with a warning.
-    """
+def choose_task(y: Any, task: str | None, *, name: str = "y", option: str = 'task="{}"') -> str:
+    """The `task` asked for or, with none, the one that `y` shows. `option` is how to ask."""
     choices = f"{option.format(CLASSIFICATION)} or {option.format(REGRESSION)}"
     if task not in (None, CLASSIFICATION, REGRESSION):
         raise ValueError(f"task={task!r} is not valid. It must be {choices}.")
     if task := task or infer_task(y):
         return task
-    n_values = len(_distinct(y))
-    doubt = f"{name} holds {n_values:,} different whole numbers, which may be classes or a quantity"
-    if n_values > guess_up_to:
-        raise ValueError(f"{doubt}. Pass {choices}.")
-    warn(f"{doubt}. They are taken as classes. Pass {choices}.")
-    return CLASSIFICATION
+    raise ValueError(
+        f"{name} holds {len(_distinct(y)):,} different whole numbers, which may be classes or a "
+        f"regression target. Pass {choices}."
+    )
 
 
 def _distinct(y: Any) -> Any:

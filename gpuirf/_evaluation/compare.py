@@ -14,11 +14,9 @@ from gpuirf._data.frames import as_table, split_env_column
 from gpuirf._data.vectors import (
     CLASSIFICATION,
     REGRESSION,
-    as_vector,
     check_targets,
     choose_task,
     encode_classes,
-    infer_task,
 )
 from gpuirf._estimators.model import MODELS, BaseModel, check_model, is_ours
 from gpuirf._explain.comparison import Comparison
@@ -43,8 +41,6 @@ from .leaks import find_leak
 from .metrics import ACCURACY, choose_scoring, name_of_scoring
 from .scoring import EnvScorer, drop_undefined, importances_by_env
 
-# Up to so many whole numbers are taken as classes, and more as a regression target, with a warning.
-_LIKELY_CLASSES = 10
 _FEW_ROWS = 10
 # Columns are shuffled in about so many scored rows, and in no fewer of any environment.
 _SHUFFLED_ROWS, _LEAST_SHUFFLED = 12_000, 200
@@ -96,7 +92,7 @@ def compare(
         ranked, None is accuracy.
     task : {"classification", "regression"} or None, default=None
         For the default models. None takes labels and two whole numbers as classes, and fractions
-        as regression. With a warning, up to ten whole numbers are classes, and more are not.
+        as regression. More whole numbers may be either, so they need it.
     client : dask.distributed.Client, default=None
         Fit the models on its workers. The result is the same.
 
@@ -115,7 +111,7 @@ def compare(
     ['stable', 'linear']
     """
     if models is None:
-        classifies = _task_of(y, task) == CLASSIFICATION
+        classifies = choose_task(y, task) == CLASSIFICATION
     else:
         models, classifies = _check_models(models)
         if task is not None and (choose_task(y, task) == CLASSIFICATION) != classifies:
@@ -204,18 +200,6 @@ def _without_env_column(estimator: Any, column: str) -> Any:
     params = estimator.get_params()
     own = [key for key in params if key.split("__")[-1] == "env_column" and params[key] == column]
     return clone(estimator).set_params(**dict.fromkeys(own))
-
-
-def _task_of(y: Any, task: str | None) -> str:
-    if task is None and infer_task(y) is None:
-        n_values = len(pd.unique(as_vector(y, "y", None)))
-        if n_values > _LIKELY_CLASSES:
-            warn(
-                f"y holds {n_values:,} different whole numbers, and is taken for regression. "
-                f'Pass task="{REGRESSION}" or task="{CLASSIFICATION}".'
-            )
-            return REGRESSION
-    return choose_task(y, task, guess_up_to=_LIKELY_CLASSES)
 
 
 def _read_rows(

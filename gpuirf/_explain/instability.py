@@ -16,8 +16,6 @@ from gpuirf._training.training import prepare
 from gpuirf.plots import instability as draw_instability
 from gpuirf.plots._axes import names_of
 
-# Up to so many whole numbers are taken as classes, with a warning.
-_LIKELY_CLASSES = 10
 # The drift from which a feature that cannot be judged is said to track the environment.
 _TRACKING = 0.5
 _CHANGES = {
@@ -122,7 +120,7 @@ def instability_report(
         As in a forest's `fit`.
     task : {"classification", "regression"} or None, default=None
         None takes labels, categories and two whole numbers as classes, and fractions as regression.
-        Up to ten whole numbers are taken as classes with a warning, and more are an error.
+        More whole numbers may be either, so they need it.
     backend : {"auto", "cuda", "cpu"}, default="auto"
     env_column : str or None, default=None
         The column of a data frame that holds the environments, in place of `env`.
@@ -137,7 +135,7 @@ def instability_report(
     X, env = split_env_column(as_table(X), env, env_column)
     if env is None:
         raise ValueError("The report compares environments. Pass env=, or name their env_column.")
-    classifies = choose_task(y, task, guess_up_to=_LIKELY_CLASSES) == CLASSIFICATION
+    classifies = choose_task(y, task) == CLASSIFICATION
     check_parameters({"backend": backend})
     training = prepare(DataSettings(classifies, backend=backend), X, y, sample_weight, env)
     if len(training.envs) < 2:

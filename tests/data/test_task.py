@@ -35,8 +35,6 @@ def test_an_open_task_is_never_settled_silently():
     assert choose_task([1, 2, 3], REGRESSION) == REGRESSION
     with pytest.raises(ValueError, match=r"3 different whole numbers.*--task regression"):
         choose_task([1, 2, 3], None, option="--task {}")
-    with pytest.warns(UserWarning, match="taken as classes"):
-        assert choose_task([1, 2, 3], None, guess_up_to=3) == CLASSIFICATION
     with pytest.raises(ValueError, match="task='ranking' is not valid"):
         choose_task([0, 1], "ranking")
 

@@ -370,8 +370,9 @@ def test_ours_stands_beside_two_ordinary_models_and_is_ordered_going_forward(cv,
     pd.testing.assert_frame_equal(result.scores, expected.scores)
 
 
-@pytest.mark.parametrize(("n_values", "scoring"), [(3, "accuracy"), (30, "neg_mean_squared_error")])
-def test_whole_numbers_are_guessed_with_a_warning(n_values, scoring):
+@pytest.mark.parametrize("study", [compare, gpuirf.instability_report])
+@pytest.mark.parametrize("n_values", [3, 30])
+def test_the_task_is_not_guessed_from_whole_numbers(study, n_values):
     X, y, env = make_table(n_rows=120, n_classes=n_values)
-    with pytest.warns(GpuirfWarning, match=f"{n_values} different whole numbers.*task="):
-        assert compare(X, y, env=env, cv=WalkForward()).scoring == scoring
+    with pytest.raises(ValueError, match=f"{n_values} different whole numbers.*task="):
+        study(X, y, env=env)
