@@ -33,6 +33,8 @@ _LEAST_MULTIPLE, _MOST_MULTIPLE = 0.75, 1.5
 _LEAST_CHANGE, _LEAST_LEVEL_SHARE = 0.005, 0.02
 _CUTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles at which a column's values are grouped
 _LEVEL_STEPS, _MOST_NAMED = 30, 5
+# With fewer rows, even a large change seldom passes for more than chance.
+_FEW_ROWS = 20
 
 
 def error_report(
@@ -62,12 +64,13 @@ def error_report(
           one's probability or, of more than two, of the class that is furthest off. For a quantile,
           it is how far the predictions would have to fall to cover their share.
         - `level_share` is the part of the error that a shift in level explains, from 0 to 1. The
-          error is the squared one, or a quantile's own loss.
+          error is the squared one, or a quantile's own loss. The shift multiplies the odds of
+          classes and the predictions of a log link, and is added to any other.
         - `changed_columns` lists the columns whose effect on y there differs from the model's,
           beyond chance and by enough to matter, the worst first. Dropped columns are not tried.
         - `advice` begins with "mend a column" if `drift_report` finds a problem that matters, with
           "adapt" or "refit" by whether the level or the changed columns explain more of the error,
-          or is "nothing".
+          or with "nothing". Under 20 rows, that adds that they are too few to tell.
 
     Examples
     --------
@@ -107,7 +110,7 @@ def _diagnose(model: Any, data: Dataset) -> dict[str, Any]:
     else:
         actual, predicted = data.y.astype(float)[:, None], model.predict(data.X)[:, None]
     weight = weight / (weight.sum() or 1.0)
-    bias, level_share, shifted = _level(model, actual, predicted, weight)
+    k, bias, level_share, shifted = _level(model, actual, predicted, weight)
     changed = _changed_columns(model, model.encode(data.X), actual, predicted, weight)
 
     problems = pd.Series()
@@ -118,7 +121,9 @@ def _diagnose(model: Any, data: Dataset) -> dict[str, Any]:
         said = (f"{name!r}, {problem}" for name, problem in problems.head(_MOST_NAMED).items())
         advice = f"mend a column: {'; '.join(said)}"
     elif shifted and level_share >= sum(changed.values()):
-        what = "probabilities" if model._classifies else "predictions"
+        what = "predictions"
+        if model._classifies:
+            what = f"probabilities of {model.classes_.tolist()[k]!r}"
         size = f"{abs(bias):,.0f}" if abs(bias) >= 100 else f"{abs(bias):.2g}"
         advice = (
             f"adapt: the {what} are {size} too {'high' if bias > 0 else 'low'}, which is "
@@ -127,6 +132,8 @@ def _diagnose(model: Any, data: Dataset) -> dict[str, Any]:
     elif changed:
         names = ", ".join(map(repr, [*changed][:_MOST_NAMED]))
         advice = f"refit with rows from here: the effect of {names} is not what the model learnt"
+    elif len(weight) < _FEW_ROWS:
+        advice = "nothing yet: the rows are too few to tell"
     else:
         advice = "nothing"
     return {
@@ -146,8 +153,10 @@ def _class_weights(model: Any, is_class: Array, weight: Array) -> Array:
     return 1 + is_class @ (factors - 1)
 
 
-def _level(model: Any, actual: Array, predicted: Array, weight: Array) -> tuple[float, float, bool]:
-    """The bias, its share of the error, and whether it is beyond chance."""
+def _level(
+    model: Any, actual: Array, predicted: Array, weight: Array
+) -> tuple[int, float, float, bool]:
+    """The output that is off, its bias, the level's share of the error, and whether it is real."""
     errors = predicted - actual
     loss, k = getattr(model, "loss", None), errors.shape[1] - 1
     if loss in ("quantile", "absolute_error"):
@@ -158,12 +167,13 @@ def _level(model: Any, actual: Array, predicted: Array, weight: Array) -> tuple[
     else:
         biases, gradient = weight @ errors, errors
         k = k if k < 2 else np.abs(biases).argmax()
-        before, after = (weight @ (e**2).sum(axis=1) for e in (errors, errors - biases))
+        left = _at_level(model, actual, predicted, weight) - actual
+        before, after = (weight @ (e**2).sum(axis=1) for e in (errors, left))
         bias = biases[k]
     terms = weight * gradient[:, k]
     limit = special.chdtri(1, _FALSE_ALARM / errors.shape[1])
     share = max(1 - after / before, 0.0) if before else 0.0
-    return float(bias), float(share), bool(terms.sum() ** 2 > limit * (terms @ terms))
+    return int(k), float(bias), float(share), bool(terms.sum() ** 2 > limit * (terms @ terms))
 
 
 def _at_level(model: Any, actual: Array, predicted: Array, weight: Array) -> Array:
@@ -183,6 +193,8 @@ def _changed_columns(
     model: Any, X: Array, actual: Array, predicted: Array, weight: Array
 ) -> dict[Any, float]:
     """By name, the share of the error that the change in each one's effect explains."""
+    if (actual == actual[0]).all():  # a constant y shows no effect to compare
+        return {}
     total = weight @ ((actual - predicted) ** 2).sum(axis=1)
     predicted = _at_level(model, actual, predicted, weight)
     errors, centred = actual - predicted, predicted - weight @ predicted

@@ -96,8 +96,24 @@ def test_an_environment_of_one_class_or_one_row_keeps_its_place():
     model = gpuirf.StableForestClassifier(5, random_state=0).fit(X, y, env=env % 2)
     report = error_report(model, X, np.where(env == 2, "no", y), env=env)
     assert report["score"].isna().tolist() == [False, False, True, True]
-    assert report["advice"][2].startswith("adapt: the probabilities are 0.")
-    assert report["advice"][3] == "nothing"
+    assert report["advice"][2].startswith("adapt: the probabilities of 'yes' are 0.")
+    assert report["changed_columns"][2] == [] and report["level_share"][2] > 0.99
+    assert report["advice"][3] == "nothing yet: the rows are too few to tell"
+
+
+def test_the_level_of_a_log_link_is_a_factor():
+    X, y = draw("counts", 600, 0)
+    model = KINDS["counts"]().set_params(random_state=0).fit(X, y, env=np.arange(600) % 3)
+    report = error_report(model, X, 3 * model.predict(X), env=np.zeros(600))
+    assert report["level_share"].item() == pytest.approx(1)
+
+
+def test_of_many_classes_the_advice_names_the_one_that_is_furthest_off():
+    model = KINDS["three classes"]().set_params(n_estimators=5, random_state=0)
+    model.fit(*draw("three classes", 900, 0), env=np.arange(900) % 3)
+    report = error_report(model, *draw("three classes", 300, 1, level=-2), env=np.zeros(300))
+    assert report["advice"].item().startswith("adapt: the probabilities of 0 are")
+    assert report["bias"].item() < 0
 
 
 def test_what_cannot_be_diagnosed_is_refused():
