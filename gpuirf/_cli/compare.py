@@ -15,7 +15,7 @@ from .folds import plan
 from .output import check_outputs, with_folder
 from .training_rows import TrainingRows, read_training_rows
 
-_SETTINGS = ("random_state", "backend", "n_jobs", "verbose", "loss")
+_SETTINGS = ("random_state", "backend", "n_jobs", "verbose", "loss", "gap")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -62,7 +62,7 @@ def _run(args: Namespace, rows: TrainingRows) -> gpuirf.Comparison:
     if "loss" in args and rows.task == CLASSIFICATION:
         raise ValueError("--loss is for regression. Leave it out, or pass --task regression.")
     given, folds = plan(args, rows)
-    ordered = folds.ordered if args.ordered is None else args.ordered
+    ordered = rows.ordered if args.ordered is not None or getattr(args, "gap", 0) else folds.ordered
     settings = {name: getattr(args, name) for name in _SETTINGS if name in args}
     models = default_models(rows.task == CLASSIFICATION, ordered, **settings)
     scored = given["holdout"][0] if args.holdout else given["X"]

@@ -24,10 +24,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = flags.add_forest(parser, default=None)
     add(
         "--invariance-penalty",
-        type=float,
+        type=flags.value,
         default=SUPPRESS,
         metavar="PENALTY",
-        help="not for the time-robust forest or the ensemble (default: 1; boosting chooses it)",
+        help="a number (default: 1) or, with --forest invariant or boosting, auto (their default)",
     )
     add(
         "--env-criterion",

@@ -39,7 +39,14 @@ def add_training(parser: argparse.ArgumentParser) -> None:
         "--ordered",
         action=argparse.BooleanOptionalAction,
         help="the environments are periods, so boost for the next one (default: yes with "
-        "--env-period, --walk-forward or names such as 2024 and 2024-03)",
+        "--env-period, --walk-forward, --gap or names such as 2024 and 2024-03)",
+    )
+    add(
+        "--gap",
+        **COUNT,
+        default=argparse.SUPPRESS,
+        help="periods to leave out before those that are scored; pass as many as the target "
+        "looks ahead (default: 0)",
     )
     add("--task", choices=TASKS, help="needed when the target has three or more whole numbers")
     add("--drop", **_COLUMNS, help="leave these out of the features")
@@ -94,14 +101,14 @@ def add_forest(
         **COUNT,
         help="trees (default: 100), or rounds of boosting (default: chosen)",
     )
-    add("--max-depth", type=_value, metavar="N", help="or none (default: 10; 6 for boosting)")
+    add("--max-depth", type=value, metavar="N", help="or none (default: 10; 6 for boosting)")
     add(
         "--max-features",
-        type=_value,
+        type=value,
         metavar="N",
         help="a count, a share, sqrt or log2 (default: sqrt; in regression 1.0, or 0.5 boosted)",
     )
-    add("--min-samples-leaf", type=_value, metavar="N", help="a count or a share (default: 1)")
+    add("--min-samples-leaf", type=value, metavar="N", help="a count or a share (default: 1)")
     add(
         "--min-samples-env",
         **COUNT,
@@ -110,7 +117,7 @@ def add_forest(
     add("--min-impurity-decrease", type=float, metavar="AMOUNT", help="(default: 0)")
     add(
         "--max-instability",
-        type=_value,
+        type=value,
         metavar="AMOUNT",
         help="stable forest and boosting only: drop features above this; none keeps all",
     )
@@ -172,7 +179,7 @@ def _character(text: str) -> str:
     return character
 
 
-def _value(text: str) -> int | float | str | None:
+def value(text: str) -> int | float | str | None:
     """For a parameter that takes several types. The forest checks the value."""
     if text.isdecimal():
         return int(text)

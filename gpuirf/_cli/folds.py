@@ -1,4 +1,4 @@
-"""Which rows a command trains on and scores, from --holdout and --walk-forward."""
+"""Which rows a command trains on and scores, from --holdout, --walk-forward and --gap."""
 
 from argparse import Namespace
 from typing import Any
@@ -24,17 +24,21 @@ def plan(args: Namespace, rows: TrainingRows) -> tuple[dict[str, Any], Folds]:
             f"--scoring {args.scoring} is not a scikit-learn scorer. Pass one such as roc_auc, "
             "balanced_accuracy, neg_log_loss, r2 or neg_mean_absolute_error, or spearman."
         )
-    names = rows.env_names()
+    names, gap = rows.env_names(), getattr(args, "gap", 0)
     holdout = find_holdout(names, args.holdout or [])
+    # Nor are the periods trained on that lie within the gap before one that is held out.
+    trained = [
+        name for i, name in enumerate(names) if {*holdout}.isdisjoint(names[i : i + gap + 1])
+    ]
     mend = "Put fewer in --holdout. " if holdout else "One is left out to score on. "
-    rows.check_envs_to_train_on(len(names) - (len(holdout) or 1), mend)
-    held, columns = rows.env.astype(str).isin(holdout), [rows.X, rows.y, rows.env, rows.weight]
+    rows.check_envs_to_train_on(len(trained) - (not holdout), mend + "Lower --gap. " * bool(gap))
+    labels, columns = rows.env.astype(str), [rows.X, rows.y, rows.env, rows.weight]
     (X, y, env, weight), test = (
         tuple(None if column is None else column[own] for column in columns)
-        for own in (~held, held)
+        for own in (labels.isin(trained), labels.isin(holdout))
     )
     given = {"X": X, "y": y, "env": env, "sample_weight": weight, "scoring": args.scoring}
-    data, gap = Dataset.read(None, X, y, env, weight), getattr(args, "gap", 0)
+    data = Dataset.read(None, X, y, env, weight)
     if holdout:
         given["holdout"] = test
     elif args.walk_forward:

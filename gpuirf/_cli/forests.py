@@ -25,6 +25,7 @@ _PARAMETERS = (
     "quantile",
     "tweedie_power",
     "max_instability",
+    "gap",
     "max_depth",
     "max_features",
     "min_samples_leaf",
@@ -47,8 +48,12 @@ def make_forest(args: Namespace, rows: TrainingRows) -> Any:
         if name in given and given.setdefault("loss", loss) != loss:
             raise ValueError(f"{flag(name)} is for --loss {loss}. Leave one of them out.")
     forest = _default(args.forest or _implied_kind(given, rows.task), rows.task)
+    if given.get("invariance_penalty") == "auto" and forest._name == "stable":
+        raise ValueError("Only --forest invariant and boosting have --invariance-penalty auto.")
     if args.ordered or "ordered" in forest.get_params():
         given["ordered"] = rows.ordered
+    if "walk_forward" in args and "gap" not in forest.get_params():
+        given.pop("gap", None)  # it still spaces the folds
     if foreign := [name for name in given if name not in forest.get_params()]:
         others = [kind for kind in FORESTS if foreign[0] in _default(kind, rows.task).get_params()]
         mend = f"pass --forest {' or '.join(others)}" if others else "pass --task regression"

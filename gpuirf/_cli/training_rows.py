@@ -125,16 +125,21 @@ def rows_with(table: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def _ordered(args: Namespace, envs: list[Any], timeline: Timeline | None) -> bool | str:
-    walks = getattr(args, "walk_forward", False)
-    if (walks or args.ordered) and timeline is None:
+    walks, gap = getattr(args, "walk_forward", False), getattr(args, "gap", 0)
+    if gap < 0:
+        raise ValueError(f"--gap {gap} is not valid. Pass a number of periods, 0 or more.")
+    if gap and args.ordered is False and not walks:
+        raise ValueError("--gap counts periods, and --no-ordered has none. Leave one of them out.")
+    in_time = "--walk-forward" if walks else "--gap" if gap else ""
+    if (in_time or args.ordered) and timeline is None:
         raise ValueError(
-            f"{'--walk-forward' if walks else '--ordered'} needs environments whose names give "
+            f"{in_time or '--ordered'} needs environments whose names give "
             f"their order, unlike {some(map(str, envs), 6)}. Use names with the year first, such "
             "as 2020-03 or 2020Q1, or dates with --env-period and, if need be, --date-format."
         )
     if args.ordered is not None:
         return args.ordered
-    return True if walks or (timeline and args.env_period and len(args.env) == 1) else "auto"
+    return True if in_time or (timeline and args.env_period and len(args.env) == 1) else "auto"
 
 
 def _implied_task(args: Namespace) -> str | None:

@@ -250,6 +250,13 @@ def test_walking_forward_trains_only_on_the_past(capsys, stocks, names):
     assert "later ones" not in out
 
 
+@pytest.mark.parametrize("folds", ["", "--walk-forward", "--holdout 2018"])
+def test_a_gap_keeps_the_last_periods_out_of_training(cli, folds):
+    cli(f"sweep {TRAINING} {folds} --gap 1 --penalties 1 --n-repeats 1 --out .")
+    used = pd.read_csv("scores.csv").groupby("split").env.agg(set)
+    assert used.to_dict() == {"train": {2015, 2016}, "holdout": {2018}}
+
+
 def test_a_long_walk_is_told_briefly(capsys, stocks):
     stocks.assign(year=stocks.index % 16).to_csv("stocks.csv", index=False)
     assert main(f"sweep {TRAINING} --walk-forward --penalties 1 --n-repeats 1".split()) == 0

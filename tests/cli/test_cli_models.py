@@ -39,6 +39,25 @@ def test_several_columns_make_an_environment_of_each_combination(cli, table):
     assert "--dates" in cli(f"fit t.csv {FIT} --env listed site --env-period year", 1).err
 
 
+def test_a_gap_reaches_the_model_and_needs_periods(cli, claims, monkeypatch):
+    save(claims.assign(site=claims.index % 8, town=np.resize([*"abc"], len(claims))))
+    given = "t.csv --target y --task regression --env site --gap 2"
+    fit = f"fit {given} --out model --n-estimators 2"
+    cli(f"{fit} --forest boosting --invariance-penalty auto")
+    model = gpuirf.load("model")
+    assert (model.gap, model.ordered_, model.invariance_penalty) == (2, True, "auto")
+    assert "has no --gap" in cli(f"{fit} --forest invariant", 1).err
+    assert "--gap needs environments" in cli(f"{fit} --env town", 1).err
+    assert "Leave one of them out" in cli(f"{fit} --no-ordered", 1).err
+    assert "--forest invariant" in cli(f"{fit} --invariance-penalty auto", 1).err
+
+    def refuse(models, **_):
+        raise ValueError(repr(models["stable ensemble"]))
+
+    monkeypatch.setattr(gpuirf, "compare", refuse)
+    assert "(--gap 2, --ordered" in cli(f"compare {given} --holdout 7", 1).err
+
+
 def test_a_year_and_a_month_can_be_walked(cli, table):
     save(table.assign(year=table.day.dt.year, month=table.day.dt.month_name()))
     flags = "--n-estimators 1 --penalties 1 --n-repeats 1 --walk-forward"
