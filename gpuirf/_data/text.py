@@ -22,6 +22,7 @@ _DAY, _YEAR = r"\d\d?(st|nd|rd|th)?", r"(19|20)\d\d"
 # 2020-01-31, 31.1.2020, 1/31/20, 31JAN2020, Friday, March 3rd, 2020; each with any time of day.
 # Also 20200131T093000.
 LOOKS_LIKE_A_DATE = re.compile(
+    r"(?!\s*\d\.\d\d?\.\d\s*$)"  # a version such as 1.10.2 has no year
     rf"\s*{_WEEKDAY}((\d{{4}}|\d\d?)(?P<mark>[-/.])(0?[1-9]|[1-3]\d|{MONTH_NAME})(?P=mark)"
     rf"|{_DAY}\.?[-/ ]?{MONTH_NAME},?[-/ ]?|{MONTH_NAME}[-/ ]{_DAY},?[-/ ])(\d{{4}}|\d\d?)"
     rf"([T,:\s].*)?|\s*{_YEAR}[01]\d[0-3]\d(?-i:T)\d{{4}}(\d\d)?(\.\d+)?(Z|[-+][\d:]+)?\s*",

@@ -49,7 +49,7 @@ def test_an_open_task_is_never_settled_silently():
             (text, DATE)
             for text in ("2020-01-31T10:00Z", "31.1.2020", "1/31/20", "31-JAN-20", "May 3, 2020")
         ],
-        *[(text, CATEGORY) for text in ("N14228", "may", "10-20", "", "1st")],
+        *[(text, CATEGORY) for text in ("N14228", "may", "10-20", "", "1st", "1.10.2")],
     ],
 )
 def test_text_is_spotted_by_most_of_its_rows(text, kind):
