@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuirf._estimators.model import BaseModel, check_model, is_ours
 from gpuirf._estimators.parameters import seed_from
+from gpuirf._model.limits import FEWEST_ROWS
 from gpuirf._model.stored import Stored
 from gpuirf._types import Array
 from gpuirf._warnings import warn
@@ -68,7 +69,8 @@ class EnvGridSearchCV(Stored, MetaEstimatorMixin, BaseEstimator):
         `mean_test_score` and `worst_test_score`, and `rank_test_score`; ``split<k>_test_score``,
         each fold's mean over its environments, and their `std_test_score`; and `mean_fit_time`,
         `std_fit_time`, `mean_score_time` and `std_score_time`. Forests that are scored as they grow
-        together divide that time equally, as time to fit.
+        together divide that time equally, as time to fit. An environment of under five rows counts
+        like any other, but has no entry of its own.
     best_index_, best_params_, best_score_
         The winner, and its worst environment's score.
     best_estimator_ : estimator
@@ -239,7 +241,10 @@ def _tabulate(grid: list[dict[str, Any]], scores: pd.DataFrame, seconds: Array) 
     by_fold = by_fold.reindex(index=everyone, columns=range(len(seconds)))
     by_env = scores.pivot_table("score", "candidate", "env").reindex(everyone)
     results |= {f"split{k}_test_score": values.to_numpy() for k, values in by_fold.items()}
-    results |= {f"env_{label}_test_score": values.to_numpy() for label, values in by_env.items()}
+    # A search is shared as a model is, so it names no environment of a few rows.
+    n_rows = scores.pivot_table("n_rows", "candidate", "env", aggfunc="sum").max()
+    named = by_env.loc[:, (n_rows >= FEWEST_ROWS).to_numpy()]
+    results |= {f"env_{label}_test_score": values.to_numpy() for label, values in named.items()}
     worst_first = np.sort(by_env.fillna(-np.inf).to_numpy())
     standing = np.unique(-worst_first, axis=0, return_inverse=True)[1].ravel()
     return results | {

@@ -8,6 +8,7 @@ import pytest
 
 import gpuirf
 from gpuirf._training import profile
+from gpuirf.model_selection import EnvGridSearchCV
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuirf.GpuirfWarning")
 
@@ -58,6 +59,13 @@ def test_files_pickles_and_exports(model, path):
         assert_discreet(gpuirf.to_treelite(own).serialize_bytes())
         assert_discreet(pickle.dumps(gpuirf.to_shap(own)))
     assert b"surgeon" in path.read_bytes()
+
+
+def test_a_fitted_search():
+    forest = gpuirf.StableForestRegressor(2, random_state=0)
+    search = EnvGridSearchCV(forest, {"max_depth": [1, 2]}, cv=2).fit(X, ILL, env=SITE)
+    assert_discreet(pickle.dumps(search))
+    assert "env_a_test_score" in search.cv_results_
 
 
 def test_a_short_declared_scale_is_stored_alike_whatever_grades_the_rows_have():
