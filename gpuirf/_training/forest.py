@@ -56,7 +56,7 @@ def train_forests(
     forests = [_with_penalty(model.trees, training, blank, earlier) for model in models]
     plan, kept = _plan(forests, training, blank), earlier.forest.n_trees if earlier else 0
     if earlier and earlier.selection and blank.selection:
-        blank = replace(blank, selection=_with_kept_trees(blank.selection, earlier.selection))
+        blank = replace(blank, selection=_with_kept_trees(blank.selection, earlier))
     grown: Iterable[tuple[int, Forest]]
     if earlier and kept == forests[0].n_estimators:
         warn("A warm start adds no trees until n_estimators is raised.")
@@ -143,18 +143,16 @@ def _plan(forests: Sequence[TreeSettings], training: Training, blank: Fitted) ->
     return plan
 
 
-def _with_kept_trees(selection: Selection, before: Selection) -> Selection:
-    """A feature counts as dropped only if the trees that a warm start keeps dropped it too."""
-    why = (selection.reasons or {}).items()
-    dropped = list(zip(before.kept[~selection.kept], why, strict=True))
-    if used := [name for was_kept, (name, _) in dropped if was_kept]:
-        warn(
-            f"The features {used[:20]} would now be dropped, but the trees already grown may "
-            "split on them. Set warm_start=False to be rid of them."
+def _with_kept_trees(selection: Selection, earlier: Fitted) -> Selection:
+    """The verdict on the columns, if the trees that a warm start keeps agree with it."""
+    dropped = zip(np.flatnonzero(~selection.kept), selection.reasons or {}, strict=True)
+    if used := [name for j, name in dropped if j in earlier.forest.feature]:
+        raise ValueError(
+            f"The features {used[:20]} would now be dropped, but the trees already grown split on "
+            "them. Set warm_start=False to be rid of them, or max_instability=None to keep them."
         )
-    reasons = dict(reason for was_kept, reason in dropped if not was_kept)
-    hedged = np.any([own.hedged for own in (selection, before) if own.hedged is not None], axis=0)
-    return Selection(selection.instability, before.kept | selection.kept, reasons, hedged)
+    both = (own.hedged for own in (selection, earlier.selection) if own and own.hedged is not None)
+    return selection._replace(hedged=np.any([*both], axis=0))
 
 
 def _grow_together(

@@ -373,15 +373,22 @@ def test_the_scale_of_the_class_weights_changes_nothing(weight, backend):
     np.testing.assert_allclose(light._forest.score, heavy._forest.score)
 
 
-@pytest.mark.parametrize("limits", [(None, 0.5), (0.5, None), (0.5, 0.5)])
-def test_after_a_warm_start_no_tree_splits_on_a_dropped_feature(limits, recwarn):
+@pytest.mark.parametrize("limit", [None, 0.5])
+def test_after_a_warm_start_no_tree_splits_on_a_dropped_feature(limit):
     train, _ = datasets.make_classification_task(2000, 2, random_state=0)
-    model = fit(train, n_trees=2, max_instability=limits[0], warm_start=True)
-    model.set_params(n_estimators=4, max_instability=limits[1]).fit(*train[:2], env=train.env)
+    model = fit(train, n_trees=2, max_instability=0.5, warm_start=True)
+    model.set_params(n_estimators=4, max_instability=limit).fit(*train[:2], env=train.env)
     np.testing.assert_array_equal(model.features_kept_, model.feature_importances_ > 0)
-    assert list(model.drop_reasons_) == ([] if None in limits else [2, 3])
-    told = any("would now be dropped" in str(caught.message) for caught in recwarn)
-    assert told == (limits == (None, 0.5))
+    assert list(model.drop_reasons_) == ([2, 3] if limit else [])
+
+
+def test_a_warm_start_refuses_to_keep_trees_that_split_on_a_dropped_feature():
+    train, _ = datasets.make_classification_task(2000, 2, random_state=0)
+    model = fit(train, n_trees=2, max_instability=None, warm_start=True)
+    before = model.predict_proba(train.X)
+    with pytest.raises(ValueError, match=r"\[2, 3\] would now be dropped.*warm_start=False"):
+        model.set_params(n_estimators=4, max_instability=0.5).fit(*train[:2], env=train.env)
+    np.testing.assert_array_equal(model.predict_proba(train.X), before)
 
 
 @pytest.mark.filterwarnings("ignore::gpuirf.GpuirfWarning")
