@@ -17,17 +17,16 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from gpuirf._training.ensemble import Recipe
+from gpuirf._training.members import Recipe
 from gpuirf.datasets import Rows
 
 from .models import Case, ours
 from .quality_tables import leads, tally
 from .recording import Row, arguments, record
 from .reporting import Table, print_tables
-from .tasks import REAL, Task, load, score
+from .tasks import REAL, cut, load, score
 
 WHOLE = "as it is"
-_MOST_ROWS = 30_000
 _RECIPE = "_estimators.ensembles.BaseEnsemble._recipe"
 
 
@@ -99,19 +98,11 @@ def measure(label: str, case: Case) -> float:
         return score(fit(), holdout)
 
 
-def _cut(task: Task) -> Task:
-    def some(rows: Rows) -> Rows:
-        kept = np.sort(np.random.default_rng(0).permutation(len(rows.y))[:_MOST_ROWS])
-        return Rows(rows.X.iloc[kept], rows.y[kept], rows.env[kept])
-
-    return some(task[0]), some(task[1])
-
-
 def run(
     tasks: Sequence[str], variants: Sequence[str], data: Path, seeds: int, threads: int
 ) -> Iterator[Row]:
     for name in tasks:
-        task = _cut(load(name, data))
+        task = cut(load(name, data))
         for label in variants:
             for seed in range(seeds):
                 found = measure(label, Case(name, task, seed, threads))

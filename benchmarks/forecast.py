@@ -5,8 +5,8 @@
 months: bike_sharing's hourly rentals, with a fit on all earlier months for each of April to
     December 2012. The errors of the nine months are pooled.
 counts: the Poisson deviance of the Poisson loss, as a mean over the holdout's environments.
-intervals: the share of the holdout between the 10% and 90% quantiles, and the interval score, which
-    is the width plus 10 times the distance by which the target lies outside.
+intervals: the share of the holdout between the 10% and 90% quantiles, and their pinball loss over
+    LightGBM's. The ensemble gives both from one model, and the others fit a model for each.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -80,6 +80,9 @@ def counts(label: str, case: Case) -> Row:
 
 
 def intervals(label: str, case: Case) -> Row:
+    if label == "ensemble":
+        model, holdout = _fitted(label, case)
+        return judge_interval(holdout.y, *model.predict_quantiles(holdout.X, _QUANTILES).T)
     bounds = []
     for quantile in _QUANTILES:
         model, holdout = _fitted(label, case, loss="quantile", quantile=quantile)
@@ -104,7 +107,7 @@ _QUANTITIES = [name for name, source in REAL.items() if source.regression]
 PARTS = {
     "months": Part(months, ["bike_sharing"], _MODELS),
     "counts": Part(counts, [name for name in _QUANTITIES if REAL[name].counts], _MODELS),
-    "intervals": Part(intervals, _QUANTITIES, ["booster", RIVAL]),
+    "intervals": Part(intervals, _QUANTITIES, _MODELS),
 }
 
 
@@ -172,15 +175,16 @@ def _counts_table(results: pd.DataFrame) -> Table:
 
 def _intervals_table(results: pd.DataFrame) -> Table:
     coverage, score = _means(results, "coverage"), _means(results, "interval_score")
-    change = score["booster"] / score[RIVAL] - 1
-    shown = "{:.0%}".format
-    rows = [
-        [_named(task), *map(shown, coverage.loc[task]), f"{change[task]:+.1%}"]
-        for task in coverage.index
-    ]
-    summary = f"{change.median():+.1%}; better on {(change < 0).sum()} of {len(change)}"
-    rows.append(["median", *map(shown, coverage.median()), summary])
-    return ["table", *(f"{label} covers" for label in coverage), "change in interval score"], rows
+    ratio = score.drop(columns=RIVAL).div(score[RIVAL], axis=0)
+
+    def row(name: str, covered: pd.Series, ratios: pd.Series) -> list[str]:
+        return [name, *map("{:.0%}".format, covered), *map("{:.2f}".format, ratios)]
+
+    rows = [row(_named(task), coverage.loc[task], ratio.loc[task]) for task in coverage.index]
+    rows.append(row("median", coverage.median(), ratio.median()))
+    rows.append(row("worst", coverage.min(), ratio.max()))
+    header = [f"{label} covers" for label in coverage] + [f"{own}'s pinball loss" for own in ratio]
+    return ["table", *header], rows
 
 
 def main() -> None:

@@ -29,7 +29,7 @@ from gpuirf import _cli
 from gpuirf._backends.cuda import backend, runtime, self_check
 from gpuirf._backends.cuda.device import Device
 from gpuirf._backends.cuda.sizing import Tuning
-from gpuirf._training.ensemble import Recipe
+from gpuirf._training.members import Recipe
 from tests import helpers
 from tests import parity as random_fits
 from tests.harness.device import DeviceArray, HostDevice

@@ -43,7 +43,7 @@ def lightgbm(case: Case, period: bool = False, **params: Any) -> Prepared:
     """With `period`, that is one more column, and the holdout is predicted as of the last one."""
     import lightgbm
 
-    train, holdout = _with_categories(case.task)
+    train, holdout = with_categories(case.task)
     if period:
         rank = np.unique(train.env, return_inverse=True)[1]
         train.X["period"], holdout.X["period"] = rank, rank.max()
@@ -55,7 +55,7 @@ def lightgbm(case: Case, period: bool = False, **params: Any) -> Prepared:
 def catboost(case: Case) -> Prepared:
     import catboost
 
-    train, holdout = _with_categories(case.task)
+    train, holdout = with_categories(case.task)
     labels = list(train.X.select_dtypes("category"))
     for X in train.X, holdout.X:
         X[labels] = X[labels].astype(object).map(str)  # it refuses a missing category
@@ -69,7 +69,7 @@ def catboost(case: Case) -> Prepared:
     return partial(model.fit, train.X, train.y), holdout
 
 
-def _with_categories(task: Task) -> Task:
+def with_categories(task: Task) -> Task:
     """A copy with text as pandas categories, and column names that every library accepts."""
     X = pd.concat([pd.DataFrame(rows.X) for rows in task], keys=[0, 1])
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude=["number", "bool"]), "category"))

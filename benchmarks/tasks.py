@@ -274,6 +274,16 @@ def load(name: str, data: Path | None, seed: int = 0) -> Task:
     return REAL[name].read(Path(data or "", location(name)))
 
 
+def cut(task: Task) -> Task:
+    """With at most 30,000 rows on each side."""
+
+    def some(rows: Rows) -> Rows:
+        kept = np.sort(np.random.default_rng(0).permutation(len(rows.y))[:30_000])
+        return Rows(rows.X.iloc[kept], rows.y[kept], rows.env[kept])
+
+    return some(task[0]), some(task[1])
+
+
 def score(model: Any, holdout: Rows) -> float:
     """The mean over environments of AUC or accuracy, or -log(the mean of their MSE) / 5.
 

@@ -14,6 +14,7 @@ from ._data.vectors import check_targets, class_indices, encode_environments
 from ._deploy.export import shap_model
 from ._deploy.layout import Layout
 from ._deploy.shap_thresholds import on_ranks
+from ._estimators.ensembles import BaseEnsemble
 from ._estimators.model import BaseModel
 from ._estimators.parameters import check_parameters
 from ._evaluation.folds import Dataset
@@ -107,7 +108,7 @@ def tree_table(
     return table.rename_axis("node")
 
 
-def shap_explanation(model: BaseModel, X: Any, *, background: Any = None) -> Any:
+def shap_explanation(model: BaseModel, X: Any, *, background: Any = None, env: Any = None) -> Any:
     """Return SHAP values whose plots show the table's names, labels and dates, not their codes.
 
     Needs the extra ``export``.
@@ -120,6 +121,9 @@ def shap_explanation(model: BaseModel, X: Any, *, background: Any = None) -> Any
     background : table, default=None
         Rows to compare with, by SHAP's interventional algorithm. The time grows with their number,
         so pass a sample of about 100. None compares with the training rows that each node held.
+    env : array-like, default=None
+        For an ensemble with `known_envs`, as in `predict`. Rows of training sites are explained
+        with the site as one more column. Pass those apart from others, and with no `background`.
 
     Returns
     -------
@@ -129,6 +133,14 @@ def shap_explanation(model: BaseModel, X: Any, *, background: Any = None) -> Any
     """
     layout = Layout.of(model)
     shap = import_extra("shap", "shap_explanation", "export")
+    if isinstance(model, BaseEnsemble) and (known := model._known_rows(X, env)):
+        rows, part, table = known
+        if len(rows) < len(model.encode(X)) or background is not None:
+            raise ValueError(
+                "Rows of the training sites are predicted by trees of their own. Explain them "
+                "apart from other rows, and leave background out."
+            )
+        return shap_explanation(part, table)
     matrix, columns = model.encode(X), model._columns
     forest, ranks = on_ranks(layout.forest, matrix)
     masker = None

@@ -143,3 +143,13 @@ def _from_polars(column: Any) -> Any:
         return pd.Categorical(column.to_list())
     in_numpy = not (column.dtype.is_nested() or str(column.dtype).endswith("Int128"))
     return column.to_numpy() if in_numpy else column.to_list()
+
+
+def with_site(X: Any, names: tuple[str, ...] | None, site: Any) -> pd.DataFrame:
+    """A table's features under the fit's names, and then each row's site as a category."""
+    frame = pd.DataFrame(X).reset_index(drop=True)
+    frame.columns = names or [f"x{j}" for j in range(frame.shape[1])]
+    name = "env"
+    while name in frame.columns:
+        name += "_"
+    return frame.assign(**{name: pd.Categorical(site)})

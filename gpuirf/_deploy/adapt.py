@@ -6,31 +6,38 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from gpuirf._backends.choice import choose_backend
 from gpuirf._data.vectors import as_vector, check_targets, check_weights, class_indices
 from gpuirf._estimators.model import BaseModel, check_model
 from gpuirf._model.forest import Forest
-from gpuirf._model.links import LOG
-from gpuirf._training.losses import Loss, SquaredError, log_loss, regression_loss
+from gpuirf._model.links import LOG, inverse_link
+from gpuirf._model.side_sums import Spread
+from gpuirf._training.boosting import TreeSum, add_up
+from gpuirf._training.losses import Loss, Quantile, SquaredError, log_loss, regression_loss
 from gpuirf._training.planning import monotonic_directions
+from gpuirf._training.sampling import has_few_values
+from gpuirf._training.spread import quantiles_of
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
-from .new_trees import NewRows, TreeGrower
-from .scores import Adaptation
-from .shares import adapt_shares
+from .adaptation import Adaptation, NewRows, TreeGrower, adapt_shares
 
 Model = TypeVar("Model", bound=BaseModel)
+_TELLING_ROWS = 30  # so many of a site's rows count as much as what the model knew before
 
 
-def adapt(model: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
-    """Return a copy of a model, fitted to a few labelled rows of one new site or period.
+def adapt(model: Model, X: Any, y: Any = None, sample_weight: Any = None) -> Model:
+    """Return a copy of a model for one new site or period, from some of its rows.
 
-    The model's level is moved, its scores are rescaled, and a few trees are added for what it still
-    misses. Each step goes only as far as the rows show beyond chance. So ten rows change little
-    unless the site plainly differs, and hundreds can change much.
+    With labels, the model's level is moved, its scores are rescaled, and a few trees are added for
+    what it still misses. Each step goes only as far as the rows show beyond chance. So ten rows
+    change little unless the site plainly differs, and hundreds can change much.
+
+    Without labels, an ensemble that was fitted with ``align_envs=True`` learns where the site's
+    columns lie, and allows for that as far as it helped in held-out environments.
 
     Parameters
     ----------
@@ -39,11 +46,12 @@ def adapt(model: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
     X : table of shape (n_samples, n_features)
         As `predict` takes it. Draw the rows at random from those that the copy is to predict: if
         they are picked by their outcome, it learns that bias.
-    y : array-like of shape (n_samples,)
+    y : array-like of shape (n_samples,), default=None
         A classifier's may lack some of its classes, but hold no new one.
     sample_weight : array-like of shape (n_samples,), default=None
         Relative weights, or exposures. The strength of the evidence is judged from the rows, so
-        doubling every weight changes nothing. Rows of weight 0 are dropped.
+        doubling every weight changes nothing. Copies of a row count as one heavier row. Rows of
+        weight 0 are dropped.
 
     Returns
     -------
@@ -64,12 +72,21 @@ def adapt(model: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
     """
     check_model(model)
     check_is_fitted(model)
+    if y is None:
+        return _aligned(model, X, sample_weight)
     fitted, rows, loss = model._fitted, _read_rows(model, X, y, sample_weight), _loss_of(model)
-    if fitted.boosting and fitted.boosting.link != loss.link:
+    if fitted.boosting and fitted.boosting.link == LOG and isinstance(loss, Quantile):
+        if rows.y.min() <= 0:
+            raise ValueError(
+                f"y holds {rows.y.min():g}, but this quantile was fitted to the logarithms of "
+                "positive targets. Mend those rows, or fit again with some like them."
+            )
+        rows = rows._replace(y=np.log(rows.y))
+    elif fitted.boosting and fitted.boosting.link != loss.link:
         raise ValueError(
             "The model's loss has been changed since it was fitted. Set it back, or fit it again."
         )
-    adapted = copy.deepcopy(model)._amend(out_of_bag=None)
+    adapted = copy.deepcopy(model)._amend(out_of_bag=None, known=None, aligned=None)
     if reason := _nothing_to_learn(model, loss, rows):
         warn(f"{reason}, so the copy predicts as the model does. Pass more rows.")
         return adapted
@@ -88,13 +105,56 @@ def adapt(model: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
     if boosting:
         base = boosting.base_score
         sums = np.hstack([part.n_trees * predict(part) for part in forest.parts(len(base))])
-        forest, base = Adaptation(forest, base, base + sums, loss, rows).run(grower)
+        adaptation = Adaptation(forest, base, base + sums, loss, rows)
+        forest, base = adaptation.run(grower)
         nonnegative = boosting.nonnegative and bool(rows.y.min() >= 0)
         boosting = boosting._replace(base_score=base, nonnegative=nonnegative)
-        return adapted._amend(forest=forest, boosting=boosting)
+        mean = inverse_link(loss.link, adaptation.scores)[:, 0]
+        spread = fitted.spread and _spread_at_the_site(model, fitted.spread, rows, mean)
+        return adapted._amend(forest=forest, boosting=boosting, spread=spread)
     if n_classes:
         return adapted._amend(forest=adapt_shares(forest, predict, rows, grower))
     return adapted._amend(forest=_adapt_means(forest, predict, rows, grower))
+
+
+def _aligned(model: Any, X: Any, sample_weight: Any) -> Any:
+    fitted = model._fitted
+    if not (fitted.aligned or getattr(model, "align_envs", False)):
+        raise ValueError(
+            "Without y, adapt needs an ensemble that was fitted with align_envs=True. Pass the "
+            "rows' targets, or fit such an ensemble."
+        )
+    matrix = model.encode(X)
+    if sample_weight is not None:
+        matrix = matrix[check_weights(sample_weight, len(matrix)) > 0]
+    adapted = copy.deepcopy(model)._amend(known=None, aligned=None)
+    if (aligned := fitted.aligned) is None:
+        warn(
+            "The model has no aligned members, so the copy predicts as it does. They need numeric "
+            "columns and two or more training environments, and an adapted copy keeps none."
+        )
+        return adapted
+    matrix = matrix[~pd.DataFrame(matrix).duplicated().to_numpy()]
+    if not (share := aligned.share[0] * len(matrix) / (len(matrix) + _TELLING_ROWS)):
+        return adapted
+    main = TreeSum(fitted.boosting.base_score, fitted.forest)
+    total = add_up([main, TreeSum(aligned.base, aligned.for_rows(matrix))], [1 - share, share])
+    boosting = fitted.boosting._replace(base_score=total.base)
+    return adapted._amend(forest=total.forest, boosting=boosting)
+
+
+def _spread_at_the_site(model: Any, spread: Spread, rows: NewRows, mean: Array) -> Spread:
+    """A few rows can show that the errors are larger or smaller. Their shape takes more."""
+    ratios = (rows.y - mean) / model._error_sizes(rows.X, mean)
+    n = rows.weight.sum() ** 2 / (rows.weight**2).sum()
+    usual = np.abs(spread.at(np.linspace(0.01, 0.99, 50))).mean()
+    larger = np.average(np.abs(ratios), weights=rows.weight) / usual if usual else 1.0
+    rescaled, trust = spread.ratios * larger ** (n / (n + 5)), n / (n + _TELLING_ROWS)
+    return replace(
+        spread,
+        ratios=(1 - trust) * rescaled + trust * quantiles_of(ratios, rows.weight),
+        floor=spread.floor if rows.y.min() >= 0 else np.array([-np.inf]),
+    )
 
 
 def _adapt_means(
@@ -122,6 +182,11 @@ def _read_rows(model: BaseModel, X: Any, y: Any, sample_weight: Any) -> NewRows:
         matrix, y, weight = (values[weight > 0] for values in (matrix, y, weight))
     else:
         y = check_targets(y)
+    of_x = pd.util.hash_pandas_object(pd.DataFrame(matrix), index=False).to_numpy()
+    row = pd.MultiIndex.from_arrays([of_x, y]).factorize()[0]
+    first, total = np.unique(row, return_index=True)[1], np.bincount(row, weight)
+    if not has_few_values(of_x[first], total):
+        matrix, y, weight = matrix[first], y[first], total
     return NewRows(matrix, y, weight / weight.mean())
 
 

@@ -13,6 +13,7 @@ from gpuirf._data.columns import CATEGORY, DATE, DURATION, NUMBER, Columns
 from gpuirf._model.fitted import N_PERCENTILES, Boosting, Fitted, Profile, Selection
 from gpuirf._model.forest import Forest
 from gpuirf._model.links import links_for
+from gpuirf._model.side_sums import LEVELS
 from gpuirf._types import Array
 
 _NODE_DTYPES = {
@@ -67,6 +68,7 @@ def check_fitted(fitted: Fitted, n_features: int) -> None:
     _check_trees(fitted.forest, n_features, 0 if fitted.boosting else n_classes)
     if fitted.boosting:
         _check_boosting(fitted.boosting, fitted.forest.n_trees, n_classes)
+    _check_further_sums(fitted, n_features, n_classes)
     if fitted.selection:
         _check_selection(fitted.selection, n_features)
     if fitted.profile:
@@ -76,6 +78,38 @@ def check_fitted(fitted: Fitted, n_features: int) -> None:
         require(isinstance(score, float), "oob_score_ is not a float")
         shape = (None, n_classes) if n_classes else (None,)
         _check_array("the out-of-bag prediction", values, np.float64, shape)
+
+
+def _check_further_sums(fitted: Fitted, n_features: int, n_classes: int) -> None:
+    known, aligned, spread, main = fitted.known, fitted.aligned, fitted.spread, fitted.boosting
+    if not (known or aligned or spread):
+        return
+    require(main and main.weights, "only an ensemble has further sums of trees")
+    assert main
+    for side, width in (aligned, n_features), (spread, n_features + 1):
+        if side:
+            _check_trees(side.forest, width, 0)
+            _check_boosting(main._replace(base_score=side.base), side.forest.n_trees, n_classes)
+    if known:
+        require(
+            known.columns.kinds == (*fitted.columns.kinds, CATEGORY)
+            and known.boosting
+            and known.boosting.link == main.link
+            and np.array_equal(known.classes, fitted.classes)  # type: ignore[arg-type]
+            and bool(known.spread) == bool(spread),
+            "its model of the known sites does not match it",
+        )
+    if aligned:
+        _check_array("aligned/share", aligned.share, np.float64, (1,))
+        require((aligned.share >= 0) & (aligned.share <= 1), "aligned/share lies outside 0 to 1")
+        for name in "mean", "deviation":
+            _check_array(f"aligned/{name}", getattr(aligned, name), np.float64, (n_features,))
+    if spread:
+        _check_array("spread/centres", spread.centres, np.float64, (None,))
+        _check_array("spread/ratios", spread.ratios, np.float64, (len(spread.centres), len(LEVELS)))
+        _check_array("spread/floor", spread.floor, np.float64, (1,))
+        rising = len(spread.centres) and (np.diff(spread.centres) > 0).all()
+        require(rising and (np.diff(spread.ratios) >= 0).all(), "its quantiles do not rise")
 
 
 def _check_selection(selection: Selection, n_features: int) -> None:

@@ -25,8 +25,9 @@ class Graph:
         self._constants: list[Any] = []
 
     def input(self, name: str, dtype: Any, *width: int, doc: str = "") -> str:
+        if name not in self._names:  # two sums of trees may read one input
+            self._inputs.append(self._port(name, dtype, width, doc))
         self._names.add(name)
-        self._inputs.append(self._port(name, dtype, width, doc))
         return name
 
     def constant(self, value: Array) -> str:

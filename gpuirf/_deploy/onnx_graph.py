@@ -1,11 +1,13 @@
 """A fitted model as an ONNX graph around one `TreeEnsemble`, the tree operator that has float64."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpuirf._estimators.model import BaseModel
 from gpuirf._extras import import_extra
+from gpuirf._model.fitted import Fitted
 from gpuirf._model.forest import Forest
 from gpuirf._model.links import IDENTITY, LOG, SOFTMAX
 from gpuirf._types import Array
@@ -19,7 +21,7 @@ _INVERSE_LINKS = {IDENTITY: "Identity", LOG: "Exp", SOFTMAX: "Softmax"}
 _MAX_NODES = 2**31 // 24
 
 
-def to_onnx(model: BaseModel, raw: bool = False) -> Any:
+def to_onnx(model: BaseModel, raw: bool = False, quantiles: Any = None) -> Any:
     """Convert a fitted model to ONNX, in float64. Needs the extra ``export``.
 
     Parameters
@@ -36,7 +38,10 @@ def to_onnx(model: BaseModel, raw: bool = False) -> Any:
           that the model does not list counts as in `predict`.
 
         Each input's `doc_string` says which it is. A number or date that `gpuirf fit` was told
-        to read as missing (``--na-values``) is a gap here too.
+        to read as missing (``--na-values``) is a gap here too. A model with `known_envs` has one
+        more input of text, named after its `env_column` or else "env": each row's site.
+    quantiles : list of float, default=None
+        For a regression ensemble: the levels of one more output, "quantiles".
 
     Returns
     -------
@@ -45,15 +50,24 @@ def to_onnx(model: BaseModel, raw: bool = False) -> Any:
         "probabilities"; labels that are not numbers become text. An output that has a column's
         name takes a trailing underscore, with a warning.
     """
-    layout = Layout.of(model)
+    Layout.of(model)  # it refuses all but a fitted model of ours
     if not isinstance(raw, bool | np.bool_):
         raise ValueError(f"raw={raw!r} is not valid. Pass True or False.")
+    if quantiles is not None and not hasattr(model, "predict_quantiles"):
+        raise TypeError(
+            f"A {type(model).__name__} has no quantiles. Leave them out, or fit a "
+            "StableEnsembleRegressor."
+        )
+    levels = None if quantiles is None else model._check_levels(quantiles)
     graph = Graph(import_extra("onnx", "to_onnx", "export"))
     if raw:
         matrix = add_raw_inputs(graph, model._columns, model._reading or {})
     else:
         matrix = graph.input("X", np.float64, model.n_features_in_)
-    values = _add_trees(graph, matrix, layout)
+    outputs = _add_outputs(graph, matrix, model, levels)
+    if raw and (known := model._fitted.known):
+        outputs = _at_known_sites(graph, model, known, levels, outputs)
+    values = outputs[0]
     if model._classifies:
         labels = _labels(model.classes_)
         best = graph.node("ArgMax", values, axis=1, keepdims=0)
@@ -62,7 +76,50 @@ def to_onnx(model: BaseModel, raw: bool = False) -> Any:
     else:
         column = graph.node("Squeeze", values, graph.constant(np.array([1], np.int64)))
         graph.output("prediction", column, np.float64)
+    if levels is not None:
+        graph.output("quantiles", outputs[1], np.float64, len(levels))
     return graph.finish(type(model).__name__)
+
+
+def _add_outputs(graph: Graph, matrix: str, model: BaseModel, levels: Array | None) -> list[str]:
+    """The predictions, and then any quantiles, as `Spread.quantiles` has them."""
+    mean, spread = _add_trees(graph, matrix, Layout.of(model)), model._fitted.spread
+    if levels is None or spread is None:
+        return [mean]
+
+    def node(operator: str, *inputs: str | Array, **attributes: Any) -> str:
+        named = (own if isinstance(own, str) else graph.constant(own) for own in inputs)
+        return graph.node(operator, *named, **attributes)
+
+    features = node("Gather", matrix, np.arange(model.n_features_in_, dtype=np.int64), axis=1)
+    layout = Layout(spread.forest, spread.base, np.zeros(spread.forest.n_trees, int), LOG)
+    size = _add_trees(graph, node("Concat", features, mean, axis=1), layout)
+    ratios, centres = spread.at(levels), spread.centres
+    change = node("Mul", size, ratios[0])
+    if len(centres) > 1:
+        passed = node("Div", node("Sub", mean, centres[:-1]), np.diff(centres))
+        passed = node("Min", node("Max", passed, np.zeros(1)), np.ones(1))
+        ratio = node("Add", node("MatMul", passed, np.diff(ratios, axis=0)), ratios[0])
+        change = node("Mul", size, ratio)
+    return [mean, node("Max", node("Add", mean, change), spread.floor)]
+
+
+def _at_known_sites(
+    graph: Graph, model: BaseModel, known: Fitted, levels: Array | None, usual: list[str]
+) -> list[str]:
+    """The outputs, with those of the model that knows the sites in the rows that lie in one."""
+    columns, j = known.columns, model.n_features_in_
+    assert columns.names
+    site = columns.names[j] if model.env_column is None else str(model.env_column)
+    named = replace(columns, names=(*columns.names[:j], site))
+    matrix = add_raw_inputs(graph, named, model._reading or {})
+    code = graph.node("Gather", matrix, graph.constant(np.array([j], np.int64)), axis=1)
+    pooled = graph.node(
+        "Equal", code, graph.constant(np.array(float(columns.pools.get(j, [-1])[0])))
+    )
+    unknown = graph.node("Or", graph.node("IsNaN", code), pooled)
+    theirs = _add_outputs(graph, matrix, model._part(known), levels)
+    return [graph.node("Where", unknown, *pair) for pair in zip(usual, theirs, strict=True)]
 
 
 def _add_trees(graph: Graph, matrix: str, layout: Layout) -> str:

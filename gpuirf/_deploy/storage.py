@@ -20,6 +20,7 @@ from gpuirf._model.fitted import (
     out_of_bag_names,
 )
 from gpuirf._model.forest import Forest
+from gpuirf._model.side_sums import Aligned, Spread
 from gpuirf._types import Array
 from gpuirf._version import __version__
 from gpuirf._warnings import warn
@@ -62,6 +63,8 @@ _MIGRATIONS: dict[int, Callable[[Manifest, Arrays], None]] = {
 
 # For each field of a `Profile`, the array that holds it.
 _PROFILE = {field.name: f"profile_{field.name}" for field in fields(Profile)}
+# The folders that hold the further sums of trees. The model of the known sites has one too.
+_SIDE_SUMS: dict[str, Any] = {"aligned": Aligned, "spread": Spread}
 # These fields of `Columns` are plain JSON. Others are spelled like parameters, and may be absent.
 _PLAIN_FIELDS = ("names", "kinds", "categories")
 
@@ -195,7 +198,23 @@ def _take_apart(model: BaseModel) -> tuple[Manifest, Arrays]:
     _store({name: shown[name] for name in names}, manifest, arrays)
     if model._profile:
         arrays |= _arrays_of(model._profile)
+    for folder in _SIDE_SUMS:
+        if side := getattr(model._fitted, folder):
+            own = {field.name: getattr(side, field.name) for field in fields(side)}
+            arrays |= _in_folder(folder, own.pop("trees") | own)
+    if model._fitted.known:
+        manifest["known"], own = _take_apart(model._part(model._fitted.known))
+        arrays |= _in_folder("known", own)
     return manifest, arrays
+
+
+def _in_folder(folder: str, arrays: Arrays) -> Arrays:
+    return {f"{folder}/{name}": array for name, array in arrays.items()}
+
+
+def _take_folder(folder: str, arrays: Arrays) -> Arrays:
+    names = [name for name in arrays if name.startswith(f"{folder}/")]
+    return {name.removeprefix(f"{folder}/"): arrays.pop(name) for name in names}
 
 
 def _arrays_of(profile: Profile) -> Arrays:
@@ -246,6 +265,13 @@ def _assemble(manifest: Manifest, arrays: Arrays) -> BaseModel:
     check_model(model)
 
     of_trees = [field.name for field in fields(Forest)]
+    arrays, further = dict(arrays), dict[str, Any]()
+    for folder, kind in _SIDE_SUMS.items():
+        if own := _take_folder(folder, arrays):
+            trees = {name: own.pop(name) for name in of_trees}
+            further[f"_{folder}"] = kind(trees=trees, **own)
+    if "known" in manifest:
+        further["_known"] = _assemble(manifest["known"], _take_folder("known", arrays))._fitted
     spelled = manifest["attributes"]
     found = [*arrays, *spelled]
     of_profile = [] if set(found).isdisjoint(_PROFILE.values()) else list(_PROFILE.values())
@@ -262,7 +288,7 @@ def _assemble(manifest: Manifest, arrays: Arrays) -> BaseModel:
     shown["_profile"] = Profile(*(shown[name] for name in of_profile)) if of_profile else None
     shown["_reading"] = from_json(manifest["reading"])
     shown["_columns"] = columns = _columns_from(**manifest["columns"])
-    fitted = Fitted.from_attributes(shown)
+    fitted = Fitted.from_attributes(shown | further)
     check_columns(columns)
     check_fitted(fitted, len(columns.kinds))
     return model._adopt(fitted)

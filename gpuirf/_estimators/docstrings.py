@@ -177,6 +177,17 @@ _SUM_PARAMETERS = {
     "tweedie_power": ("float", 'From 1 (Poisson) to 2 (gamma), for loss="tweedie".'),
 }
 _ENSEMBLE_PARAMETERS = {
+    "known_envs": (
+        "bool",
+        "Whether to fit a second model that knows the training environments apart. A row of one of "
+        "them then gets its prediction, if you pass `env` to `predict` or X holds `env_column`. "
+        "It uses every column, and names the environments.",
+    ),
+    "align_envs": (
+        "bool",
+        "Whether to fit further members on columns standardised within each environment, so that "
+        "`gpuirf.adapt` needs no labels. The model's own predictions stay the same.",
+    ),
     "loss": ('{"squared_error", "poisson", "gamma", "tweedie"}', _SUM_PARAMETERS["loss"][1]),
     "verbose": (
         'int or "auto"',

@@ -18,6 +18,7 @@ from gpuirf._data.frames import as_table, refuse_a_selector
 from gpuirf._model.fitted import Fitted, Profile, added_in_0_3
 from gpuirf._model.forest import Forest
 from gpuirf._model.kinds import KINDS, Kind
+from gpuirf._model.side_sums import Aligned, Spread
 from gpuirf._model.stored import Stored
 from gpuirf._training.fit import fit_models
 from gpuirf._training.forest import Grower, grow_here
@@ -40,7 +41,13 @@ class BaseModel(Stored, BaseEstimator):
     """A shell: parameters go down as settings, and a `Fitted` record comes back."""
 
     __metadata_request__fit: ClassVar = {"env": True}
-    _records: ClassVar = {"_forest": Forest, "_columns": Columns, "_profile": Profile}
+    _records: ClassVar = {
+        "_forest": Forest,
+        "_columns": Columns,
+        "_profile": Profile,
+        "_aligned": Aligned,
+        "_spread": Spread,
+    }
 
     _classifies: ClassVar[bool]
     _name: ClassVar[str]
@@ -70,11 +77,15 @@ class BaseModel(Stored, BaseEstimator):
         state = dict(vars(self))
         if fitted := state.pop("_fitted", None):
             state = {k: v for k, v in fitted.attributes().items() if v is not None} | state
+        if "_known" in state:
+            state["_known"] = self._part(state["_known"])
         return self._as_plain_data(state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "repeats" in state.get("_profile", ()):
             state = state | {"_profile": Profile.from_0_3(**state["_profile"])}
+        if "_known" in state:
+            state = state | {"_known": state["_known"]._fitted}
         super().__setstate__(added_in_0_3(state) | state)
         if "_forest" in state:
             if self._kind.chooses_penalty and "invariance_penalty_" not in state:  # before 0.4
@@ -188,6 +199,11 @@ class BaseModel(Stored, BaseEstimator):
             if value is not None and not name.startswith("_"):
                 setattr(self, name, value)
         return self
+
+    def _part(self, fitted: Fitted) -> "BaseModel":
+        """A record that lies inside this one's, as a model of its own."""
+        part = MODELS[self._name, self._classifies]()
+        return part.set_params(backend=self.backend, n_jobs=self.n_jobs)._adopt(fitted)
 
     def _amend(self, **changes: Any) -> Self:
         """Replace some fields of this model's record."""

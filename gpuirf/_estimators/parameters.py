@@ -61,6 +61,8 @@ _RULES: dict[str, tuple[Test, str]] = {
     "learning_rate": (lambda v: _is_amount(v) and 0 < v <= 1, "a number above 0 and at most 1"),
     "trees_per_round": (_integer(1), _COUNT),
     "split_rule": (_one_of("stable", "directional"), '"stable" or "directional"'),
+    "known_envs": (_is_flag, "True or False"),
+    "align_envs": (_is_flag, "True or False"),
     "gap": (_integer(0), "a whole number of 0 or more"),
     "ordered": (_is_flag, "True or False"),
     "loss": (_one_of(*LOSSES), f"one of {list(LOSSES)}"),

@@ -9,10 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuirf._data.frames import refuse_a_selector
 from gpuirf._model.fitted import Boosting
+from gpuirf._model.forest import Forest
 from gpuirf._model.links import class_scores, inverse_link
 from gpuirf._training.losses import Loss, log_loss, regression_loss
 from gpuirf._training.training import Training
-from gpuirf._types import Array
+from gpuirf._types import Array, Matrix
 from gpuirf._warnings import warn
 
 from .model import BaseModel
@@ -52,10 +53,12 @@ class BaseTreeSum(BaseModel):
 
     def _scores(self, X: Any) -> Array:
         """float64 (rows, outputs)."""
-        backend, matrix = self._place(self._encode(X))
-        outputs = self._forest.parts(len(self.base_score_))
-        sums = [trees.n_trees * backend.predict(trees, matrix) for trees in outputs]
-        return self.base_score_ + np.hstack(sums)
+        return self._add_up(self._sum.base_score, self._forest, self._encode(X))
+
+    def _add_up(self, base: Array, forest: Forest, matrix: Matrix) -> Array:
+        backend, matrix = self._place(matrix)
+        sums = [trees.n_trees * backend.predict(trees, matrix) for trees in forest.parts(len(base))]
+        return base + np.hstack(sums)
 
 
 class BaseSumClassifier(ClassifierMixin, BaseTreeSum):
@@ -92,7 +95,9 @@ class BaseSumRegressor(RegressorMixin, BaseTreeSum):
 
     def predict(self, X: Any) -> Array:
         """Return each row's mean, or its quantile, by `loss`. Environments are not needed."""
-        scores = self._scores(X)
+        return self._means(self._scores(X))
+
+    def _means(self, scores: Array) -> Array:
         predicted = inverse_link(self._sum.link, scores)[:, 0]
         if self._sum.nonnegative and (predicted < 0).any():
             warn(

@@ -12,6 +12,7 @@ from gpuirf._types import Array
 from .forest import Forest
 from .limits import MAX_ROWS
 from .links import links_for
+from .side_sums import Aligned, Spread
 
 if TYPE_CHECKING:
     from gpuirf._data.columns import Columns
@@ -107,6 +108,9 @@ _OWN = {
     "classes": "classes_",
     "reading": "_reading",
     "profile": "_profile",
+    "known": "_known",
+    "aligned": "_aligned",
+    "spread": "_spread",
     "penalty": "invariance_penalty_",
 }
 
@@ -132,6 +136,10 @@ class Fitted:
     boosting: Boosting | None = None
     profile: Profile | None = None  # None in a model from release 0.1 or 0.2
     penalty: float | None = None  # that a booster or an invariant forest came to
+    # An ensemble's further sums of trees. The first is a model of the features and then the site.
+    known: "Fitted | None" = None
+    aligned: Aligned | None = None
+    spread: Spread | None = None
 
     def attributes(self) -> dict[str, Any]:
         """Its parts, by the names that estimators show and that pickles and files store.

@@ -1,5 +1,7 @@
 """Train a booster. What it leaves at "auto" is decided by its error on held-out environments."""
 
+from gpuirf._model.links import LOG
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,10 +13,12 @@ from gpuirf._model.fitted import Fitted
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
-from .boosting import add_up, as_record, grow_booster
+from .boosting import TreeSum, add_up, as_record, grow_booster
 from .losses import Loss
 from .period import count_usual_periods
+from .planning import monotonic_directions
 from .settings import BoostSettings, ModelSettings
+from .spread import size_tree
 from .training import Training
 from .validation import MOST_STEPS, USUAL_STEPS, InnerCV, OutOfFold
 from .weighing import SHRINKAGE, weigh
@@ -22,6 +26,7 @@ from .weighing import SHRINKAGE, weigh
 _MARGIN = 0.01  # the share of the error that a setting must save to displace an earlier one
 _TIE_BREAK = 0.2  # or else of the error within environments
 _DIRECTIONAL_STEPS = 6
+_UNLIKE = math.log(30)  # between the targets' 10% and 90% quantiles
 # Of margin for the outermost quantiles: 2 at 10% and 90%, and 0 at the median.
 _STANDARD_ERRORS = 2.5
 
@@ -36,6 +41,11 @@ def train_booster(model: BoosterSettings, training: Training, blank: Fitted) -> 
     assert blank.selection and blank.selection.hedged is not None
     loss, seed = model.boost.loss, blank.seed
     kept, hedged = blank.selection.kept, blank.selection.hedged
+    # The quantile of a logarithm is the logarithm of the quantile. Steps that suit the largest of
+    # very unlike targets would swamp the smallest, so those are fitted as ratios.
+    link, y = loss.link, training.y
+    if model.calibrate and y.min() > 0 and np.ptp(np.log(np.quantile(y, [0.1, 0.9]))) > _UNLIKE:
+        link, training = LOG, replace(training, y=np.log(y))
     settings, widening, share = _tune(training, model, seed, kept, hedged)
     # Where features are hedged, the model is a blend of a booster with them and one without.
     sets = [(w, own) for w, own in ((1 - share, kept), (share, kept & ~hedged)) if w]
@@ -55,7 +65,8 @@ def train_booster(model: BoosterSettings, training: Training, blank: Fitted) -> 
         replace(blank, penalty=settings.penalty),
         training,
         loss,
-        total._replace(base=total.base + widening),
+        add_up([total, widening], [1, 1]) if widening else total,
+        link=link,
         n_rounds=n_rounds,
         intercepts=settings.intercepts,
     )
@@ -63,7 +74,7 @@ def train_booster(model: BoosterSettings, training: Training, blank: Fitted) -> 
 
 def _tune(
     training: Training, model: BoosterSettings, seed: int, kept: Array, hedged: Array
-) -> tuple[BoostSettings, float, float]:
+) -> tuple[BoostSettings, TreeSum | None, float]:
     """The decided settings, a quantile's widening, and the weight of leaving out the hedged."""
     features, share = np.flatnonzero(kept), 0.5 * float(hedged.any())
     settings, calibrate = model.boost, model.calibrate
@@ -77,7 +88,7 @@ def _tune(
                 f"{len(training.y)} rows are too few to calibrate a quantile on held-out ones, so "
                 "it may cover less than its share. Pass more rows, or calibrate it with MAPIE."
             )
-        return first, 0.0, share
+        return first, None, share
     if not cv.by_environment:
         options = [replace(options[0], intercepts=False)]
     # The directional rule soon uses up the splits that environments agree on, and takes the rest.
@@ -107,8 +118,15 @@ def _tune(
         share = weigh(cv, settings.loss, [scores, without.scores], np.ones(2), SHRINKAGE)[1]
         scores = scores + share * (without.scores - scores)
     if not calibrate:
-        return chosen, 0.0, share
-    return chosen, _widening(settings.loss.parameter, y - scores[:, 0], weight, env), share
+        return chosen, None, share
+    level, errors = settings.loss.parameter, y - scores[:, 0]
+    # The widening points outward, so below the median it must go against a constraint.
+    rising = monotonic_directions(settings.trees.monotonic_cst, training.columns, 0)
+    tree, sizes = size_tree(
+        cv, errors, features, rising if rising is None or level > 0.5 else -rising
+    )
+    tree = replace(tree, value=tree.value * _widening(level, errors / sizes, weight, env))
+    return chosen, TreeSum(np.zeros(1), tree), share
 
 
 def _is_better(cv: InnerCV, loss: Loss, scores: Array, so_far: Array) -> bool:

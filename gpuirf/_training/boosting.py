@@ -67,15 +67,24 @@ def add_up(sums: Sequence[TreeSum], weights: Sequence[float]) -> TreeSum:
     return TreeSum(np.sum(bases, axis=0), forest, np.sum(scores, axis=0) if scores else None)
 
 
+def adding_up(total: TreeSum, training: Training) -> TreeSum:
+    """Under the log link, with predictions that add up to the training total.
+
+    Shrunken scores, and a mean of logarithms, would both predict too little in all.
+    """
+    if total.in_sample is None:
+        return total
+    weight = training.row_weights()
+    predicted = special.logsumexp(total.in_sample[:, 0], b=weight)
+    shift = math.log((weight * training.y).sum()) - predicted
+    return TreeSum(total.base + shift, total.forest)
+
+
 def as_record(
     blank: Fitted, training: Training, loss: Loss, total: TreeSum, **chosen: Any
 ) -> Fitted:
     """`chosen` are the fields of `Boosting` that a booster or an ensemble has of its own."""
-    if total.in_sample is not None:
-        # Shrunken scores, and a mean of logarithms, both predict too little in all.
-        weight = training.row_weights()
-        predicted = special.logsumexp(total.in_sample[:, 0], b=weight)
-        total = total._replace(base=total.base + math.log((weight * training.y).sum()) - predicted)
+    total = adding_up(total, training)
     nonnegative = isinstance(loss, SquaredError) and bool(training.y.min() >= 0)
     boosting = Boosting(
         total.base, None, None, loss.link, training.in_time, nonnegative=nonnegative

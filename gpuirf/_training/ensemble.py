@@ -1,219 +1,165 @@
-"""A few unlike models, weighed on held-out environments and added up as one sum of trees."""
+"""Train an ensemble: its main sum of trees, and the further sums that it keeps beside it.
 
+All are blends of the same members. They differ in the columns that those see, and in the folds.
+"""
+
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from tqdm import tqdm
 
-from gpuirf._backends.choice import choose_backend, thread_count
-from gpuirf._backends.protocol import Criterion
+from gpuirf._data.columns import NUMBER
+from gpuirf._data.frames import with_site
 from gpuirf._model.fitted import Fitted, Selection
-from gpuirf._model.links import LOG
-from gpuirf._types import Array
+from gpuirf._model.side_sums import Aligned, Spread, env_moments
+from gpuirf._types import Array, on_host
+from gpuirf._warnings import GpuirfWarning
 
-from .boosting import LEAF_ROWS, TreeSum, add_up, as_record, grow_booster
-from .linear import Terms, fit_linear, make_terms, solver_settings
-from .losses import Loss
-from .period import count_usual_periods
-from .planning import monotonic_directions
-from .settings import BoostSettings, ModelSettings, TreeSettings
-from .training import Training
-from .validation import (
-    FOLD_RATE,
-    USUAL_STEPS,
-    Checkpoint,
-    InnerCV,
-    Job,
-    side_by_side,
-)
-from .weighing import SHRINKAGE, weigh
+from .boosting import as_record
+from .linear import solver_settings
+from .members import Blend, EnsembleSettings, fit_members
+from .profile import forget_unused_labels, profile_of
+from .sampling import binned
+from .spread import fit_spread
+from .training import Training, prepare
+from .validation import InnerCV
+from .weighing import weigh
 
-LINEAR = "linear"
+Advance = Callable[[float], object]
+
 _LONG_FIT = 3.0  # seconds
-# Above so many rows, one booster keeps every thread busy, and several would only take more memory.
-_SIDE_BY_SIDE_ROWS = 100_000
-_FOLDS_SHARE = 0.4  # of a fit's time, roughly, for its progress
+_FEWEST_VALUES = 10  # a column with no more is a code or a flag, and is not standardised
+_ALIGNED_PRIOR = 0.5  # beside the main sum's 1
+_KNOWN_STEPS = 30.0  # in a fold. What holds within the known sites can be learnt in more detail.
 
 
-class Member(NamedTuple):
-    """A booster of the ensemble."""
-
-    penalty: float
-    max_depth: int
-    max_features: float | str
-    # How it deals with the environments' levels, which needs two or more of them.
-    period: bool = False  # it sees the period, and exists only where there is one
-    intercepts: bool = False  # one for each environment, only where they have no order
-    prior: float = 1.0  # its weight before any evidence, beside the linear member's 1
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that shapes an ensemble. `python -m benchmarks.ablation` varies each field."""
-
-    boosters: tuple[tuple[str, Member], ...] = (
-        ("ordinary", Member(0.0, 8, 0.6)),
-        ("stable", Member(1.0, 8, 0.35)),
-        ("latest", Member(0.0, 8, 0.6, period=True, prior=0.0)),
-        ("within", Member(1.0, 6, 0.5, intercepts=True, prior=1 / 3)),
-    )
-    linear: bool = True
-    learning_rate: float = 0.12
-    most_steps: float = 12.0  # in a trial
-    shrinkage: float = SHRINKAGE
-
-
-class _Booster(NamedTuple):
-    settings: BoostSettings
-    seed: int
-    features: Array
-    prior: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class EnsembleSettings(ModelSettings):
-    loss: Loss
-    monotonic_cst: Any = None
-    recipe: Recipe = Recipe()
-
-
+@solver_settings()
 def train_ensemble(model: EnsembleSettings, training: Training, blank: Fitted) -> Fitted:
+    if training.given is None and (model.known_envs or model.align_envs):
+        raise ValueError(
+            "known_envs and align_envs need the table itself, and only its bin codes are at hand. "
+            "Leave them False, or fit a table that is in memory."
+        )
     automatic = model.verbose == "auto"
     with tqdm(
-        total=1.0,
+        total=1.0 + model.known_envs + model.align_envs,
         bar_format="Fitting the ensemble: {percentage:3.0f}%|{bar}| {elapsed}",
         disable=None if automatic else not model.verbose,
         delay=_LONG_FIT if automatic else 0,
         leave=not automatic,
     ) as bar:
-        total, weights = _fit_members(
-            model, training, blank, lambda share: bar.update(min(share, 1 - bar.n))
-        )
-        bar.update(1 - bar.n)
-    return as_record(blank, training, model.loss, total, weights=weights)
+
+        def advance(share: float) -> None:
+            bar.update(min(share, bar.total - bar.n))
+
+        fitted = _train(model, training, blank, advance)
+        if model.known_envs and len(training.envs) > 1:
+            fitted = replace(fitted, known=_know_the_sites(model, training, blank, advance))
+        advance(bar.total)
+    return fitted
 
 
-@solver_settings()
-def _fit_members(
-    model: EnsembleSettings, training: Training, blank: Fitted, advance: Callable[[float], object]
-) -> tuple[TreeSum, dict[str, float]]:
-    """The weighted sum, and each member's weight. `advance` is told each share of the work done."""
-    assert blank.selection
-    loss, recipe, cv = model.loss, model.recipe, InnerCV.of(training, model.gap)
-    monotonic = monotonic_directions(
-        model.monotonic_cst, training.columns, training.table.n_classes
+def _train(model: EnsembleSettings, training: Training, blank: Fitted, advance: Advance) -> Fitted:
+    cv = InnerCV.of(training, model.gap)
+    blend = fit_members(model, training, cv, blank, advance)
+    return replace(
+        as_record(blank, training, model.loss, blend.total, weights=blend.weights),
+        spread=None if model.loss.classifies else _spread(model, training, cv, blank, blend),
+        aligned=_align(model, training, cv, blank, blend, advance) if model.align_envs else None,
     )
-    boosters = _plan_boosters(model, training, blank.seed, blank.selection, cv.growth)
-    priors = {name: own.prior for name, own in boosters.items()}
-    jobs = [cv.jobs(*own[:3], recipe.most_steps) for own in boosters.values()]
-    if recipe.linear:
-        terms = make_terms(training, np.flatnonzero(blank.selection.kept), monotonic, loss)
-        priors[LINEAR] = 1.0
-        jobs.append(cv.linear_jobs(terms, loss))
-    found = cv.run(jobs, lambda share: advance(_FOLDS_SHARE * share)) if cv.folds else []
-    steps = {name: own.steps for name, own in zip(priors, found, strict=False)}
-    trend = None
-    if {"latest", "ordinary"} <= priors.keys():
-        trend = np.array([{"latest": 1, "ordinary": -1}.get(name, 0) for name in priors])
-    # A weight below 0 would turn a constraint round.
-    weights = weigh(
-        cv,
-        loss,
-        [own.scores for own in found],
-        np.array(list(priors.values())),
-        recipe.shrinkage,
-        trend,
-        nonnegative=monotonic is not None,
+
+
+def _spread(
+    model: EnsembleSettings, training: Training, cv: InnerCV, blank: Fitted, blend: Blend
+) -> Spread | None:
+    """Too few rows to weigh the members on are still enough to show the size of their errors."""
+    scores = blend.scores
+    if scores is None:
+        if len(training.y) < 3:
+            return None
+        cv = InnerCV.of_rows(cv.sample, cv.n_rows)
+        scores = fit_members(model, training, cv, blank, lambda share: None).scores
+    assert scores is not None
+    return fit_spread(cv, model.loss, scores, 0.0 if training.y.min() >= 0 else -np.inf)
+
+
+def _know_the_sites(
+    model: EnsembleSettings, training: Training, blank: Fitted, advance: Advance
+) -> Fitted:
+    """An ensemble with the site as one more category, which is validated on held-out rows.
+
+    A column's effect may then differ by site, so none is dropped.
+    """
+    given, rows = training.given, training.order
+    given = given.iloc[rows] if isinstance(given, pd.DataFrame) else on_host(given[rows])
+    X = with_site(given, training.columns.names, training.envs[training.env_of_rows()])
+    y = training.y if training.classes is None else training.classes[training.y]
+    settings = replace(training.settings, env_column=None, class_weight=None, ordered=False)
+    with warnings.catch_warnings(action="ignore", category=GpuirfWarning):  # they were given once
+        training = prepare(settings, X, y, training.row_weights(), None)
+    directions = model.monotonic_cst
+    model = replace(
+        model,
+        monotonic_cst=[*directions, 0] if np.ndim(directions) else directions,
+        recipe=replace(model.recipe, most_steps=_KNOWN_STEPS),
+        align_envs=False,
     )
-    weight_of = dict(zip(priors, weights.tolist(), strict=True))
-    used = {name: weight for name, weight in weight_of.items() if weight}
-
-    shared, n_at_once = _share_threads(training, len(used) - (LINEAR in used))
-    share = (1 - _FOLDS_SHARE) / len(used)
-    finals: dict[str, Job[TreeSum]] = {
-        name: partial(_grow, shared, own, steps.get(name, USUAL_STEPS), advance, share)
-        for name, own in boosters.items()
-    }
-    if recipe.linear:
-        finals[LINEAR] = partial(_linear_trees, training, cv.sample, terms, loss)
-    members = side_by_side([finals[name] for name in used], n_at_once)
-    return add_up(members, list(used.values())), weight_of
+    kept = np.ones(X.shape[1], bool)
+    blank = replace(
+        blank,
+        columns=training.columns,
+        envs=training.envs,
+        selection=Selection(np.zeros(len(kept)), kept, {}, ~kept),
+        profile=profile_of(training),
+    )
+    return replace(forget_unused_labels(_train(model, training, blank, advance)), profile=None)
 
 
-def _plan_boosters(
-    model: EnsembleSettings, training: Training, seed: int, selection: Selection, growth: float
-) -> dict[str, _Booster]:
-    """The recipe's boosters that suit the training set."""
-    trusted = selection.kept if selection.hedged is None else selection.kept & ~selection.hedged
-    boosters, recipe = {}, model.recipe
-    # More rows make longer steps safe, so a larger table needs no more rounds.
-    learning_rate = min(recipe.learning_rate * growth, FOLD_RATE)
-    # Environments of less than a leaf cannot show whether a split holds, and take long to ask.
-    sizable = len(training.y) >= LEAF_ROWS * len(training.envs)
-    for i, (name, member) in enumerate(recipe.boosters):
-        suits = training.in_time == member.period and len(training.envs) > 1
-        if (member.period or member.intercepts) and not suits:
-            continue
-        trees = TreeSettings(
-            Criterion.STABLE,
-            n_estimators=1,
-            penalty=0.0,
-            max_depth=member.max_depth,
-            max_features=member.max_features,
-            bootstrap=False,
-            monotonic_cst=model.monotonic_cst,
-        )
-        settings = BoostSettings(
-            model.loss,
-            trees,
-            learning_rate,
-            min_child_weight=None,
-            n_rounds=None,
-            penalty=member.penalty * sizable,
-            intercepts=member.intercepts,
-            periods=count_usual_periods(training) if member.period else 0,
-        )
-        # The members that heed the environments are the ones that leave out what is in doubt.
-        features = np.flatnonzero(trusted if member.penalty else selection.kept)
-        boosters[name] = _Booster(settings, seed ^ i, features, member.prior)
-    return boosters
-
-
-def _share_threads(training: Training, n_boosters: int) -> tuple[Training, int]:
-    """The training set for the members' final fits, and how many of them run at once."""
-    if training.backend.name != "cpu" or len(training.y) > _SIDE_BY_SIDE_ROWS:
-        return training, 1
-    threads = thread_count(training.settings.n_jobs)
-    each = max(1, threads // max(n_boosters, 1))
-    return replace(training, backend=choose_backend("cpu", each)), threads
-
-
-def _grow(
+def _align(
+    model: EnsembleSettings,
     training: Training,
-    booster: _Booster,
-    steps: float,
-    advance: Callable[[float], object],
-    share: float,
-    checkpoint: Checkpoint,
-) -> TreeSum:
-    n_rounds = booster.settings.rounds_for(steps)
+    cv: InnerCV,
+    blank: Fitted,
+    main: Blend,
+    advance: Advance,
+) -> Aligned | None:
+    """The members again, on columns standardised within each environment, if any can be."""
+    bins, kinds = training.table.bins, training.columns.kinds
+    many_values = np.count_nonzero(bins.weight, axis=1) > _FEWEST_VALUES
+    chosen = [j for j, kind in enumerate(kinds) if kind == NUMBER and many_values[j]]
+    if not chosen or not cv.by_environment:
+        return None
+    X = np.array(on_host(training.X[:, chosen])[training.order], np.float64)
+    whole = np.zeros((2, len(kinds)))
+    whole[:, chosen] = _moments(X)
+    moments = env_moments(X, training.table.env_start[:-1], *whole[:, chosen])
+    mean, deviation = (own[training.env_of_rows()] for own in moments)
 
-    def after_round() -> None:
-        checkpoint()
-        advance(share / n_rounds)
+    new = binned(training, (X - mean) / deviation)
+    codes, *rest = (own.copy() for own in (training.backend.host_codes(bins), *bins[1:]))
+    codes[:, chosen] = new.codes
+    for own, part in zip(rest, new[1:], strict=True):
+        own[chosen] = part
+    place = np.empty(training.order.max() + 1, np.intp)
+    place[training.order] = np.arange(len(training.order))
 
-    settings = replace(booster.settings, n_rounds=n_rounds)
-    return grow_booster(training, settings, booster.seed, booster.features, after_round)
+    def with_new_codes(some: Training) -> Training:
+        own = type(bins)(codes[place[some.order]], *rest)
+        return replace(some, table=replace(some.table, bins=own))
+
+    same_folds = replace(cv, sample=with_new_codes(cv.sample))
+    blend = fit_members(model, with_new_codes(training), same_folds, blank, advance)
+    assert main.scores is not None and blend.scores is not None
+    priors = np.array([1.0, _ALIGNED_PRIOR])
+    share = weigh(cv, model.loss, [main.scores, blend.scores], priors, model.recipe.shrinkage)[1:]
+    return Aligned(blend.total.base, blend.total.forest.arrays(), share, *whole)
 
 
-def _linear_trees(
-    training: Training, sample: Training, terms: Terms, loss: Loss, checkpoint: Checkpoint
-) -> TreeSum:
-    model = fit_linear(sample, np.ones(len(sample.y), bool), terms, loss)
-    total = model.as_trees(training.table)
-    if loss.link != LOG:
-        return total
-    return total._replace(in_sample=model.scores(training.backend.host_codes(training.table.bins)))
+def _moments(X: Array) -> Array:
+    """Each column's mean and deviation, over its finite values."""
+    finite = np.ma.masked_invalid(X)
+    unit = np.abs(finite).max(axis=0)  # or a square could overflow
+    return np.array([(finite / unit).mean(axis=0) * unit, (finite / unit).std(axis=0) * unit])

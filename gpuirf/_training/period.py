@@ -4,7 +4,6 @@ Every split on the period then has a known side. Without those splits, the trees
 on the user's columns.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +13,7 @@ from gpuirf._backends.protocol import MISSING_CODE, N_CODES, WEIGHT, Bins
 from gpuirf._model.forest import Forest
 from gpuirf._warnings import warn
 
+from .sampling import with_columns
 from .training import Training
 
 # A last period is small if it has less than this share of a typical one's weight. It is odd if a
@@ -67,12 +67,9 @@ def with_period(training: Training, n_usual: int) -> Training:
     values = np.where(np.arange(MISSING_CODE) < n_bins, np.arange(MISSING_CODE), np.inf)
     held = np.bincount(codes, table.sums[:, WEIGHT] if table.weighted else None, N_CODES)
     bins = Bins(
-        np.column_stack([training.backend.host_codes(table.bins), codes.astype(np.uint8)]),
-        np.vstack([table.bins.low, values]),
-        np.vstack([table.bins.high, values]),
-        np.vstack([table.bins.weight, held.astype(np.int64)]),
+        codes.astype(np.uint8)[:, None], values[None], values[None], held.astype(np.int64)[None]
     )
-    return replace(training, table=replace(table, bins=bins))
+    return with_columns(training, bins)
 
 
 def at_last_period(forest: Forest, column: int) -> Forest:

@@ -40,7 +40,8 @@ def forget_unused_labels(fitted: Fitted) -> Fitted:
     """Where no tree splits on a column, keep only its common labels, and sort those as text."""
     columns, profile = fitted.columns, fitted.profile
     ranked = [j for j, labels in columns.known.items() if labels and j not in columns.ordered]
-    unused = np.setdiff1d(ranked, fitted.forest.feature).tolist() if ranked else []
+    read = [own.forest.feature for own in (fitted, fitted.aligned) if own]
+    unused = np.setdiff1d(ranked, np.concatenate(read)).tolist() if ranked else []
     if not unused or profile is None:
         return fitted
     percentiles = profile.percentiles.copy()

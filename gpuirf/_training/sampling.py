@@ -1,7 +1,7 @@
-"""Smaller training sets, made from the binned rows of another.
+"""Training sets that are made from the binned rows of another.
 
-They lie on one thread of the CPU. Fits of this size are quickest there, side by side, and give the
-same bits. Rows are picked by a hash of what they hold, so their order plays no part.
+Samples lie on one thread of the CPU. Fits of this size are quickest there, side by side, and give
+the same bits. Rows are picked by a hash of what they hold, so their order plays no part.
 """
 
 from dataclasses import replace
@@ -12,6 +12,7 @@ from pandas.util import hash_array
 
 from gpuirf._backends.choice import choose_backend
 from gpuirf._backends.host.sampling import sort_rows
+from gpuirf._backends.protocol import MISSING_CODE, WEIGHT, Bins
 from gpuirf._types import Array
 
 from .fixed_point import to_sums
@@ -20,9 +21,7 @@ from .training import Training
 _HASHED_ROWS = 1 << 14  # at a time
 # Rare classes get up to this share of a sample between them, if they have the rows.
 _RARE_SHARE = 0.25
-# If rows that agree in every column but differ in y hold this share of the weight, then the
-# columns have few values, and equal rows are a matter of course.
-_MIXED_SHARE = 0.2
+_MIXED_SHARE = 0.2  # of the weight, that counts as many
 
 
 def on_the_cpu(training: Training) -> Training:
@@ -77,19 +76,26 @@ def observations(training: Training) -> Training:
     first[row] = np.arange(len(row))
     # Class weights make no row more certain.
     own = weight if training.classes is None else weight / training.class_weight[training.y]
-    total, cell = np.bincount(row, own), pd.factorize(of_x[first])[0]
+    total = np.bincount(row, own)
     squares = total**2
-    if total @ (np.bincount(cell)[cell] > 1) >= _MIXED_SHARE * total.sum():
+    if has_few_values(of_x[first], total):
         counts = np.rint(total)
         whole = np.allclose(total, counts, rtol=1e-6, atol=0)
-        squares = (
-            total * np.gcd.reduce(counts.astype(np.int64)) if whole else np.bincount(row, own**2)
-        )
+        squares = total * np.gcd.reduce(counts.astype(int)) if whole else np.bincount(row, own**2)
     env = env[first]
     rows_each = np.bincount(env, squares) / np.bincount(env, total)
     # Rounding removes the last bits, in which scaled weights would differ.
     weight = (np.bincount(row, weight) / rows_each[env]).astype(np.float32).astype(np.float64)
     return regrouped(training, first, env, training.envs, weight)
+
+
+def has_few_values(of_x: Array, weight: Array) -> bool:
+    """Whether equal rows are a matter of course, and no copies: many agree in X but differ in y.
+
+    For each distinct row, `of_x` stands for its X.
+    """
+    cell = pd.factorize(of_x)[0]
+    return bool(weight @ (np.bincount(cell)[cell] > 1) >= _MIXED_SHARE * weight.sum())
 
 
 def shuffled(training: Training, group: Array) -> Array:
@@ -115,6 +121,21 @@ def regrouped(
         sums, units = to_sums(len(rows), weight[by_group], None if table.n_classes else y, False)
         table = replace(table, sums=sums, units=units, weighted=True)
     return replace(training, table=table, order=training.order[rows], y=y, envs=envs)
+
+
+def binned(training: Training, values: Array) -> Bins:
+    """The bins of further columns, given for each row of the table."""
+    table, backend = training.table, choose_backend("cpu", training.settings.n_jobs)
+    weight = table.sums[:, WEIGHT] if table.weighted else None
+    return backend.bin(values, np.arange(len(values), dtype=np.int32), weight, MISSING_CODE)
+
+
+def with_columns(training: Training, bins: Bins) -> Training:
+    """The training set with more columns of codes, after its own."""
+    own = training.table.bins
+    codes = np.hstack([training.backend.host_codes(own), bins.codes])
+    joined = Bins(codes, *map(np.vstack, zip(own[1:], bins[1:], strict=True)))
+    return replace(training, table=replace(training.table, bins=joined))
 
 
 def _hash_codes(training: Training) -> Array:

@@ -45,6 +45,7 @@ class Training:
     # from the training rows reads this. Most often it is X itself.
     X_binned: Matrix
     in_time: bool  # whether the environments are periods, from the earliest to the latest
+    given: Any = None  # the table that X encodes, if it is at hand
     # What has been worked out from these rows, for the other models that are fitted to them.
     _known: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -73,6 +74,7 @@ def prepare(
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
     X, env = split_env_column(as_table(X), env, settings.env_column)
+    given = X
     backend = choose_backend(settings.backend, settings.n_jobs, X, settings.boosts)
     n_rows = X.shape[0]
     # A matrix of numbers needs no encoding, so it crosses to a GPU while the labels are read.
@@ -130,7 +132,19 @@ def prepare(
     )
     table = Table(bins, entries, place, env_start, sums, n_classes, weight is not None, units)
     return Training(
-        backend, table, columns, X, order, y, classes, class_weight, envs, settings, binned, in_time
+        backend,
+        table,
+        columns,
+        X,
+        order,
+        y,
+        classes,
+        class_weight,
+        envs,
+        settings,
+        binned,
+        in_time,
+        given,
     )
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpuirf._deploy.line_search import shrunk_step
+from gpuirf._deploy.adaptation import shrunk_step
 
 
 @pytest.mark.parametrize("seed", range(20))
