@@ -20,16 +20,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_model(parser)
     flags.add_table(parser)
     add = parser.add_argument
-    add("--target", required=True, metavar="COLUMN", help="what the model predicts")
+    add("--target", metavar="COLUMN", help="what the model predicts; --align-envs needs none")
     add("--out", type=Path, required=True, metavar="MODEL", help="file to write the copy to")
     flags.add_weights(add)
     flags.add_model_reading(parser)
 
 
 def adapt(args: Namespace) -> None:
-    """Fit a copy of a saved model to a few labelled rows of one new site or period."""
+    """Fit a copy of a saved model to some rows of one new site or period."""
     check_outputs([args.out], [args.model, args.table])
     model = load_model(args.model)
+    if args.target is None and not getattr(model, "align_envs", False):
+        raise ValueError("Name the table's --target, or fit the model with --align-envs.")
     rows = read_model_rows(args, model, target=args.target)
     warn_of_drift(model, rows.X)
     adapted = gpuirf.adapt(model, rows.X, rows.y, rows.weight)

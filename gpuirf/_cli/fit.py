@@ -35,6 +35,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=SUPPRESS,
         help="time-robust forest only (default: max)",
     )
+    add(
+        "--known-envs",
+        action="store_true",
+        help="ensemble only: predict rows of the training sites with knowledge of their site",
+    )
+    add(
+        "--align-envs",
+        action="store_true",
+        help="ensemble only: let `gpuirf adapt` work on a table with no target",
+    )
     flags.add_reading(parser)
 
 
@@ -47,7 +57,8 @@ def fit(args: Namespace) -> None:
     print(rows.describe(), flush=True)
     forest.set_params(verbose="verbose" in args or sys.stderr.isatty())
     forest.fit(rows.X, rows.y, sample_weight=rows.weight, env=rows.env)
-    forest._amend(reading=asdict(rows.reading))
+    sites = {"site_columns": args.env, "site_period": args.env_period}
+    forest._amend(reading=asdict(rows.reading) | (sites if "known_envs" in args else {}))
     gpuirf.save(forest.set_params(verbose=type(forest)().verbose), with_folder(args.out))
     print(f"\nFitted the {forest._kind.title} on {forest.backend_}, and wrote {args.out}.")
     if getattr(forest, "ordered_", False):

@@ -26,6 +26,8 @@ _PARAMETERS = (
     "tweedie_power",
     "max_instability",
     "gap",
+    "known_envs",
+    "align_envs",
     "max_depth",
     "max_features",
     "min_samples_leaf",

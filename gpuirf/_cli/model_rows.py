@@ -9,10 +9,11 @@ import pandas as pd
 
 from gpuirf._data.text import CATEGORY, NUMBER
 from gpuirf._data.vectors import CLASSIFICATION, REGRESSION
-from gpuirf._reader.cells import respelled
+from gpuirf._reader.cells import read_cells, respelled
 from gpuirf._reader.files import TableFile
 from gpuirf._reader.reading import Reading
 from gpuirf._reader.table import read_for_model
+from gpuirf._warnings import warn
 
 from .environments import plain_values, read_environments
 from .training_rows import rows_with, weighted
@@ -63,3 +64,20 @@ def read_model_rows(
     y, weight = weighted(y, table, args, CLASSIFICATION if model._classifies else REGRESSION)
     envs = read_environments(table[list(env)], args.env_period, ()) if env else None
     return ModelRows(table[list(model._columns.names)], y, file, weight, envs)
+
+
+def read_sites(file: TableFile, model: Any) -> dict[str, Any]:
+    """The argument `env` for a model that knows its sites, if the table names them."""
+    reading = Reading.of(model._reading or {})
+    names = reading.site_columns or [model.env_column]
+    if not getattr(model, "known_envs", False):
+        return {}
+    if not {*names} <= {*file.names()}:
+        warn("The table does not name the rows' sites, so all are predicted as at a new one.")
+        return {}
+    table = read_cells(file, dict.fromkeys(names, None if reading.site_period else CATEGORY))
+    if len(names) == 1 and not reading.site_period and (known := model._fitted.known):
+        return {"env": respelled(table[names[0]], known.columns.categories[model.n_features_in_])}
+    named = table.dropna()
+    sites = read_environments(named, reading.site_period, ()) if len(named) else named[names[0]]
+    return {"env": sites.astype(object).reindex(table.index)}

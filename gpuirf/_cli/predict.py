@@ -17,7 +17,7 @@ from gpuirf._warnings import warn
 
 from . import flags
 from .forests import load_model
-from .model_rows import read_model_rows
+from .model_rows import read_model_rows, read_sites
 from .output import check_outputs, with_folder, write_csv
 
 
@@ -32,6 +32,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="extend",
         metavar="COLUMN",
         help="columns to copy beside the predictions (default: all that are not features)",
+    )
+    add(
+        "--quantiles",
+        type=float,
+        nargs="+",
+        metavar="LEVEL",
+        help="for a regression ensemble: add these quantiles, such as 0.1 0.9",
     )
     flags.add_model_reading(parser)
 
@@ -64,12 +71,22 @@ def _write_as_csv(table: pd.DataFrame, to: Path | TextIO) -> None:
 def _predictions(args: Namespace) -> pd.DataFrame:
     model = load_model(args.model)
     X, _, file, *_ = read_model_rows(args, model, needed=args.keep or [])
+    sites = read_sites(file, model)
     if is_classifier(model):
-        shares = model.predict_proba(X)
+        shares = model.predict_proba(X, **sites)
         made = {"prediction": model.classes_[shares.argmax(axis=1)]}
         made |= {f"probability_{label}": shares[:, k] for k, label in enumerate(model.classes_)}
     else:
-        made = {"prediction": model.predict(X)}
+        made = {"prediction": model.predict(X, **sites)}
+    if args.quantiles:
+        if not hasattr(model, "predict_quantiles"):
+            raise ValueError(
+                "--quantiles needs an ensemble for regression. Fit one, or leave it out."
+            )
+        found = model.predict_quantiles(X, args.quantiles, **sites)
+        made |= {
+            f"quantile_{level}": own for level, own in zip(args.quantiles, found.T, strict=True)
+        }
     keep = [name for name in file.names() if name not in X] if args.keep is None else args.keep
     if taken := [name for name in keep if name in made]:
         raise ValueError(

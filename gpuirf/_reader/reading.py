@@ -30,6 +30,9 @@ class Reading:
     dotted: list[str] = field(default_factory=list)  # columns in which 1.234 is a whole number
     exposure: str | None = None  # the column that the target was divided by
     target: str | None = None  # its column, in which `gpuirf check` looks for labels
+    # With known_envs: the columns that name a row's site, and the period that dates there go by.
+    site_columns: list[str] = field(default_factory=list)
+    site_period: str | None = None
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:

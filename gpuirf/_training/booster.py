@@ -1,6 +1,5 @@
 """Train a booster. What it leaves at "auto" is decided by its error on held-out environments."""
 
-from gpuirf._model.links import LOG
 import math
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +9,7 @@ from tqdm import tqdm
 
 from gpuirf._backends.protocol import Criterion
 from gpuirf._model.fitted import Fitted
+from gpuirf._model.links import LOG
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 

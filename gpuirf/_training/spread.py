@@ -21,7 +21,7 @@ _TREES = TreeSettings(Criterion.STABLE, 1, 0.0, 3, None, min_samples_leaf=0.02, 
 _MOST_STEPS, _MOST_FEATURES = 12, 16
 # Near the gamma's 2, so that small errors count as much as large ones. An error may be 0.
 _POWER = 1.8
-_MOST_RANGES, _RANGE_ROWS = 8, 400
+_MOST_RANGES, _RANGE_ROWS, _TOP_ROWS = 8, 400, 100
 
 
 def fit_spread(cv: InnerCV, loss: Loss, scores: Array, floor: float) -> Spread:
@@ -54,7 +54,9 @@ def fit_spread(cv: InnerCV, loss: Loss, scores: Array, floor: float) -> Spread:
     ratios = errors / scale / np.where(np.isnan(sizes), fitted, sizes)
 
     n_ranges = int(np.clip(len(mean) // _RANGE_ROWS, 1, _MOST_RANGES))
-    edges = np.quantile(mean, np.arange(1, n_ranges) / n_ranges)
+    # The highest means often lie far beyond the rest, so they are ranges of their own.
+    top = [1 - 0.25**k / n_ranges for k in (1, 2) if 0.25**k / n_ranges * len(mean) >= _TOP_ROWS]
+    edges = np.quantile(mean, [*np.arange(1, n_ranges) / n_ranges, *top])
     which = np.searchsorted(edges, mean)
     ranges = [which == own for own in np.unique(which)]
     return Spread(

@@ -81,3 +81,18 @@ def test_export_serves_what_predict_writes(cli, table):
     np.testing.assert_allclose(probabilities, expected.iloc[:, 1:])
     np.testing.assert_array_equal(label, expected["prediction"])
     assert "must end in .onnx" in cli("export model --out model.json", 1).err
+
+
+@pytest.mark.parametrize("names", [[2016, 2017, 2018], ["a", "b", "c"], [0.5, 1.5, 2.5]])
+def test_known_sites_quantiles_and_adapting_without_a_target(cli, names):
+    rng, site = np.random.default_rng(0), np.arange(300) % 3
+    table = pd.DataFrame({"x": rng.normal(size=300), "site": np.array(names)[site]})
+    table.assign(y=table["x"] + 5.0 * site + rng.normal(size=300)).to_csv("t.csv", index=False)
+    cli("fit t.csv --target y --env site --no-ordered --known-envs --align-envs --out model")
+    table.assign(site=table["site"].where(table.index > 0)).to_csv("new.csv", index=False)
+    cli("predict model new.csv --quantiles 0.1 0.9 --out out.csv")
+    out = pd.read_csv("out.csv")
+    assert (out["prediction"] - table["x"] - 5 * site)[1:].abs().mean() < 0.6
+    assert out["prediction"][0] == pytest.approx(gpuirf.load("model").predict(table[["x"]])[0])
+    assert (out["quantile_0.1"] < out["quantile_0.9"]).all()
+    assert "Adapted the ensemble to 300 rows" in cli("adapt model new.csv --out local").out

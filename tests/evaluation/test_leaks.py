@@ -23,7 +23,7 @@ LEAKS = {
 
 
 def sweep(X, y, kind=gpuirf.InvariantRandomForestClassifier, **options):
-    forest = kind(3, max_depth=6, max_features=1.0, random_state=0)
+    forest = kind(3, max_depth=6, min_samples_leaf=10, max_features=1.0, random_state=0)
     return penalty_sweep(forest, X, y, env=env, penalties=[0], cv=EnvKFold(2), **options)
 
 
