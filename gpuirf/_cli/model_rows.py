@@ -77,7 +77,10 @@ def read_sites(file: TableFile, model: Any) -> dict[str, Any]:
         return {}
     table = read_cells(file, dict.fromkeys(names, None if reading.site_period else CATEGORY))
     if len(names) == 1 and not reading.site_period and (known := model._fitted.known):
-        return {"env": respelled(table[names[0]], known.columns.categories[model.n_features_in_])}
+        labels = known.columns.known[model.n_features_in_]
+        sites = respelled(table[names[0]], labels)
+        # A missing site is enough to have 2017 written as 2017.0.
+        return {"env": sites.map(lambda s: s if s in labels else s.removesuffix(".0"), "ignore")}
     named = table.dropna()
     sites = read_environments(named, reading.site_period, ()) if len(named) else named[names[0]]
     return {"env": sites.astype(object).reindex(table.index)}
