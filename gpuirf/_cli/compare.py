@@ -62,7 +62,7 @@ def _run(args: Namespace, rows: TrainingRows) -> gpuirf.Comparison:
     if "loss" in args and rows.task == CLASSIFICATION:
         raise ValueError("--loss is for regression. Leave it out, or pass --task regression.")
     given, folds = plan(args, rows)
-    ordered = rows.ordered if args.ordered is not None or getattr(args, "gap", 0) else folds.ordered
+    ordered = folds.ordered if args.ordered is None and "gap" not in args else rows.ordered
     settings = {name: getattr(args, name) for name in _SETTINGS if name in args}
     models = default_models(rows.task == CLASSIFICATION, ordered, **settings)
     scored = given["holdout"][0] if args.holdout else given["X"]
