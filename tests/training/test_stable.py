@@ -80,7 +80,8 @@ def test_noise_columns_are_hardly_ever_called_unstable(n_envs, target):
     }[target]
     X = rng.normal(size=(n, 300))
     X[:, :100] = X[:, :100] > 2
-    assert np.count_nonzero(instability(X, y, np.arange(n) % n_envs)) <= 3
+    task = "regression" if y.dtype.kind == "f" else "classification"
+    assert np.count_nonzero(instability(X, y, np.arange(n) % n_envs, task=task)) <= 3
 
 
 @pytest.mark.parametrize("seed", range(5))
