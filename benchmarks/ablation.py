@@ -66,23 +66,17 @@ VARIANTS = {
     **{f"no {name} booster": _without(name) for name, _ in Recipe().boosters},
     "no linear model": _recipe(linear=False),
     "no penalty in any member": _members(penalty=0.0),
-    "no column dropped or hedged": Variant({"_estimators.ensembles.MAX_INSTABILITY": None}),
-    "no hedging": Variant({"_training.selection._SOME_STAKE": 0.025}),
-    "dropping in place of hedging": Variant({"_training.selection._HIGH_STAKE": 0.01}),
-    "no allowance for the other columns": Variant(
-        {"_training.selection._contrast": lambda *_: 1.0}
+    "no column dropped or hedged": Variant(
+        {"_training.selection._HIGH_STAKE": np.inf, "_training.selection._SOME_STAKE": np.inf}
+    ),
+    "no hedging": Variant({"_training.selection._SOME_STAKE": 0.15}),
+    "dropping in place of hedging": Variant({"_training.selection._HIGH_STAKE": 0.025}),
+    "odd last periods taken as usual": Variant(
+        {"_training.period._count_usual": lambda training: len(training.envs)}
     ),
     "the priors as weights": _recipe(shrinkage=1e6),
     "weights not shrunk": _recipe(shrinkage=1e-6),
-    "equal priors": _members(prior=1.0),
     "depth 6 in every member": _members(max_depth=6),
-    "no early stopping: 80 rounds": Variant(
-        {
-            "_training.settings.BoostSettings.rounds_for": lambda own, steps: round(
-                9.6 / own.learning_rate
-            )
-        }
-    ),
 }
 
 

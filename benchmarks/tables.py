@@ -28,7 +28,9 @@ from . import (
     quality_tables,
     scaling,
     sharing,
+    sites,
     speed,
+    structures,
     time_to_score,
 )
 from .reporting import Table, markdown
@@ -47,7 +49,9 @@ _FROM_CSV = {
     "quality": quality_tables,
     "scaling": scaling,
     "sharing": sharing,
+    "sites": sites,
     "speed": speed,
+    "structures": structures,
     "time_to_score": time_to_score,
 }
 _FIGURES = {

@@ -161,8 +161,8 @@ _SUM_PARAMETERS = {
     ),
     "gap": (
         "int",
-        "For periods: how many the inner folds leave out between training and validation. If the "
-        "target looks h periods ahead, pass h, or neighbouring periods will give each other away.",
+        "The periods that the inner folds leave out between training and validation. If the target "
+        "looks h periods ahead, pass h, or neighbours give each other away. It implies `ordered`.",
     ),
     "loss": (
         '{"squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile"}',

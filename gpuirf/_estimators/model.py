@@ -174,7 +174,7 @@ class BaseModel(Stored, BaseEstimator):
             self.backend,
             self.n_jobs,
             relative_class_weight=self._kind.stable,
-            ordered=getattr(self, "ordered", False),
+            ordered=bool(getattr(self, "gap", 0)) or getattr(self, "ordered", False),
             resists_outliers=getattr(self, "loss", None) in ("absolute_error", "quantile"),
             boosts=self._kind.sums_trees,
         )

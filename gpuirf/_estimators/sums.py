@@ -37,6 +37,10 @@ class BaseTreeSum(BaseModel):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        if self.gap and not self.ordered:
+            raise ValueError(
+                f"gap={self.gap} counts periods, but ordered=False. Leave one of them out."
+            )
         if getattr(self, "class_weight", None) == "balanced_subsample":
             raise ValueError(
                 'class_weight="balanced_subsample" weighs each tree on its own, but the trees of '

@@ -106,6 +106,7 @@ def _know_the_sites(
         monotonic_cst=[*directions, 0] if np.ndim(directions) else directions,
         recipe=replace(model.recipe, most_steps=_KNOWN_STEPS),
         align_envs=False,
+        gap=0,
     )
     kept = np.ones(X.shape[1], bool)
     blank = replace(

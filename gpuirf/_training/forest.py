@@ -82,9 +82,9 @@ def _with_penalty(
         return trees
     if earlier and earlier.penalty is not None:
         return replace(trees, penalty=earlier.penalty)
-    trial = replace(trees, n_estimators=_AUTO_TREES, max_samples=None, monotonic_cst=None)
-    choose = partial(_choose_penalty, trial, training, blank.seed)
-    return replace(trees, penalty=training.once(("penalty", trial, blank.seed), choose))
+    light = replace(trees, n_estimators=_AUTO_TREES, max_samples=None, monotonic_cst=None)
+    choose = partial(_choose_penalty, light, training, blank.seed)
+    return replace(trees, penalty=training.once(("penalty", light, blank.seed), choose))
 
 
 def _choose_penalty(trees: TreeSettings, training: Training, seed: int) -> float:

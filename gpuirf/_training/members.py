@@ -60,7 +60,7 @@ class Recipe:
     )
     linear: bool = True
     learning_rate: float = 0.12
-    most_steps: float = 12.0  # in a trial
+    most_steps: float = 12.0  # in a fold
     shrinkage: float = SHRINKAGE
 
 

@@ -58,7 +58,9 @@ def test_a_gap_keeps_overlapping_targets_from_flattering_the_folds(family):
     X, y, period = slow.reshape(-1, 4), (steps[12:] - steps[:-12]).ravel(), np.arange(18000) // 300
     train, test = period < 36, period >= 48
     with_gap, without = (
-        summing(family, ordered=True, gap=gap).fit(X[train], y[train], env=period[train])
+        summing(family, ordered=gap == 0 or "auto", gap=gap).fit(
+            X[train], y[train], env=period[train]
+        )
         for gap in (12, 0)
     )
     assert with_gap.score(X[test], y[test]) > max(-0.03, without.score(X[test], y[test]))
