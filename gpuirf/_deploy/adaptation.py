@@ -98,9 +98,12 @@ class TreeGrower(NamedTuple):
     rng: np.random.Generator
 
     def grow(
-        self, y: Array, weight: Array, n_trees: int, n_classes: int = 0
+        self, y: Array, weight: Array, n_trees: int, n_classes: int = 0, bounded: bool = False
     ) -> tuple[Forest, Array]:
-        """The trees, and their out-of-bag predictions (rows, outputs), which are NaN if unknown."""
+        """The trees, and their out-of-bag predictions (rows, outputs), which are NaN if unknown.
+
+        A `bounded` y has no outliers to refuse, however close most of its values lie.
+        """
         kind = InvariantRandomForestClassifier if n_classes else InvariantRandomForestRegressor
         model = kind(
             n_trees,
@@ -115,9 +118,10 @@ class TreeGrower(NamedTuple):
             n_jobs=self.n_jobs,
             random_state=int(self.rng.integers(2**31)),
         )
+        data = replace(model._data_settings(), resists_outliers=bounded)
         # They would speak of a model and parameters that the user never sees.
         with warnings.catch_warnings(action="ignore", category=GpuirfWarning):
-            fitted = model.fit(self.X[:, self.features], y, weight)._fitted
+            fitted = model._fit(data, self.X[:, self.features], y, weight, None)._fitted
         assert fitted.out_of_bag is not None
         forest, out_of_bag = fitted.forest, fitted.out_of_bag.values.reshape(len(y), -1)
         feature = np.where(forest.left < 0, -1, self.features[forest.feature]).astype(np.int32)
@@ -173,10 +177,10 @@ class Adaptation:
     def _add_trees(self, grower: TreeGrower) -> None:
         """A forest on the Newton steps of each output, at the weight that they earn."""
         gradient, hessian = self._derivatives(self.scores)
-        if self.loss.link != IDENTITY:
+        if bounded := self.loss.link != IDENTITY:
             hessian = np.maximum(hessian, np.abs(gradient) / _MAX_STEP) + np.finfo(np.float64).tiny
         grown = [
-            grower.grow(-g / h, h / h.mean(), N_TREES)
+            grower.grow(-g / h, h / h.mean(), N_TREES, bounded=bounded)
             for g, h in zip(gradient.T, hessian.T, strict=True)
         ]
         out_of_bag = np.nan_to_num(np.hstack([predictions for _, predictions in grown]))
