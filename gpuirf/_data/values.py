@@ -133,4 +133,8 @@ def spellings(value: Any) -> list[str]:
         whole = isinstance(value, Integral) or float(value).is_integer()
         label = str(int(value)) if whole else str(float(value))
         return [label, str(value), *([str(bool(value))] if value in (0, 1) else [])]
+    if isinstance(value, tuple):  # zip gives NumPy's scalars for arrays, and Python's for series
+        scalars = np.number, np.str_, np.bool_
+        plain = tuple(own.item() if isinstance(own, scalars) else own for own in value)
+        return [str(plain if type(value) is tuple else value), str(value)]
     return [str(value)]

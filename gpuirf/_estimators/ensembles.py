@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ from .sums import BaseSumClassifier, BaseSumRegressor, BaseTreeSum
 class BaseEnsemble(BaseTreeSum):
     """A few unlike models, whose weighted scores add up."""
 
+    __metadata_request__predict: ClassVar = {"env": True}
     _name = "stable-ensemble"
     _may_be_auto = ("ordered", "verbose")
     _recipe = Recipe()
@@ -92,6 +93,10 @@ class StableEnsembleClassifier(BaseSumClassifier, BaseEnsemble):
     It fits an ordinary booster, a stable one, a linear model, and a booster that allows for each
     environment's level. They are weighed on held-out environments, and stored as one sum of trees.
     """
+
+    __metadata_request__decision_function: ClassVar = {"env": True}
+    __metadata_request__predict_proba: ClassVar = {"env": True}
+    __metadata_request__predict_log_proba: ClassVar = {"env": True}
 
     def __init__(
         self,
@@ -167,6 +172,7 @@ class StableEnsembleRegressor(BaseSumRegressor, BaseEnsemble):
         """Return quantiles of each row's target, as they should hold in a new environment.
 
         They never cross, and are never below 0 if the training targets never were.
+        `monotonic_cst` binds only the mean, as the errors' size may rise or fall.
 
         Parameters
         ----------

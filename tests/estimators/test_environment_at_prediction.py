@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from onnxruntime import InferenceSession
+from sklearn import config_context
 from sklearn.metrics import r2_score
+from sklearn.pipeline import make_pipeline
 
 import gpuirf
 from gpuirf import StableEnsembleClassifier, StableEnsembleRegressor, adapt
@@ -64,6 +66,25 @@ def test_a_classifier_reads_its_sites_from_env_column(labels):
     assert model.score(frame, classes) > 0.85
     scores = model.decision_function(frame.drop(columns="site"), env=frame["site"])
     np.testing.assert_allclose(np.diff(model.predict_log_proba(frame))[:, 0], scores, atol=1e-9)
+
+
+def test_a_pipeline_routes_env_to_every_kind_of_prediction():
+    X, y, env = sites(0, 300)
+    model = StableEnsembleClassifier(known_envs=True, **QUICK)
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline("passthrough", model).fit(X, y > 0, env=env)
+        for name in "predict", "predict_proba", "predict_log_proba", "decision_function":
+            routed = getattr(pipeline, name)(X, env=env)
+            np.testing.assert_array_equal(routed, getattr(model, name)(X, env=env))
+            assert (routed != getattr(model, name)(X)).any()
+
+
+def test_a_crossed_site_is_known_whether_it_is_zipped_from_arrays_or_from_series():
+    X, y, env = sites(0, 300)
+    parts = env, np.zeros(300, int)
+    of_arrays, of_series = (list(zip(*own, strict=True)) for own in (parts, map(pd.Series, parts)))
+    model = StableEnsembleRegressor(known_envs=True, **QUICK).fit(X, y, env=of_arrays)
+    assert r2_score(y, model.predict(X, env=of_series)) > 0.9
 
 
 def test_a_site_of_few_rows_is_shrunk():
@@ -188,6 +209,13 @@ def test_adapt_takes_copies_for_one_heavier_row():
     model = StableEnsembleRegressor(**QUICK).fit(*smooth(600), env=np.arange(600) % 3)
     X, y = smooth(30, seed=1, noise=2)
     assert_same_forest(adapt(model, X.repeat(10, axis=0), y.repeat(10)), adapt(model, X, y))
+
+
+def test_adapt_takes_a_class_that_the_model_had_all_but_ruled_out():
+    X, _, env = sites(0, 300)
+    y = np.digitize(X["a"], [-0.5, 0.5])
+    model = StableEnsembleClassifier(class_weight={0: 1e-9}, **QUICK).fit(X, y, env=env)
+    assert adapt(model, X[:50], y[:50]).score(X[y > 0], y[y > 0]) > 0.9
 
 
 def test_few_rows_give_quantiles_and_bad_requests_a_clear_error():
