@@ -181,7 +181,8 @@ _ENSEMBLE_PARAMETERS = {
         "bool",
         "Whether to fit a second model that knows the training environments apart. A row of one of "
         "them then gets its prediction, if you pass `env` to `predict` or X holds `env_column`. "
-        "It uses every column, and names the environments.",
+        "Scores and searches see the sites only through `env_column`. That model uses every "
+        "column, and names the environments.",
     ),
     "align_envs": (
         "bool",
