@@ -32,6 +32,8 @@ def adapt(args: Namespace) -> None:
     model = load_model(args.model)
     if args.target is None and not getattr(model, "align_envs", False):
         raise ValueError("Name the table's --target, or fit the model with --align-envs.")
+    if args.target is None and (args.sample_weight or args.exposure):
+        raise ValueError("--sample-weight and --exposure need a --target. Leave them out.")
     rows = read_model_rows(args, model, target=args.target)
     warn_of_drift(model, rows.X)
     adapted = gpuirf.adapt(model, rows.X, rows.y, rows.weight)

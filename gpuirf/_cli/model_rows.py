@@ -70,17 +70,18 @@ def read_sites(file: TableFile, model: Any) -> dict[str, Any]:
     """The argument `env` for a model that knows its sites, if the table names them."""
     reading = Reading.of(model._reading or {})
     names = reading.site_columns or [model.env_column]
-    if not getattr(model, "known_envs", False):
+    if not (known := model._fitted.known):
         return {}
     if not {*names} <= {*file.names()}:
         warn("The table does not name the rows' sites, so all are predicted as at a new one.")
         return {}
     table = read_cells(file, dict.fromkeys(names, None if reading.site_period else CATEGORY))
-    if len(names) == 1 and not reading.site_period and (known := model._fitted.known):
+    if len(names) == 1 and not reading.site_period:
         labels = known.columns.known[model.n_features_in_]
         sites = respelled(table[names[0]], labels)
         # A missing site is enough to have 2017 written as 2017.0.
-        return {"env": sites.map(lambda s: s if s in labels else s.removesuffix(".0"), "ignore")}
+        whole = sites.map(lambda s: s if s in labels else str(s).removesuffix(".0"), "ignore")
+        return {"env": whole}
     named = table.dropna()
     sites = read_environments(named, reading.site_period, ()) if len(named) else named[names[0]]
     return {"env": sites.astype(object).reindex(table.index)}

@@ -95,4 +95,10 @@ def test_known_sites_quantiles_and_adapting_without_a_target(cli, names):
     assert (out["prediction"] - table["x"] - 5 * site)[1:].abs().mean() < 0.6
     assert out["prediction"][0] == pytest.approx(gpuirf.load("model").predict(table[["x"]])[0])
     assert (out["quantile_0.1"] < out["quantile_0.9"]).all()
+    table.to_parquet("new.parquet")
+    cli("predict model new.parquet --out typed.csv")
+    assert pd.read_csv("typed.csv")["prediction"][1:].equals(out["prediction"][1:])
     assert "Adapted the ensemble to 300 rows" in cli("adapt model new.csv --out local").out
+    table[["x"]].to_csv("local.csv", index=False)
+    assert "sites" not in cli("predict local local.csv").err
+    assert "need a --target" in cli("adapt model new.csv --sample-weight x --out local", 1).err
