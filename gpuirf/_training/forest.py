@@ -20,7 +20,7 @@ from gpuirf._warnings import warn
 
 from .out_of_bag import score_out_of_bag
 from .planning import make_plan
-from .sampling import regrouped
+from .sampling import observations, regrouped
 from .settings import AUTO, ModelSettings, TreeSettings
 from .stunting import warn_if_stunted
 from .training import Training
@@ -91,7 +91,7 @@ def _choose_penalty(trees: TreeSettings, training: Training, seed: int) -> float
     """The one that gains most in the worst held-out environment, less its mean loss."""
     if len(training.envs) < 3:  # without one of two, nothing is left to differ
         return _PUBLISHED_PENALTY
-    cv = InnerCV.of(training)
+    cv = InnerCV.of(observations(training))  # so that a weight of 3 stays equal to three copies
     if not cv.by_environment:
         return 0.0
     forests = [replace(trees, penalty=penalty) for penalty in _AUTO_PENALTIES]
