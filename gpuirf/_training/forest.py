@@ -88,7 +88,10 @@ def _with_penalty(
 
 
 def _choose_penalty(trees: TreeSettings, training: Training, seed: int) -> float:
-    """The one that gains most in the worst held-out environment, less its mean loss."""
+    """The one that gains most in the worst held-out environment, less twice its mean loss.
+
+    The worst of several environments is noisy, and their mean much less so.
+    """
     if len(training.envs) < 3:  # without one of two, nothing is left to differ
         return _PUBLISHED_PENALTY
     cv = InnerCV.of(observations(training))  # so that a weight of 3 stays equal to three copies
@@ -100,7 +103,7 @@ def _choose_penalty(trees: TreeSettings, training: Training, seed: int) -> float
     if not (scores := scores[:, np.isfinite(scores).all(axis=0)]).size:
         return 0.0
     worst, mean = scores.min(axis=1), scores.mean(axis=1)
-    gain = worst - worst[0] + np.minimum(mean - mean[0], 0.0)
+    gain = worst - worst[0] + 2 * np.minimum(mean - mean[0], 0.0)
     return _AUTO_PENALTIES[int(np.argmax(gain >= gain.max() - _AUTO_MARGIN))]
 
 

@@ -79,8 +79,12 @@ def test_a_tiny_weight_still_counts(backend):
 
 def test_class_weights_multiply_sample_weights(backend):
     labels = np.array(["no", "yes"])[RARE]
-    forest = small(class_weight={"yes": 3}, backend=backend).fit(X, labels, WEIGHT, env=env)
-    assert_same_forest(forest, small().fit(X, labels, WEIGHT * (1 + 2 * RARE), env=env))
+    forest = small(class_weight={"yes": 3}, invariance_penalty=1, backend=backend).fit(
+        X, labels, WEIGHT, env=env
+    )
+    assert_same_forest(
+        forest, small(invariance_penalty=1).fit(X, labels, WEIGHT * (1 + 2 * RARE), env=env)
+    )
 
 
 @pytest.mark.parametrize("weight", [None, 1 + 5 * RARE])
