@@ -39,20 +39,21 @@ RESULTS = Path(__file__).parent / "results"
 _ROOT = Path(__file__).parents[1]
 PAGES = [_ROOT / "README.md", *sorted((_ROOT / "docs").rglob("*.md"))]
 _FROM_CSV = {
-    "ablation": ablation,
-    "adapt": adapt,
-    "categories": categories,
-    "drift": drift,
-    "forecast": forecast,
-    "gpu_rounds": gpu_rounds,
-    "kernels": kernels,
-    "quality": quality_tables,
-    "scaling": scaling,
-    "sharing": sharing,
-    "sites": sites,
-    "speed": speed,
-    "structures": structures,
-    "time_to_score": time_to_score,
+    "ablation": ablation.tables,
+    "adapt": adapt.tables,
+    "categories": categories.tables,
+    "drift": drift.tables,
+    "forecast": forecast.tables,
+    "gpu_rounds": gpu_rounds.tables,
+    "kernels": kernels.tables,
+    "quality": quality_tables.tables,
+    "rankings": categories.ranking_tables,
+    "scaling": scaling.tables,
+    "sharing": sharing.tables,
+    "sites": sites.tables,
+    "speed": speed.tables,
+    "structures": structures.tables,
+    "time_to_score": time_to_score.tables,
 }
 _FIGURES = {
     "ablation": headlines.of_ablation,
@@ -69,9 +70,9 @@ def _all_tables() -> Iterator[tuple[str, Table]]:
     """By name. A results file is read only if the search comes as far as it."""
     yield from _json("published").items()
     yield "gpu", gpu.table(_json("gpu"))
-    for name, module in _FROM_CSV.items():
+    for name, tables in _FROM_CSV.items():
         if (path := RESULTS / f"{name}.csv").exists():
-            yield from module.tables(pd.read_csv(path)).items()
+            yield from tables(pd.read_csv(path)).items()
 
 
 def _table(name: str) -> str:

@@ -128,7 +128,8 @@ def shap_explanation(model: BaseModel, X: Any, *, background: Any = None, env: A
     Returns
     -------
     shap.Explanation
-        Of ``gpuirf.to_shap(model)``. Its `data` is ``model.encode(X)``, and its `display_data`
+        Of ``gpuirf.to_shap(model)``. A feature's value includes those of any further rankings of
+        its labels. Its `data` is the features' part of ``model.encode(X)``, and its `display_data`
         holds the cells of X.
     """
     layout = Layout.of(model)
@@ -154,15 +155,21 @@ def shap_explanation(model: BaseModel, X: Any, *, background: Any = None, env: A
         others = on_ranks(layout.forest, model.encode(background))[1]
         masker = shap.maskers.Independent(others, max_samples=len(others))
     trees = shap_model(model, layout._replace(forest=forest))
-    explanation = shap.TreeExplainer(trees, masker, feature_names=_feature_names(columns))(ranks)
-    explanation.data, shown = matrix, matrix.astype(object)
+    found = shap.TreeExplainer(trees, masker)(ranks)
+    matrix = matrix[:, : len(columns.kinds)]
+    shown = matrix.astype(object)
     cells = model._match_columns(as_table(X))
     for j, kind in enumerate(columns.kinds):
         if kind != NUMBER and isinstance(cells, pd.DataFrame):
             column = cells.iloc[:, j]
             shown[:, j] = np.where(column.isna(), "missing", column.astype(str))
-    explanation.display_data = shown
-    return explanation
+    return shap.Explanation(
+        columns.by_feature(found.values, axis=1),
+        found.base_values,
+        matrix,
+        shown,
+        feature_names=_feature_names(columns),
+    )
 
 
 def _followed_outputs(nodes: Forest) -> Array:
@@ -228,25 +235,28 @@ def _describe_splits(tree: Forest, columns: Columns) -> pd.DataFrame:
     """Each node's `feature`, `rule`, `threshold`, `categories` and `missing`; None at a leaf."""
     names = _feature_names(columns)
     # For a node: by categorical feature, the numbers of the categories that can still reach it.
-    reaching: dict[int, dict[int, range]] = {0: {}}
+    reaching: dict[int, dict[int, Array]] = {0: {}}
     rows: list[tuple[Any, ...]] = []
     arrays = tree.left, tree.feature, tree.threshold, tree.missing_left
     nodes = zip(*(array.tolist() for array in arrays), strict=True)
     for node, (left, j, cut, missing_left) in enumerate(nodes):
-        ranges = reaching.pop(node)
+        sets = reaching.pop(node)
         if left < 0:
             rows.append((None,) * 5)
             continue
-        threshold = categories = None
-        reaching[left] = reaching[left + 1] = ranges
+        threshold = categories = ranks = None
+        reaching[left] = reaching[left + 1] = sets
+        if j >= len(names):
+            j, ranks = columns.rankings[j - len(names)]
+            missing_left = ranks[-1] <= cut
         if columns.kinds[j] == CATEGORY:
             labels = columns.categories[j]
-            here = ranges.get(j, range(len(labels)))
-            first_right = math.floor(min(max(cut + 1, here.start), here.stop))
-            reaching[left] = ranges | {j: range(here.start, first_right)}
-            reaching[left + 1] = ranges | {j: range(first_right, here.stop)}
-            categories = labels[here.start : first_right]
-            condition = _membership(categories, labels[first_right : here.stop])
+            here = sets[j] if j in sets else np.arange(len(labels))
+            goes_left = (here if ranks is None else np.take(ranks, here)) <= cut
+            sides = here[goes_left], here[~goes_left]
+            reaching[left], reaching[left + 1] = (sets | {j: side} for side in sides)
+            categories, others = (tuple(labels[i] for i in side.tolist()) for side in sides)
+            condition = _membership(categories, others)
         else:
             threshold, condition = _comparison(cut, columns.kinds[j])
         missing = "left" if missing_left else "right"

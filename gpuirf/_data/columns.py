@@ -22,6 +22,9 @@ __all__ = ["CATEGORY", "DATE", "DURATION", "NUMBER", "Columns", "column_names", 
 MAX_CATEGORIES = 1_000_000
 _LONGEST_SCALE = 24
 POOL = "(rare labels)"
+# A further order of one feature's categories: the feature, then each category's rank, and last that
+# of a missing one. Ranks may tie.
+Ranking = tuple[int, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,20 @@ class Columns:
     # By feature: the number of the category that takes every label which is not listed, and the
     # share of the rows that is expected there. Without a pool, such labels count as missing.
     pools: dict[int, tuple[int, float]] = field(default_factory=dict)
+    # Each is one more column of the trees' matrix, after the features.
+    rankings: tuple[Ranking, ...] = ()
+
+    @property
+    def sources(self) -> Array:
+        """For each column of the trees' matrix, the feature that it is made from."""
+        return np.array([*range(len(self.kinds)), *(j for j, _ in self.rankings)], np.intp)
+
+    def by_feature(self, amounts: Array, axis: int = 0) -> Array:
+        """Amounts for the columns of the trees' matrix, added up for each feature."""
+        amounts = np.moveaxis(amounts, axis, 0)
+        total = amounts[: len(self.kinds)].copy()
+        np.add.at(total, self.sources[len(total) :], amounts[len(total) :])
+        return np.moveaxis(total, 0, axis)
 
     def reordered(self, j: int, order: list[int]) -> Self:
         """With the categories of feature `j` in that order."""
@@ -55,20 +72,22 @@ class Columns:
         return replace(self, categories=self.categories | {j: labels}, pools=pools)
 
     def encode(self, X: Matrix | pd.DataFrame, *, quiet: bool = False) -> Matrix:
-        """The float matrix for a table with the fit's columns, in the fit's order."""
+        """The trees' float matrix, for a table with the fit's columns in the fit's order."""
         if self._all_numbers and not isinstance(X, pd.DataFrame):
             return X
         frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X.get() if on_device(X) else X)
         dtypes = set(frame.dtypes)
         if self._all_numbers and all(isinstance(d, np.dtype) and d.kind in "biuf" for d in dtypes):
             return frame.to_numpy(np.float32 if dtypes == {np.dtype("f4")} else np.float64)
-        matrix = np.empty(frame.shape, order="F")
+        matrix = np.empty((len(frame), frame.shape[1] + len(self.rankings)), order="F")
         for j, (name, given) in enumerate(frame.items()):
             name, column = self.names[j] if self.names else name, without_backing(given)
             if self.kinds[j] == CATEGORY:
                 matrix[:, j] = self._encode_categories(j, name, column, quiet)
             else:
                 matrix[:, j] = to_numbers(name, column, self.kinds[j])
+        for k, (j, ranks) in enumerate(self.rankings, len(self.kinds)):
+            matrix[:, k] = np.take(ranks, np.nan_to_num(matrix[:, j], nan=-1).astype(np.intp))
         return matrix
 
     def _encode_categories(self, j: int, name: Any, column: pd.Series, quiet: bool) -> Array:

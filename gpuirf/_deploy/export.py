@@ -44,7 +44,7 @@ def to_treelite(model: BaseModel) -> Any:
         threshold_type="float64",
         leaf_output_type="float64",
         metadata=model_builder.Metadata(
-            num_feature=model.n_features_in_,
+            num_feature=len(model._columns.sources),
             task_type="kMultiClf" if several else "kRegressor",
             average_tree_output=layout.averaged,
             num_target=1,
@@ -85,6 +85,9 @@ def to_shap(model: BaseModel) -> dict[str, Any]:
 
     Notes
     -----
+    Further rankings of a column's labels have columns, and so values, of their own here.
+    `gpuirf.inspection.shap_explanation` adds them to that column's.
+
     Given background rows, SHAP rounds the thresholds to float32. They are placed so that this
     changes nothing for categories, days, hours, and numbers under 16 million that are whole, in
     float32 or of six digits. `gpuirf.inspection.shap_explanation` is exact for any column.

@@ -50,6 +50,17 @@ def check_columns(columns: Columns) -> None:
     for j, (code, share) in columns.pools.items():
         listed = type(code) is int and 0 <= code < len(columns.categories.get(j, ()))
         require(listed and 0 < share <= 1, "a pool is not a category with a share of the rows")
+    require(isinstance(columns.rankings, tuple), "its rankings are not a tuple")
+    for j, ranks in columns.rankings:
+        require(
+            type(j) is int and j in columns.categories and j not in columns.ordered,
+            "a ranking is not of a feature with unordered categories",
+        )
+        n = len(columns.categories[j]) + 1
+        require(
+            len(ranks) == n and all(type(rank) is int and 0 <= rank < n for rank in ranks),
+            "a ranking does not give each category a rank",
+        )
     for texts in [names or (), *columns.categories.values()]:
         require(all(isinstance(text, str) for text in texts), "a name or a category is not text")
 
@@ -65,7 +76,7 @@ def check_fitted(fitted: Fitted, n_features: int) -> None:
     if fitted.classes is not None:
         _check_labels("classes_", fitted.classes)
         n_classes = len(fitted.classes)
-    _check_trees(fitted.forest, n_features, 0 if fitted.boosting else n_classes)
+    _check_trees(fitted.forest, len(fitted.columns.sources), 0 if fitted.boosting else n_classes)
     if fitted.boosting:
         _check_boosting(fitted.boosting, fitted.forest.n_trees, n_classes)
     _check_further_sums(fitted, n_features, n_classes)

@@ -63,7 +63,7 @@ def to_onnx(model: BaseModel, raw: bool = False, quantiles: Any = None) -> Any:
     if raw:
         matrix = add_raw_inputs(graph, model._columns, model._reading or {})
     else:
-        matrix = graph.input("X", np.float64, model.n_features_in_)
+        matrix = graph.input("X", np.float64, len(model._columns.sources))
     outputs = _add_outputs(graph, matrix, model, levels)
     if raw and (known := model._fitted.known):
         outputs = _at_known_sites(graph, model, known, levels, outputs)

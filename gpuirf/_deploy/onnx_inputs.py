@@ -51,6 +51,11 @@ def add_raw_inputs(graph: Graph, columns: Columns, reading: Mapping[str, Any]) -
             default_float=float(columns.pools.get(j, (np.nan,))[0]),
         )
         vectors[j] = graph.node("CastLike", found, graph.constant(np.zeros(1)))
+    for j, ranks in columns.rankings:
+        last = graph.constant(np.array(len(ranks) - 1.0))
+        code = graph.node("Where", graph.node("IsNaN", vectors[j]), last, vectors[j])
+        index = graph.node("CastLike", code, graph.constant(np.zeros(1, np.int64)))
+        vectors.append(graph.node("Gather", graph.constant(np.array(ranks, np.float64)), index))
     axis = graph.constant(np.array([1], np.int64))
     return graph.node("Concat", *(graph.node("Unsqueeze", v, axis) for v in vectors), axis=1)
 

@@ -134,6 +134,9 @@ class BaseModel(Stored, BaseEstimator):
 
         Categories become their rank, dates become seconds since 1970, and missing values become
         NaN. So do unseen labels, unless the fit pooled rare ones, which they then join.
+
+        A booster or an ensemble may rank a column's labels in further ways. Each such ranking is
+        one more column, after the features.
         """
         matrix = self._encode(X)
         return np.array(on_host(matrix), np.float64, order="C")

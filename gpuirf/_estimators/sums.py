@@ -33,7 +33,8 @@ class BaseTreeSum(BaseModel):
         # A linear member does in one tree what boosters do in many small ones, whose squared
         # gains would add up to far less. So an ensemble's trees count by their roots.
         power = 0.5 if self._kind.has_members else 1.0
-        return self._forest.importances(len(self._columns.kinds), power)
+        columns = self._columns
+        return columns.by_feature(self._forest.importances(len(columns.sources), power))
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

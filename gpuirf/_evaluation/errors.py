@@ -111,7 +111,8 @@ def _diagnose(model: Any, data: Dataset) -> dict[str, Any]:
         actual, predicted = data.y.astype(float)[:, None], model.predict(data.X)[:, None]
     weight = weight / (weight.sum() or 1.0)
     k, bias, level_share, shifted = _level(model, actual, predicted, weight)
-    changed = _changed_columns(model, model.encode(data.X), actual, predicted, weight)
+    features = model.encode(data.X)[:, : model.n_features_in_]
+    changed = _changed_columns(model, features, actual, predicted, weight)
 
     problems = pd.Series()
     if model._profile is not None:  # a model from release 0.1 or 0.2 has none

@@ -1,13 +1,16 @@
 """Train a booster. What it leaves at "auto" is decided by its error on held-out environments."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from gpuirf._backends.protocol import Criterion
+from gpuirf._data.columns import Ranking
 from gpuirf._model.fitted import Fitted
 from gpuirf._model.links import LOG
 from gpuirf._types import Array
@@ -17,6 +20,7 @@ from .boosting import TreeSum, add_up, as_record, grow_booster
 from .losses import Loss
 from .period import count_usual_periods
 from .planning import monotonic_directions
+from .rankings import Ranker, keep_used_rankings, with_rankings
 from .settings import BoostSettings, ModelSettings
 from .spread import size_tree
 from .training import Training
@@ -37,6 +41,13 @@ class BoosterSettings(ModelSettings):
     calibrate: bool = False  # whether its quantile is moved outward, to hold in new environments
 
 
+class _Tuned(NamedTuple):
+    settings: BoostSettings
+    share: float  # the weight of leaving out the hedged features
+    rankings: list[Ranking]  # that the trees may split on
+    widening: TreeSum | None = None  # of a quantile
+
+
 def train_booster(model: BoosterSettings, training: Training, blank: Fitted) -> Fitted:
     assert blank.selection and blank.selection.hedged is not None
     loss, seed = model.boost.loss, blank.seed
@@ -46,22 +57,20 @@ def train_booster(model: BoosterSettings, training: Training, blank: Fitted) -> 
     link, y = loss.link, training.y
     if model.calibrate and y.min() > 0 and np.ptp(np.log(np.quantile(y, [0.1, 0.9]))) > _UNLIKE:
         link, training = LOG, replace(training, y=np.log(y))
-    settings, widening, share = _tune(training, model, seed, kept, hedged)
+    settings, share, rankings, widening = _tune(training, model, seed, kept, hedged)
     # Where features are hedged, the model is a blend of a booster with them and one without.
     sets = [(w, own) for w, own in ((1 - share, kept), (share, kept & ~hedged)) if w]
     n_rounds = settings.n_rounds or 0
     with tqdm(total=n_rounds * len(sets), unit="round", disable=not model.verbose) as bar:
-        grown = [
-            grow_booster(training, settings, seed, np.flatnonzero(own), bar.update)
-            for _, own in sets
-        ]
+        tables = (with_rankings(training, np.flatnonzero(own), rankings) for _, own in sets)
+        grown = [grow_booster(table, settings, seed, own, bar.update) for table, own in tables]
     total = add_up(grown, [weight for weight, _ in sets])
     if (total.forest.n_nodes == 1).all() and training.y.min() < training.y.max():
         warn(
             "No tree has a split, so the model predicts a constant. Pass features that vary, "
             "or lower min_child_weight or min_samples_leaf."
         )
-    return as_record(
+    fitted = as_record(
         replace(blank, penalty=settings.penalty),
         training,
         loss,
@@ -70,55 +79,64 @@ def train_booster(model: BoosterSettings, training: Training, blank: Fitted) -> 
         n_rounds=n_rounds,
         intercepts=settings.intercepts,
     )
+    return keep_used_rankings(fitted, rankings)
 
 
 def _tune(
     training: Training, model: BoosterSettings, seed: int, kept: Array, hedged: Array
-) -> tuple[BoostSettings, TreeSum | None, float]:
-    """The decided settings, a quantile's widening, and the weight of leaving out the hedged."""
+) -> _Tuned:
     features, share = np.flatnonzero(kept), 0.5 * float(hedged.any())
     settings, calibrate = model.boost, model.calibrate
     options = _options(settings, training)
     first = replace(options[0], n_rounds=settings.n_rounds or settings.rounds_for(USUAL_STEPS))
     decided = settings.n_rounds and len(options) == 1 and not first.intercepts and not calibrate
-    decided = decided and not share
+    ranker = Ranker(training, settings.loss, kept)
+    decided = decided and not share and not ranker.rankings
     if decided or not (cv := InnerCV.of(training, model.gap)).folds:
         if calibrate:
             warn(
                 f"{len(training.y)} rows are too few to calibrate a quantile on held-out ones, so "
                 "it may cover less than its share. Pass more rows, or calibrate it with MAPIE."
             )
-        return first, None, share
+        return _Tuned(first, share, [])
     if not cv.by_environment:
         options = [replace(options[0], intercepts=False)]
     # The directional rule soon uses up the splits that environments agree on, and takes the rest.
     most_steps: float = _DIRECTIONAL_STEPS if _is_directional(settings) else MOST_STEPS
     if settings.n_rounds:
         most_steps = settings.n_rounds * settings.learning_rate
-    jobs = [cv.jobs(option, seed, features, most_steps) for option in options]
 
-    candidates: list[tuple[BoostSettings, OutOfFold]] = []
-    for option, held_out in zip(options, cv.run(jobs), strict=True):
-        n_rounds = settings.rounds_for(min(held_out.steps, most_steps))
+    def lengths(option: BoostSettings, found: OutOfFold) -> Iterator[tuple[BoostSettings, Array]]:
+        """The option at its best length and, with intercepts, after further rounds without."""
+        n_rounds = settings.rounds_for(min(found.steps, most_steps))
         option = option if cv.by_environment else first
-        candidates.append((replace(option, n_rounds=settings.n_rounds or n_rounds), held_out))
-        if held_out.with_levels is not None:
-            extra = settings.rounds_for(min(held_out.with_levels.steps, USUAL_STEPS))
+        yield replace(option, n_rounds=settings.n_rounds or n_rounds), found.scores
+        if found.with_levels is not None:
+            extra = settings.rounds_for(min(found.with_levels.steps, USUAL_STEPS))
             n_rounds = settings.n_rounds or n_rounds + extra
             option = replace(option, n_rounds=n_rounds, level_rounds=min(extra, n_rounds // 2))
-            candidates.append((option, held_out.with_levels))
+            yield option, found.with_levels.scores
 
-    y, weight, env = cv.targets
-    chosen, scores = candidates[0][0], candidates[0][1].scores
-    for option, held_out in candidates[1:]:
-        if _is_better(cv, settings.loss, held_out.scores, scores):
-            chosen, scores = option, held_out.scores
+    found = cv.run([cv.jobs(option, seed, features, most_steps) for option in options])
+    candidates = [own for pair in zip(options, found, strict=True) for own in lengths(*pair)]
+    (chosen, scores), jobs, rankings = candidates[0], cv.jobs, []
+    for option, own in candidates[1:]:
+        if _is_better(cv, settings.loss, own, scores):
+            chosen, scores = option, own
+    if ranker.rankings:
+        plain = replace(chosen, level_rounds=0)
+        [reranked] = cv.run([ranker.jobs(cv, plain, seed, features, most_steps)])
+        for option, own in lengths(plain, reranked):
+            if _is_better(cv, settings.loss, own, scores):
+                chosen, scores = option, own
+                jobs, rankings = partial(ranker.jobs, cv), ranker.rankings
     if share:
-        [without] = cv.run([cv.jobs(chosen, seed, np.flatnonzero(kept & ~hedged), most_steps)])
+        [without] = cv.run([jobs(chosen, seed, np.flatnonzero(kept & ~hedged), most_steps)])
         share = weigh(cv, settings.loss, [scores, without.scores], np.ones(2), SHRINKAGE)[1]
         scores = scores + share * (without.scores - scores)
     if not calibrate:
-        return chosen, None, share
+        return _Tuned(chosen, share, rankings)
+    y, weight, env = cv.targets
     level, errors = settings.loss.parameter, y - scores[:, 0]
     # The widening points outward, so below the median it must go against a constraint.
     rising = monotonic_directions(settings.trees.monotonic_cst, training.columns, 0)
@@ -126,7 +144,7 @@ def _tune(
         cv, errors, features, rising if rising is None or level > 0.5 else -rising
     )
     tree = replace(tree, value=tree.value * _widening(level, errors / sizes, weight, env))
-    return chosen, TreeSum(np.zeros(1), tree), share
+    return _Tuned(chosen, share, rankings, TreeSum(np.zeros(1), tree))
 
 
 def _is_better(cv: InnerCV, loss: Loss, scores: Array, so_far: Array) -> bool:

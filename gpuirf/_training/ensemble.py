@@ -22,6 +22,7 @@ from .boosting import as_record
 from .linear import solver_settings
 from .members import Blend, EnsembleSettings, fit_members
 from .profile import forget_unused_labels, profile_of
+from .rankings import keep_used_rankings
 from .sampling import binned
 from .spread import fit_spread
 from .training import Training, prepare
@@ -65,8 +66,9 @@ def train_ensemble(model: EnsembleSettings, training: Training, blank: Fitted) -
 def _train(model: EnsembleSettings, training: Training, blank: Fitted, advance: Advance) -> Fitted:
     cv = InnerCV.of(training, model.gap)
     blend = fit_members(model, training, cv, blank, advance)
+    fitted = as_record(blank, training, model.loss, blend.total, weights=blend.weights)
     return replace(
-        as_record(blank, training, model.loss, blend.total, weights=blend.weights),
+        keep_used_rankings(fitted, blend.rankings),
         spread=None if model.loss.classifies else _spread(model, training, cv, blank, blend),
         aligned=_align(model, training, cv, blank, blend, advance) if model.align_envs else None,
     )
@@ -152,6 +154,9 @@ def _align(
         return replace(some, table=replace(some.table, bins=own))
 
     same_folds = replace(cv, sample=with_new_codes(cv.sample))
+    # Labels are ranked by slopes on the columns as they were, so that member is left out.
+    boosters = tuple(own for own in model.recipe.boosters if not own[1].rankings)
+    model = replace(model, recipe=replace(model.recipe, boosters=boosters))
     blend = fit_members(model, with_new_codes(training), same_folds, blank, advance)
     assert main.scores is not None and blend.scores is not None
     priors = np.array([1.0, _ALIGNED_PRIOR])

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuirf._backends.choice import choose_backend, thread_count
 from gpuirf._backends.protocol import Criterion
+from gpuirf._data.columns import Ranking
 from gpuirf._model.fitted import Fitted, Selection
 from gpuirf._model.links import LOG
 from gpuirf._types import Array
@@ -18,6 +19,7 @@ from .linear import Terms, fit_linear, make_terms, solver_settings
 from .losses import Loss
 from .period import count_usual_periods
 from .planning import monotonic_directions
+from .rankings import Ranker, with_rankings
 from .settings import BoostSettings, ModelSettings, TreeSettings
 from .training import Training
 from .validation import (
@@ -45,6 +47,7 @@ class Member(NamedTuple):
     # How it deals with the environments' levels, which needs two or more of them.
     period: bool = False  # it sees the period, and exists only where there is one
     intercepts: bool = False  # one for each environment, only where they have no order
+    rankings: bool = False  # it sees further rankings of labels, and exists only with some
     prior: float = 1.0  # its weight before any evidence, beside the linear member's 1
 
 
@@ -57,6 +60,7 @@ class Recipe:
         ("stable", Member(1.0, 8, 0.35)),
         ("latest", Member(0.0, 8, 0.6, period=True, prior=0.0)),
         ("within", Member(1.0, 6, 0.5, intercepts=True, prior=1 / 3)),
+        ("reranked", Member(0.0, 4, 1.0, rankings=True)),
     )
     linear: bool = True
     learning_rate: float = 0.12
@@ -69,6 +73,7 @@ class _Booster(NamedTuple):
     seed: int
     features: Array
     prior: float
+    rankings: list[Ranking]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +89,7 @@ class Blend(NamedTuple):
     total: TreeSum
     weights: dict[str, float]
     scores: Array | None  # in the validation rows, if there are any
+    rankings: list[Ranking]  # that its trees may split on
 
 
 @solver_settings()
@@ -100,9 +106,16 @@ def fit_members(
     monotonic = monotonic_directions(
         model.monotonic_cst, training.columns, training.table.n_classes
     )
-    boosters = _plan_boosters(model, training, blank.seed, blank.selection, cv.growth)
+    wanted = any(member.rankings for _, member in recipe.boosters)
+    ranker = Ranker(training, loss, blank.selection.kept & wanted)
+    boosters = _plan_boosters(
+        model, training, blank.seed, blank.selection, cv.growth, ranker.rankings
+    )
     priors = {name: own.prior for name, own in boosters.items()}
-    jobs = [cv.jobs(*own[:3], recipe.most_steps) for own in boosters.values()]
+    jobs = [
+        (ranker.jobs if own.rankings else InnerCV.jobs)(cv, *own[:3], recipe.most_steps)
+        for own in boosters.values()
+    ]
     if recipe.linear:
         terms = make_terms(training, np.flatnonzero(blank.selection.kept), monotonic, loss)
         priors[LINEAR] = 1.0
@@ -135,11 +148,17 @@ def fit_members(
         finals[LINEAR] = partial(_linear_trees, training, cv.sample, terms, loss)
     members = side_by_side([finals[name] for name in used], n_at_once)
     scores = np.tensordot(weights, [own.scores for own in found], 1) if found else None
-    return Blend(adding_up(add_up(members, list(used.values())), training), weight_of, scores)
+    total = adding_up(add_up(members, list(used.values())), training)
+    return Blend(total, weight_of, scores, ranker.rankings)
 
 
 def _plan_boosters(
-    model: EnsembleSettings, training: Training, seed: int, selection: Selection, growth: float
+    model: EnsembleSettings,
+    training: Training,
+    seed: int,
+    selection: Selection,
+    growth: float,
+    rankings: list[Ranking],
 ) -> dict[str, _Booster]:
     """The recipe's boosters that suit the training set."""
     trusted = selection.kept if selection.hedged is None else selection.kept & ~selection.hedged
@@ -151,6 +170,8 @@ def _plan_boosters(
     for i, (name, member) in enumerate(recipe.boosters):
         suits = training.in_time == member.period and len(training.envs) > 1
         if (member.period or member.intercepts) and not suits:
+            continue
+        if member.rankings and not rankings:
             continue
         trees = TreeSettings(
             Criterion.STABLE,
@@ -173,7 +194,9 @@ def _plan_boosters(
         )
         # The members that heed the environments are the ones that leave out what is in doubt.
         features = np.flatnonzero(trusted if member.penalty else selection.kept)
-        boosters[name] = _Booster(settings, seed ^ i, features, member.prior)
+        boosters[name] = _Booster(
+            settings, seed ^ i, features, member.prior, rankings if member.rankings else []
+        )
     return boosters
 
 
@@ -201,7 +224,8 @@ def _grow(
         advance(share / n_rounds)
 
     settings = replace(booster.settings, n_rounds=n_rounds)
-    return grow_booster(training, settings, booster.seed, booster.features, after_round)
+    training, features = with_rankings(training, booster.features, booster.rankings)
+    return grow_booster(training, settings, booster.seed, features, after_round)
 
 
 def _linear_trees(

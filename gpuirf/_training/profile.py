@@ -41,6 +41,7 @@ def forget_unused_labels(fitted: Fitted) -> Fitted:
     columns, profile = fitted.columns, fitted.profile
     ranked = [j for j, labels in columns.known.items() if labels and j not in columns.ordered]
     read = [own.forest.feature for own in (fitted, fitted.aligned) if own]
+    read.append(columns.sources[len(columns.kinds) :])
     unused = np.setdiff1d(ranked, np.concatenate(read)).tolist() if ranked else []
     if not unused or profile is None:
         return fitted

@@ -123,11 +123,11 @@ def regrouped(
     return replace(training, table=table, order=training.order[rows], y=y, envs=envs)
 
 
-def binned(training: Training, values: Array) -> Bins:
+def binned(training: Training, values: Array, max_bins: int = MISSING_CODE) -> Bins:
     """The bins of further columns, given for each row of the table."""
     table, backend = training.table, choose_backend("cpu", training.settings.n_jobs)
     weight = table.sums[:, WEIGHT] if table.weighted else None
-    return backend.bin(values, np.arange(len(values), dtype=np.int32), weight, MISSING_CODE)
+    return backend.bin(values, np.arange(len(values), dtype=np.int32), weight, max_bins)
 
 
 def with_columns(training: Training, bins: Bins) -> Training:

@@ -31,7 +31,7 @@ Checkpoint = Callable[[], None]
 Job = Callable[[Checkpoint], T]
 
 SAMPLE_ROWS, _FOLDS, FOLD_RATE = 20_000, 3, 0.3
-_LEAST_ROWS = 100  # a third of fewer would choose at random
+LEAST_ROWS = 100  # a third of fewer would choose at random
 # A fold that trains on less of the weight than this, or validates on less, says little of the fit.
 _LEAST_TRAINED, _LEAST_VALIDATED = 0.1, 0.01
 # Two steps learn nine tenths of a clear effect. So that is the least to fit, and as long as a fold
@@ -70,7 +70,7 @@ class InnerCV:
     ) -> "InnerCV":
         """It has no folds if there are very few rows."""
         sample, n_rows = sample_rows(training, most_rows or SAMPLE_ROWS), len(training.y)
-        if n_rows < _LEAST_ROWS:
+        if n_rows < LEAST_ROWS:
             return InnerCV(sample, [], False, n_rows)
         if folds := _environment_folds(training, gap, n_folds):
             return InnerCV(sample, folds, True, n_rows)

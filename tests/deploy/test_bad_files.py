@@ -136,6 +136,8 @@ def test_arrays_that_are_absent_or_of_the_wrong_form(name, path):
         ("columns", "ordered", ["tuple", 0], "ordered feature"),
         ("columns", "with_gaps", ["tuple", 0], "with_gaps"),
         ("columns", "pools", ["dict", ["tuple", 1, ["tuple", 9, 0.5]]], "a pool"),
+        ("columns", "rankings", ["tuple", ["tuple", 0, ["tuple", 0]]], "unordered categories"),
+        ("columns", "rankings", ["tuple", ["tuple", 1, ["tuple", 0]]], "each category a rank"),
         ("columns", "categories", {}, "categorical features"),
         ("columns", "categories", {"1": [["a"]]}, "not text"),
     ],
