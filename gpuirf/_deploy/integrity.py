@@ -115,10 +115,13 @@ def _check_further_sums(fitted: Fitted, n_features: int, n_classes: int) -> None
         require((aligned.share >= 0) & (aligned.share <= 1), "aligned/share lies outside 0 to 1")
         for name in "mean", "deviation":
             _check_array(f"aligned/{name}", getattr(aligned, name), np.float64, (n_features,))
+            require(np.isfinite(getattr(aligned, name)), f"aligned/{name} is not finite")
+        require(aligned.deviation >= 0, "aligned/deviation is below 0")
     if spread:
         _check_array("spread/centres", spread.centres, np.float64, (None,))
         _check_array("spread/ratios", spread.ratios, np.float64, (len(spread.centres), len(LEVELS)))
         _check_array("spread/floor", spread.floor, np.float64, (1,))
+        require(spread.floor[0] in (0, -np.inf), "spread/floor is neither 0 nor -inf")
         rising = len(spread.centres) and (np.diff(spread.centres) > 0).all()
         require(rising and (np.diff(spread.ratios) >= 0).all(), "its quantiles do not rise")
 

@@ -58,7 +58,8 @@ class BaseTreeSum(BaseModel):
 
     def _scores(self, X: Any) -> Array:
         """float64 (rows, outputs)."""
-        return self._add_up(self._sum.base_score, self._forest, self._encode(X))
+        matrix = self._encode(X)  # first, as it checks that the model is fitted
+        return self._add_up(self._sum.base_score, self._forest, matrix)
 
     def _add_up(self, base: Array, forest: Forest, matrix: Matrix) -> Array:
         backend, matrix = self._place(matrix)

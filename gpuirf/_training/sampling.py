@@ -105,6 +105,20 @@ def shuffled(training: Training, group: Array) -> Array:
     return np.argsort(group.astype(np.uint64) << np.uint64(36) | key >> np.uint64(28))
 
 
+def dealt(training: Training, n_folds: int, fewest_rows: int) -> Array:
+    """Each row's fold, at random. Copies stay together, or each would give the others away.
+
+    Among under `fewest_rows` distinct rows, equal ones are a matter of course, and no copies.
+    """
+    order = shuffled(training, np.zeros(len(training.y), np.intp))
+    of_x = hash_array(_hash_codes(training))[order]
+    row = pd.factorize(of_x + hash_array(training.y[order].astype(np.float64)))[0]
+    first, total = np.unique(row, return_index=True)[1], np.bincount(row)
+    if len(first) < fewest_rows or has_few_values(of_x[first], total):
+        row = np.arange(len(row))
+    return row[np.argsort(order)] % n_folds
+
+
 def regrouped(
     training: Training, rows: Array, env: Array, envs: Array, weight: Array | None = None
 ) -> Training:

@@ -22,7 +22,7 @@ from .boosting import LEAF_ROWS, BoostingRun
 from .linear import Terms, fit_linear
 from .losses import Loss
 from .period import count_usual_periods
-from .sampling import regrouped, sample_rows, shuffled
+from .sampling import dealt, regrouped, sample_rows
 from .settings import BoostSettings
 from .training import Training
 
@@ -84,10 +84,9 @@ class InnerCV:
     @staticmethod
     def of_rows(sample: Training, n_rows: int) -> "InnerCV":
         rows, env = np.arange(len(sample.y)), np.arange(_FOLDS)
-        dealt = np.empty_like(rows)
-        dealt[shuffled(sample, 0 * rows)] = rows % _FOLDS
+        fold = dealt(sample, _FOLDS, _LEAST_ROWS)
         folds = [Fold(env != own, env == own) for own in env]
-        return InnerCV(regrouped(sample, rows, dealt, env), folds, False, n_rows)
+        return InnerCV(regrouped(sample, rows, fold, env), folds, False, n_rows)
 
     @property
     def growth(self) -> float:

@@ -1,6 +1,7 @@
 """Known sites, adapting without labels, and quantiles from one ensemble."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -102,6 +103,15 @@ def test_intervals_are_narrower_at_a_known_site_and_cover_there(knowing):
     assert 0.75 < np.mean((known[:, 0] < y) & (y < known[:, 1])) < 0.92
 
 
+def test_copies_of_the_training_rows_do_not_narrow_the_intervals_at_a_known_site():
+    (X, y, env), twice = sites(0, 500), np.arange(500).repeat(2)
+    model = StableEnsembleRegressor(known_envs=True, **QUICK)
+    model.fit(X.iloc[twice], y[twice], env=env[twice])
+    X, y, env = sites(1)
+    low, high = model.predict_quantiles(X, [0.1, 0.9], env=env).T
+    assert 0.7 < np.mean((low <= y) & (y <= high)) < 0.93
+
+
 def test_shap_explains_a_known_sites_prediction(knowing):
     X, _, env = sites(1, 20)
     found = shap_explanation(knowing, X, env=env)
@@ -119,6 +129,17 @@ def test_raw_onnx_gives_known_sites_and_quantiles(knowing):
     mean, quantiles = session.run(None, as_inputs(session, X.assign(env=env)))
     np.testing.assert_allclose(mean, knowing.predict(X, env=env), atol=1e-9)
     np.testing.assert_allclose(quantiles, knowing.predict_quantiles(X, LEVELS, env=env), atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["aligned/mean", "aligned/deviation", "spread/floor"])
+def test_a_further_sum_that_holds_nan_is_refused(knowing, name, tmp_path):
+    folder, field = name.split("/")
+    side = getattr(knowing._fitted, folder)
+    side = replace(side, **{field: getattr(side, field) * np.nan})
+    with pytest.raises(ValueError, match=name):
+        gpuirf.save(
+            pickle.loads(pickle.dumps(knowing))._amend(**{folder: side}), tmp_path / "model"
+        )
 
 
 def test_files_and_pickles_keep_all_three(knowing, tmp_path):
