@@ -60,7 +60,7 @@ class Recipe:
         ("stable", Member(1.0, 8, 0.35)),
         ("latest", Member(0.0, 8, 0.6, period=True, prior=0.0)),
         ("within", Member(1.0, 6, 0.5, intercepts=True, prior=1 / 3)),
-        ("reranked", Member(0.0, 4, 1.0, rankings=True)),
+        ("reranked", Member(0.0, 6, 0.8, rankings=True)),
     )
     linear: bool = True
     learning_rate: float = 0.12

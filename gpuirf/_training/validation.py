@@ -84,7 +84,7 @@ class InnerCV:
     @staticmethod
     def of_rows(sample: Training, n_rows: int) -> "InnerCV":
         rows, env = np.arange(len(sample.y)), np.arange(_FOLDS)
-        fold = dealt(sample, _FOLDS, _LEAST_ROWS)
+        fold = dealt(sample, _FOLDS, LEAST_ROWS)
         folds = [Fold(env != own, env == own) for own in env]
         return InnerCV(regrouped(sample, rows, fold, env), folds, False, n_rows)
 
