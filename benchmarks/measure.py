@@ -21,7 +21,7 @@ _REPEAT_SECONDS = 2  # no further fit starts after so long
 _SLOW_SECONDS = 5  # a fit that would take longer may be estimated
 
 
-def _resident_megabytes(field: str) -> float:
+def resident_megabytes(field: str) -> float:
     [kilobytes] = re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
     return int(kilobytes) * 1024 / 1e6
 
@@ -42,7 +42,7 @@ def measure(name: str, settings: Settings, data: Path, may_estimate: bool) -> di
     model = contender.make(settings._replace(n_trees=2, max_depth=4))
     fit(model, slice(_WARM_UP_ROWS))
     predict(model, holdout_X)
-    before = _resident_megabytes("VmRSS")
+    before = resident_megabytes("VmRSS")
     peaks: list[float] = []
 
     def time_fit(n_trees: int, repeats: int) -> float:
@@ -53,7 +53,7 @@ def measure(name: str, settings: Settings, data: Path, may_estimate: bool) -> di
 
         def fit_all() -> None:
             fit(model)
-            peaks.append(_resident_megabytes("VmHWM") - before)
+            peaks.append(resident_megabytes("VmHWM") - before)
 
         return seconds(fit_all, repeats, _REPEAT_SECONDS)
 

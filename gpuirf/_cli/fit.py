@@ -3,13 +3,16 @@
 import shlex
 import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
+from contextlib import nullcontext
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import gpuirf
 from gpuirf._reader.reading import count, some
 
 from . import flags
+from .folders import add_scheduler, connect, read_folder
 from .forests import make_forest
 from .info import weights_of
 from .output import check_outputs, with_folder
@@ -45,22 +48,31 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="ensemble only: let `gpuirf adapt` work on a table with no target",
     )
+    add_scheduler(parser)
     flags.add_reading(parser)
 
 
 def fit(args: Namespace) -> None:
-    """Fit a model and save it."""
+    """Fit a model to a file, or to a folder of Parquet files, and save it."""
     check_outputs([args.out], [args.table])
-    rows = read_training_rows(args)
-    forest = make_forest(args, rows)
-    rows.check_envs_to_train_on(len(rows.env_names()))
-    print(rows.describe(), flush=True)
-    forest.set_params(verbose="verbose" in args or sys.stderr.isatty())
-    forest.fit(rows.X, rows.y, sample_weight=rows.weight, env=rows.env)
+    is_folder = args.table.is_dir()
+    with connect(args) if is_folder or args.scheduler else nullcontext() as client:
+        rows, parts = read_folder(client, args) if is_folder else (read_training_rows(args), None)
+        forest = make_forest(args, rows)
+        rows.check_envs_to_train_on(len(rows.env_names()))
+        print(rows.describe(), flush=True)
+        forest.set_params(verbose="verbose" in args or sys.stderr.isatty())
+        n_jobs = forest.n_jobs
+        if client and not args.scheduler:
+            forest.set_params(n_jobs=-1)  # the local worker has --n-jobs threads for all its tasks
+        run = partial(gpuirf.distributed.fit, client, forest) if client else forest.fit
+        run(parts or rows.X, rows.y, sample_weight=rows.weight, env=rows.env)
+        forest.set_params(n_jobs=n_jobs)
     sites = {"site_columns": args.env, "site_period": args.env_period}
     forest._amend(reading=asdict(rows.reading) | (sites if "known_envs" in args else {}))
     gpuirf.save(forest.set_params(verbose=type(forest)().verbose), with_folder(args.out))
-    print(f"\nFitted the {forest._kind.title} on {forest.backend_}, and wrote {args.out}.")
+    where = "a Dask cluster" if client else forest.backend_
+    print(f"\nFitted the {forest._kind.title} on {where}, and wrote {args.out}.")
     if getattr(forest, "ordered_", False):
         print(f"It predicts for the period after {forest.envs_[-1]}.")
     if forest._kind.has_members:
@@ -71,7 +83,8 @@ def fit(args: Namespace) -> None:
             print(f"It hedged {some(hedged)}: in doubt, so used by only part of the model.")
     words = ["gpuirf", "predict", str(args.out), str(args.table)]
     words += ["--encoding", args.encoding] if args.encoding else []
-    print(f"To predict a file like this one: {shlex.join(words)}")
+    words += ["--out", "predictions"] if is_folder else []
+    print(f"To predict a {'folder' if is_folder else 'file'} like this one: {shlex.join(words)}")
 
 
 def _dropped(reasons: dict[str | int, str], n_features: int) -> str:

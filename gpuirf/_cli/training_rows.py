@@ -74,6 +74,16 @@ class TrainingRows(NamedTuple):
 
 
 def read_training_rows(args: Namespace, others: Sequence[str] = ()) -> TrainingRows:
+    return as_training_rows(args, *read_training_table(args, others), others)
+
+
+def read_training_table(
+    args: Namespace, others: Sequence[str] = (), keys: Sequence[str] | None = None
+) -> tuple[pd.DataFrame, pd.DataFrame, Reading]:
+    """The columns that have a role, the features, and how they were read.
+
+    A file of a folder has `keys`: the columns that its path gives. It keeps its empty columns.
+    """
     weights = [name for name in (args.sample_weight, args.exposure) if name]
     labelled = [args.target, *args.env]
     roles = [*labelled, *weights, *others]
@@ -84,19 +94,36 @@ def read_training_rows(args: Namespace, others: Sequence[str] = ()) -> TrainingR
     dates = [*args.dates, *args.env] if args.env_period and len(args.env) == 1 else args.dates
     asked = asked_kinds(args.categories, dates) | dict.fromkeys(weights, NUMBER)
     constrained = [*getattr(args, "increasing", ()), *getattr(args, "decreasing", ())]
-    file = TableFile(args.table, [*roles, *args.drop, *asked, *constrained], Reading.of(vars(args)))
-    features = _features(file.values, [*roles, *args.drop], args.categories)
+    needed = [*roles, *args.drop, *asked, *constrained, *(keys or ())]
+    file = TableFile(args.table, needed, Reading.of(vars(args)))
+    may_be_empty = args.categories if keys is None else list(file.values)
+    features = _features(file.values, [*roles, *args.drop], may_be_empty)
     asked = dict.fromkeys(_roles_with_codes(file, args, dates), CATEGORY) | asked
     table = read_cells(file, {name: asked.get(name) for name in [*roles, *features]})
-
     for name in labelled:
         if name not in args.categories and table[name].notna().any():
             _refuse_doubtful_labels(table[name], file.values[name])
-        table = rows_with(table, name)
     for name in table.select_dtypes("category"):
         table[name] = respelled(table[name])
-    _check_spellings(table.drop(columns=args.categories, errors="ignore"), labelled)
     _refuse_times(table[features].drop(columns=args.categories, errors="ignore"))
+    return table[roles], table[features], file.reading
+
+
+def as_training_rows(
+    args: Namespace,
+    table: pd.DataFrame,
+    X: pd.DataFrame,
+    reading: Reading,
+    others: Sequence[str] = (),
+) -> TrainingRows:
+    """From what `read_training_table` gives. `X` may be without its rows."""
+    labelled, n_rows = [args.target, *args.env], len(table)
+    for name in labelled:
+        table = rows_with(table, name)
+    if len(X) > len(table):
+        X = X.loc[table.index]
+    for own in table, X:
+        _check_spellings(own.drop(columns=args.categories, errors="ignore"), labelled)
     task = _task(table[args.target], args.task or _implied_task(args))
     y = plain_values(table[args.target]) if task == CLASSIFICATION else table[args.target]
     y, weight = weighted(y, table, args, task)
@@ -105,11 +132,8 @@ def read_training_rows(args: Namespace, others: Sequence[str] = ()) -> TrainingR
     ordered = _ordered(args, envs, timeline)
     if ordered is True and env.dtype.kind not in "iuf":  # so that any part of it keeps the order
         env = env.astype(pd.CategoricalDtype(envs, ordered=True))
-    X, rest = table[features], table[list(others)]
-    n_left_out = len(file.values) - len(table)
-    return TrainingRows(
-        X, y, env, task, file.reading, weight, rest, envs, timeline, ordered, n_left_out
-    )
+    rest, n_left_out = table[list(others)], n_rows - len(table)
+    return TrainingRows(X, y, env, task, reading, weight, rest, envs, timeline, ordered, n_left_out)
 
 
 def rows_with(table: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -187,9 +211,9 @@ def _roles_with_codes(file: TableFile, args: Namespace, dates: Sequence[str]) ->
     ]
 
 
-def _features(values: pd.DataFrame, taken: list[str], categories: list[str]) -> list[str]:
+def _features(values: pd.DataFrame, taken: list[str], may_be_empty: list[str]) -> list[str]:
     names = [name for name in values if name not in taken]
-    empty = [name for name in names if name not in categories and values[name].isna().all()]
+    empty = [name for name in names if name not in may_be_empty and values[name].isna().all()]
     unnamed = [name for name in names if name.startswith(UNNAMED) and name not in empty]
     for left_out, reason in (empty, "no values"), (unnamed, "no name in the header"):
         if left_out:

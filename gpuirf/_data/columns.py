@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -145,26 +145,49 @@ class Columns:
         return {j: checks.respellable(labels) for j, labels in self.categories.items()}
 
 
+class Summary(NamedTuple):
+    """What some rows hold in one column."""
+
+    kind: str
+    n_rows: int
+    counts: Any = None  # for labels, as from `count_labels`
+    declared: bool = False  # whether its dtype is a category
+    ordered: bool = False
+    empty: bool = False  # whether it has no value, so that its kind shows nothing
+
+
 def read_columns(X: Matrix | pd.DataFrame, rows: Array | slice) -> Columns:
     """Learn the columns from `X[rows]`. Categories with no declared order are sorted as text."""
     if not isinstance(X, pd.DataFrame):
         return Columns(None, (NUMBER,) * X.shape[1], {})
-    columns, kinds = Columns(column_names(X), (), {}), []
-    for j, (name, whole) in enumerate(X.items()):
-        column = without_backing(whole.iloc[rows])
-        kinds.append(kind_of(name, column))
-        if kinds[j] == NUMBER and columns.names:
-            checks.check_numbers(name, column)
-        elif kinds[j] == CATEGORY:
-            counts = count_labels(name, column)
-            if column.dtype != "category" and checks.holds_dates(name, counts):
-                kinds[j] = DATE
-                continue
+    names = column_names(X)
+    summaries = ((name, summarise(name, own.iloc[rows], bool(names))) for name, own in X.items())
+    return learn_columns(names, summaries)
+
+
+def summarise(name: Any, column: pd.Series, named: bool) -> Summary:
+    column = without_backing(column)
+    if (kind := kind_of(name, column)) == CATEGORY:
+        counts = count_labels(name, column)
+        return Summary(kind, len(column), counts, column.dtype == "category", is_ordered(column))
+    if kind == NUMBER and named:
+        checks.check_numbers(name, column)
+    return Summary(kind, len(column))
+
+
+def learn_columns(
+    names: tuple[str, ...] | None, summaries: Iterable[tuple[Any, Summary]]
+) -> Columns:
+    columns, kinds = Columns(names, (), {}), []
+    for j, (name, (kind, n_rows, counts, declared, ordered, _)) in enumerate(summaries):
+        as_text = kind == CATEGORY and not declared
+        kinds.append(DATE if as_text and checks.holds_dates(name, counts) else kind)
+        if kinds[j] == CATEGORY:
             checks.warn_of_rare_labels(name, counts)
-            if is_ordered(column):
+            if ordered:
                 columns = replace(columns, ordered=(*columns.ordered, j))
             columns = learn_labels(columns, j, counts)
-            if checks.missing_marks(columns.categories[j]) and counts.sum() < len(column):
+            if checks.missing_marks(columns.categories[j]) and counts.sum() < n_rows:
                 columns = replace(columns, with_gaps=(*columns.with_gaps, j))
     return replace(columns, kinds=tuple(kinds))
 
@@ -179,14 +202,18 @@ def column_names(X: pd.DataFrame) -> tuple[str, ...] | None:
 def count_labels(name: Any, column: pd.Series) -> pd.Series:
     """The rows of each label, in any declared order. Empty text is no label, but missing."""
     codes, values = _codes_and_values(name, column, is_ordered(column))
-    if len(values) > MAX_CATEGORIES:
-        raise ValueError(
-            f"Column {name!r} has {len(values):,} categories; the limit is {MAX_CATEGORIES:,}. "
-            "Drop it if it is an identifier, or merge the rare ones."
-        )
+    check_label_count(name, len(values))
     labels = pd.Index([spellings(value)[0] for value in values], object)
     counts = pd.Series(np.bincount(codes[codes >= 0], minlength=len(labels)), labels)
     return counts.groupby(level=0, sort=False).sum().drop("", errors="ignore")
+
+
+def check_label_count(name: Any, n_labels: int) -> None:
+    if n_labels > MAX_CATEGORIES:
+        raise ValueError(
+            f"Column {name!r} has {n_labels:,} categories; the limit is {MAX_CATEGORIES:,}. "
+            "Drop it if it is an identifier, or merge the rare ones."
+        )
 
 
 def learn_labels(columns: Columns, j: int, counts: pd.Series) -> Columns:

@@ -36,6 +36,14 @@ class Encoded(NamedTuple):
     to_bin: Matrix  # the same object, unless some category is rare
 
 
+class Ranked(NamedTuple):
+    """Of one column."""
+
+    order: Array  # its categories' numbers, from the lowest rank
+    moved: Array  # the rows, ascending, that are binned at another rank than their category's
+    stand_ins: Array  # those ranks
+
+
 class _Rows(NamedTuple):
     """The training rows that have a value in one column."""
 
@@ -62,50 +70,72 @@ def encode_for_fit(
     for j in fresh if kept and isinstance(X, pd.DataFrame) else ():
         columns = learn_labels(columns, j, count_labels(j, without_backing(X.iloc[rows, j])))
     matrix = columns.encode(X, quiet=kept is None)
-    to_rank = [j for j, labels in columns.categories.items() if labels and j not in columns.ordered]
-    if not to_rank:
+    if not (to_rank := unordered(columns)):
         return Encoded(columns, matrix, matrix)
     rows = np.arange(len(matrix))[rows]
-    weight = np.ones(len(rows)) if weight is None else weight / weight.max()
-    categories, ranked, stand_ins = columns.categories, columns, {}
-    many = [j for j in to_rank if len(categories[j]) > FEW_CATEGORIES]
-    whole = np.zeros(len(rows), np.uint64)
-    for j in range(matrix.shape[1]) if many else ():
-        whole += _hash_column(matrix[rows, j], j, columns)
+    keys, ranked, rankings = row_keys(matrix, rows, columns), columns, {}
     for j in to_rank:
-        numbers = matrix[rows, j]
-        present = np.flatnonzero(~np.isnan(numbers))
-        if not len(present):
-            continue
-        own = _Rows(numbers[present].astype(np.intp), y[present], weight[present], whole[present])
-        n = len(categories[j])
-        observations = np.full(n, np.inf)
-        if j in many:
-            context = own.key - _hash_column(numbers[present], j, columns)
-            own, observations = _observe(own, context, n)
-        statistic, held_out, enough = _statistics(own, observations, n_classes)
-        if j in fresh:
-            order = np.argsort(statistic, kind="stable")
-            rank = np.argsort(order)
-            ranked = ranked.reordered(j, order.tolist())
-            matrix[:, j] = np.append(rank, np.nan)[np.nan_to_num(matrix[:, j], nan=n).astype(int)]
-        else:
-            rank = np.arange(n)
-            if statistic @ (rank - rank.mean()) < 0:
-                statistic, held_out = -statistic, -held_out
-        rare = (observations > 0) & (observations < enough)
-        if len(moved := np.flatnonzero(rare[own.category])):
-            place = _nearest(np.sort(statistic[rare]), held_out[moved], own.key[moved])
-            # A category that no other fold holds is missing, as an unseen one is at prediction.
-            ranks = np.where(np.isnan(held_out[moved]), np.nan, np.sort(rank[rare])[place])
-            if j in columns.pools:  # and one that needs this very row to be listed is pooled
-                barely = np.bincount(own.category)[own.category[moved]] == FEWEST_ROWS
-                ranks[barely] = rank[columns.pools[j][0]]
-            stand_ins[j] = rows[present[moved]], ranks
-    to_bin = matrix.copy(order="F") if stand_ins else matrix
-    for j, (where, ranks) in stand_ins.items():
-        to_bin[where, j] = ranks
+        rankings[j] = rank_column(
+            columns, j, matrix[rows, j], keys, y, n_classes, weight, fresh=j in fresh
+        )
+        ranked = ranked.reordered(j, rankings[j].order.tolist())
+        rank = np.append(np.argsort(rankings[j].order), np.nan)
+        matrix[:, j] = rank[np.nan_to_num(matrix[:, j], nan=-1).astype(int)]
+    to_bin = matrix.copy(order="F") if any(len(own.moved) for own in rankings.values()) else matrix
+    for j, own in rankings.items():
+        to_bin[rows[own.moved], j] = own.stand_ins
     return Encoded(ranked, matrix, to_bin)
+
+
+def unordered(columns: Columns) -> list[int]:
+    """The features that are to be ranked."""
+    return [j for j, labels in columns.categories.items() if labels and j not in columns.ordered]
+
+
+def row_keys(matrix: Array, rows: Array, columns: Columns) -> Array:
+    """A hash of each of these rows, if some column has enough categories to need it."""
+    keys = np.zeros(len(rows), np.uint64)
+    if any(len(columns.categories[j]) > FEW_CATEGORIES for j in unordered(columns)):
+        for j in range(matrix.shape[1]):
+            keys += _hash_column(matrix[rows, j], j, columns)
+    return keys
+
+
+def rank_column(
+    columns: Columns,
+    j: int,
+    numbers: Array,
+    keys: Array,
+    y: Array,
+    n_classes: int,
+    weight: Array | None,
+    fresh: bool = True,
+) -> Ranked:
+    """From each training row's category in feature `j`. Unless `fresh`, they keep their order."""
+    n, present = len(columns.categories[j]), np.flatnonzero(~np.isnan(numbers))
+    if not len(present):
+        return Ranked(np.arange(n), present, np.empty(0))
+    weight = np.ones(len(present)) if weight is None else weight[present] / weight.max()
+    own = _Rows(numbers[present].astype(np.intp), y[present], weight, keys[present])
+    observations = np.full(n, np.inf)
+    if n > FEW_CATEGORIES:
+        context = own.key - _hash_column(numbers[present], j, columns)
+        own, observations = _observe(own, context, n)
+    statistic, held_out, enough = _statistics(own, observations, n_classes)
+    order = np.argsort(statistic, kind="stable") if fresh else np.arange(n)
+    rank = np.argsort(order)
+    if not fresh and statistic @ (rank - rank.mean()) < 0:
+        statistic, held_out = -statistic, -held_out
+    rare = (observations > 0) & (observations < enough)
+    if not len(moved := np.flatnonzero(rare[own.category])):
+        return Ranked(order, moved, np.empty(0))
+    place = _nearest(np.sort(statistic[rare]), held_out[moved], own.key[moved])
+    # A category that no other fold holds is missing, as an unseen one is at prediction.
+    ranks = np.where(np.isnan(held_out[moved]), np.nan, np.sort(rank[rare])[place])
+    if j in columns.pools:  # and one that needs this very row to be listed is pooled
+        barely = np.bincount(own.category)[own.category[moved]] == FEWEST_ROWS
+        ranks[barely] = rank[columns.pools[j][0]]
+    return Ranked(order, present[moved], ranks)
 
 
 def _hash_column(numbers: Array, j: int, columns: Columns) -> Array:

@@ -119,7 +119,9 @@ class BaseModel(Stored, BaseEstimator):
         self
         """
         self._check_parameters()
-        return self._fit(self._data_settings(), X, y, sample_weight, env)
+        training, seed = self._prepare(self._data_settings(), X, y, sample_weight, env)
+        [(_, fitted)] = fit_models([self._settings(training)], training, seed)
+        return self._adopt(fitted)
 
     def apply(self, X: Any) -> Array:
         """Return the leaf that each row reaches in each tree, of shape (n_samples, n_trees).
@@ -188,11 +190,6 @@ class BaseModel(Stored, BaseEstimator):
     def _prepare(self, data: DataSettings, *rows: Any) -> tuple[Training, int]:
         """The training set for X, y, sample_weight and env, and the seed."""
         return prepare(data, *rows), seed_from(self.random_state)
-
-    def _fit(self, data: DataSettings, *rows: Any, grow: Grower = grow_here) -> Self:
-        training, seed = self._prepare(data, *rows)
-        [(_, fitted)] = fit_models([self._settings(training)], training, seed, grow)
-        return self._adopt(fitted)
 
     def _adopt(self, fitted: Fitted) -> Self:
         """Take a record in place of an earlier fit's. Nothing else sets a fitted attribute."""

@@ -148,7 +148,7 @@ class _SharedTraining:
 
     def __init__(self, train: Dataset, settings: DataSettings, client: Any) -> None:
         self.settings = settings
-        self._grow: Grower = cluster.ClusterGrower(client, settings) if client else grow_here
+        self._grow: Grower = cluster.Workers(client, settings).grow if client else grow_here
         self._training = train.prepare(cluster.for_the_client(settings) if client else settings)
         # The scorers' tables, by identity, as this training set's backend reads them.
         self._sent: dict[int, Matrix] = {id(train.X): self._training.X}

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import pandas as pd
 
@@ -219,6 +220,10 @@ class TableFile:
         for name, column in zip(table.column_names, table.columns, strict=True):
             if name in stored and types.is_integer(column.type) and column.null_count:
                 stored[name] = column.to_pandas(types_mapper=pd.ArrowDtype).array
+        # A writer that splits a table by a column moves it into folders' names, as in year=2024.
+        for name, mark, value in (part.partition("=") for part in self.path.parent.parts):
+            if mark and name not in stored and loosely(name) in map(loosely, needed):
+                stored[name] = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         stored.columns = match_names(list(stored), needed, self.path)
         self._stored = _numbered(stored)
         marks = pd.Series(self.reading.na_values, dtype=object)

@@ -16,15 +16,15 @@ from gpuirf._model.links import LOG
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
-from .boosting import TreeSum, add_up, as_record, grow_booster
+from .boosting import TreeSum, add_up, as_record
 from .losses import Loss
 from .period import count_usual_periods
 from .planning import monotonic_directions
-from .rankings import Ranker, keep_used_rankings, with_rankings
+from .rankings import Ranker, grow_with_rankings, keep_used_rankings
 from .settings import BoostSettings, ModelSettings
 from .spread import size_tree
 from .training import Training
-from .validation import MOST_STEPS, USUAL_STEPS, InnerCV, OutOfFold
+from .validation import MOST_STEPS, USUAL_STEPS, InnerCV, OutOfFold, side_by_side
 from .weighing import SHRINKAGE, weigh
 
 _MARGIN = 0.01  # the share of the error that a setting must save to displace an earlier one
@@ -62,8 +62,9 @@ def train_booster(model: BoosterSettings, training: Training, blank: Fitted) -> 
     sets = [(w, own) for w, own in ((1 - share, kept), (share, kept & ~hedged)) if w]
     n_rounds = settings.n_rounds or 0
     with tqdm(total=n_rounds * len(sets), unit="round", disable=not model.verbose) as bar:
-        tables = (with_rankings(training, np.flatnonzero(own), rankings) for _, own in sets)
-        grown = [grow_booster(table, settings, seed, own, bar.update) for table, own in tables]
+        grow = partial(grow_with_rankings, training, settings, seed, rankings)
+        jobs = [partial(grow, np.flatnonzero(own)) for _, own in sets]
+        grown = side_by_side(jobs, 1, lambda share: bar.update(round(share * n_rounds * len(sets))))
     total = add_up(grown, [weight for weight, _ in sets])
     if (total.forest.n_nodes == 1).all() and training.y.min() < training.y.max():
         warn(

@@ -39,11 +39,6 @@ _KNOWN_STEPS = 30.0  # in a fold. What holds within the known sites can be learn
 
 @solver_settings()
 def train_ensemble(model: EnsembleSettings, training: Training, blank: Fitted) -> Fitted:
-    if training.given is None and (model.known_envs or model.align_envs):
-        raise ValueError(
-            "known_envs and align_envs need the table itself, and only its bin codes are at hand. "
-            "Leave them False, or fit a table that is in memory."
-        )
     automatic = model.verbose == "auto"
     with tqdm(
         total=1.0 + model.known_envs + model.align_envs,

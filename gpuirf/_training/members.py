@@ -14,12 +14,12 @@ from gpuirf._model.fitted import Fitted, Selection
 from gpuirf._model.links import LOG
 from gpuirf._types import Array
 
-from .boosting import LEAF_ROWS, TreeSum, add_up, adding_up, grow_booster
+from .boosting import LEAF_ROWS, TreeSum, add_up, adding_up
 from .linear import Terms, fit_linear, make_terms, solver_settings
 from .losses import Loss
 from .period import count_usual_periods
 from .planning import monotonic_directions
-from .rankings import Ranker, with_rankings
+from .rankings import Ranker, grow_with_rankings
 from .settings import BoostSettings, ModelSettings, TreeSettings
 from .training import Training
 from .validation import (
@@ -139,14 +139,17 @@ def fit_members(
     used = {name: weight for name, weight in weight_of.items() if weight}
 
     shared, n_at_once = _share_threads(training, len(used) - (LINEAR in used))
-    share = (1 - _FOLDS_SHARE) / len(used)
     finals: dict[str, Job[TreeSum]] = {
-        name: partial(_grow, shared, own, steps.get(name, USUAL_STEPS), advance, share)
+        name: partial(_grow, shared, own, steps.get(name, USUAL_STEPS))
         for name, own in boosters.items()
     }
     if recipe.linear:
         finals[LINEAR] = partial(_linear_trees, training, cv.sample, terms, loss)
-    members = side_by_side([finals[name] for name in used], n_at_once)
+    members = side_by_side(
+        [finals[name] for name in used],
+        n_at_once,
+        lambda share: advance((1 - _FOLDS_SHARE) * share),
+    )
     scores = np.tensordot(weights, [own.scores for own in found], 1) if found else None
     total = adding_up(add_up(members, list(used.values())), training)
     return Blend(total, weight_of, scores, ranker.rankings)
@@ -209,23 +212,11 @@ def _share_threads(training: Training, n_boosters: int) -> tuple[Training, int]:
     return replace(training, backend=choose_backend("cpu", each)), threads
 
 
-def _grow(
-    training: Training,
-    booster: _Booster,
-    steps: float,
-    advance: Callable[[float], object],
-    share: float,
-    checkpoint: Checkpoint,
-) -> TreeSum:
-    n_rounds = booster.settings.rounds_for(steps)
-
-    def after_round() -> None:
-        checkpoint()
-        advance(share / n_rounds)
-
-    settings = replace(booster.settings, n_rounds=n_rounds)
-    training, features = with_rankings(training, booster.features, booster.rankings)
-    return grow_booster(training, settings, booster.seed, features, after_round)
+def _grow(training: Training, booster: _Booster, steps: float, checkpoint: Checkpoint) -> TreeSum:
+    settings = replace(booster.settings, n_rounds=booster.settings.rounds_for(steps))
+    return grow_with_rankings(
+        training, settings, booster.seed, booster.rankings, booster.features, checkpoint
+    )
 
 
 def _linear_trees(

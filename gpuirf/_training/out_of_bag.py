@@ -14,9 +14,10 @@ from gpuirf._model.forest import Forest
 from gpuirf._types import Array
 from gpuirf._warnings import warn
 
+from .stand_ins import FromCodes
 from .training import Training
 
-_LEAVES_AT_ONCE = 1 << 25
+_LEAVES_AT_ONCE, _CELLS_AT_ONCE = 1 << 25, 1 << 22
 
 
 def score_out_of_bag(
@@ -30,6 +31,11 @@ def score_out_of_bag(
 
     The first `n_kept` trees are an earlier fit's.
     """
+    if isinstance(X := training.X_binned, FromCodes) and len(X) > len(training.y):
+        raise ValueError(
+            "Rows of weight 0 in a Dask collection are not binned, so they can have no out-of-bag "
+            "prediction. Leave those rows out, or set oob_score=False."
+        )
     n_unknown_samples = 0 if _drew_by_plan(forest, n_kept, training, plan) else n_kept
     if n_unknown_samples:
         warn(
@@ -67,12 +73,12 @@ def predict_out_of_bag(
     forest: Forest, training: Training, plan: Plan, first_tree: int = 0
 ) -> Array:
     """Mean leaf values for the caller's rows; NaN for a row that every tree drew."""
-    n_rows = training.X_binned.shape[0]
+    n_rows = len(training.X_binned)
     total, votes = np.zeros((n_rows, forest.value.shape[1])), np.zeros((n_rows, 1))
     step = max(1, _LEAVES_AT_ONCE // n_rows)
     for first in range(first_tree, forest.n_trees, step):
         some = forest.trees(first, min(first + step, forest.n_trees))
-        for t, leaves in enumerate(training.backend.apply(some, training.X_binned).T):
+        for t, leaves in enumerate(_leaves(some, training).T):
             out = np.ones(n_rows, bool)
             out[training.order] = (
                 times_drawn(training.table, plan, first + t)[training.table.place] == 0
@@ -81,3 +87,11 @@ def predict_out_of_bag(
             total[rows] += some.value[some.start[t] + leaves[rows]]
             votes[rows] += 1
     return np.divide(total, votes, out=np.full_like(total, np.nan), where=votes > 0)
+
+
+def _leaves(forest: Forest, training: Training) -> Array:
+    X, apply = training.X_binned, training.backend.apply
+    if not isinstance(X, FromCodes):
+        return apply(forest, X)
+    step = max(1, _CELLS_AT_ONCE // len(X.bins.low))
+    return np.vstack([apply(forest, X[row : row + step]) for row in range(0, len(X), step)])

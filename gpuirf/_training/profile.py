@@ -59,17 +59,25 @@ def forget_unused_labels(fitted: Fitted) -> Fitted:
     return replace(fitted, columns=columns, profile=replace(profile, percentiles=percentiles))
 
 
-def profile_of(training: Training) -> Profile:
-    table, n_rows, n_features = training.table, len(training.order), len(training.columns.kinds)
+def rows_to_read(training: Training) -> Array:
+    """The rows of the table that a profile is made from."""
+    n_rows, n_features = len(training.order), len(training.columns.kinds)
     n_read = min(n_rows, int(np.clip(_CELLS // n_features, *_ROWS)))
-    read = np.sort(np.random.default_rng(0).choice(n_rows, n_read, replace=False))
+    return np.sort(np.random.default_rng(0).choice(n_rows, n_read, replace=False))
+
+
+def profile_of(training: Training, X: Array | None = None) -> Profile:
+    """`X` holds just the `rows_to_read`, for a training set that lacks its table."""
+    table, n_rows, n_features = training.table, len(training.order), len(training.columns.kinds)
+    read = rows_to_read(training)
+    X, rows = (training.X, training.order[read]) if X is None else (X, np.arange(len(read)))
     starts = np.unique(read.searchsorted(table.env_start))[:-1]
     is_label = np.isin(np.arange(n_features), list(training.columns.categories))
     extremes, has_missing = _extremes(table.bins), table.bins.weight[:, MISSING_CODE] > 0
     parts = []
     for j in range(0, n_features, _FEATURES_AT_ONCE):
         some = slice(j, j + _FEATURES_AT_ONCE)
-        values = np.array(on_host(training.X[training.order[read], some]).T, np.float64, order="C")
+        values = np.array(on_host(X[rows, some]).T, np.float64, order="C")
         with np.errstate(all="ignore"):
             parts.append(_summarise(values, starts, n_rows, extremes[some], is_label[some]))
     profile = Profile(*(np.concatenate(own, dtype=np.float64) for own in zip(*parts, strict=True)))

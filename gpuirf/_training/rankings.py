@@ -8,6 +8,7 @@ ranking is one more column for the trees, after the user's.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from .losses import Loss
 from .sampling import binned, observations, regrouped, sample_rows, with_columns
 from .settings import BoostSettings, TreeSettings
 from .training import Training
-from .validation import LEAST_ROWS, SAMPLE_ROWS, Fold, InnerCV, Job, OutOfFold
+from .validation import LEAST_ROWS, SAMPLE_ROWS, Checkpoint, Fold, InnerCV, Job, OutOfFold
 
 _FEWEST_LABELS = 5  # two or three splits on the column's own rank make any group of fewer
 _MOST_RANKINGS = 10
@@ -49,7 +50,7 @@ class Ranker:
             if len(columns.categories.get(j, ())) >= _FEWEST_LABELS and j not in columns.ordered
         ]
         self.rankings: list[Ranking] = []  # from all the rows
-        if self._ranked and training.X is not None and len(training.y) >= LEAST_ROWS:
+        if self._ranked and len(training.y) >= LEAST_ROWS:
             self._rows = sample_rows(training, _MOST_ROWS)
             self._sample = sample_rows(self._rows, SAMPLE_ROWS)
             self.rankings = self._learn(np.ones(len(training.X), bool))
@@ -225,6 +226,20 @@ def with_rankings(
     more = [k for k, (j, _) in enumerate(rankings, first) if j in features]
     bins = binned(training, np.column_stack(ranks), training.settings.max_bins)
     return with_columns(training, bins), np.array([*features, *more], np.intp)
+
+
+def grow_with_rankings(
+    training: Training,
+    settings: BoostSettings,
+    seed: int,
+    rankings: Sequence[Ranking],
+    features: Array,
+    checkpoint: Checkpoint,
+) -> TreeSum:
+    """`grow_booster` as a job. On a cluster, the further columns are made where they are used."""
+    training, features = with_rankings(training, features, rankings)
+    after_round = partial(checkpoint, 1 / (settings.n_rounds or 1))
+    return grow_booster(training, settings, seed, features, after_round)
 
 
 def keep_used_rankings(fitted: Fitted, rankings: Sequence[Ranking]) -> Fitted:

@@ -1,15 +1,15 @@
 """A training set: checked, encoded, sorted and binned once, for any number of fits."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from gpuirf._backends.choice import choose_backend
 from gpuirf._backends.host.sampling import sort_rows
-from gpuirf._backends.protocol import WEIGHT, Backend, Table
+from gpuirf._backends.protocol import WEIGHT, Backend, Bins, Table
 from gpuirf._data.columns import Columns
 from gpuirf._data.frames import as_table, split_env_column
 from gpuirf._data.periods import as_environments, encode_periods
@@ -34,7 +34,8 @@ class Training:
     backend: Backend
     table: Table
     columns: Columns
-    X: Matrix  # encoded, with every row that the caller gave
+    # Encoded, with every row that the caller gave. For it and X_binned, see also `stand_ins.py`.
+    X: Matrix
     order: Array  # the row of X behind each row of the table
     y: Array  # class index or target, for each row of the table
     classes: Array | None
@@ -58,8 +59,28 @@ class Training:
         table = self.table
         return table.sums[:, WEIGHT] / table.units.one if table.weighted else np.ones(len(self.y))
 
+    def whole_weights(self) -> Array | None:
+        """The weights in the table's units, if it has any."""
+        return self.table.sums[:, WEIGHT] if self.table.weighted else None
+
+    def with_bins(self, bins: Bins) -> "Training":
+        return replace(self, table=replace(self.table, bins=bins))
+
     def env_of_rows(self) -> Array:
         return np.repeat(np.arange(len(self.envs)), np.diff(self.table.env_start))
+
+
+class Targets(NamedTuple):
+    """All that is known of the rows but their features. Rows of no weight are left out."""
+
+    rows: Array | slice  # those of the caller's that are kept
+    y: Array  # class index or target
+    weight: Array | None
+    env: Array  # an index into `envs`
+    classes: Array | None
+    class_weight: Array  # empty in regression
+    envs: Array
+    in_time: bool
 
 
 def prepare(
@@ -71,14 +92,29 @@ def prepare(
     columns: Columns | None = None,
 ) -> Training:
     """Make a training set. `columns` are an earlier fit's, where its trees are to be kept."""
-    if y is None:
-        raise ValueError("Fitting requires y to be passed, but the target y is None.")
     X, env = split_env_column(as_table(X), env, settings.env_column)
     given = X
     backend = choose_backend(settings.backend, settings.n_jobs, X, settings.boosts)
-    n_rows = X.shape[0]
     # A matrix of numbers needs no encoding, so it crosses to a GPU while the labels are read.
     sending = None if isinstance(X, pd.DataFrame) or columns else backend.send(X)
+    targets = read_targets(settings, X.shape[0], y, sample_weight, env)
+    columns, encoded, to_bin = encode_for_fit(
+        X, targets.rows, targets.y, len(targets.class_weight), targets.weight, columns
+    )
+    sending = sending or backend.send(to_bin)
+    training = without_features(settings, backend, columns, targets)
+    del targets  # binning is where memory peaks
+    binned = sending()
+    X = binned if to_bin is encoded else backend.send(encoded)()
+    bins = backend.bin(binned, training.order, training.whole_weights(), settings.max_bins)
+    return replace(training.with_bins(bins), X=X, X_binned=binned, given=given)
+
+
+def read_targets(
+    settings: DataSettings, n_rows: int, y: Any, sample_weight: Any, env: Any
+) -> Targets:
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
     y = as_vector(y, "y", n_rows)
     env = np.zeros(n_rows, np.int64) if env is None else as_environments(env, n_rows)
     weight = None if sample_weight is None else check_weights(sample_weight, n_rows)
@@ -104,10 +140,15 @@ def prepare(
     else:
         y = check_targets(y[rows])
     envs, env, in_time = encode_periods(env[rows], settings.ordered)
-    n_classes = len(class_weight)
-    columns, encoded, to_bin = encode_for_fit(X, rows, y, n_classes, weight, columns)
-    sending = sending or backend.send(to_bin)
+    return Targets(rows, y, weight, env, classes, class_weight, envs, in_time)
 
+
+def without_features(
+    settings: DataSettings, backend: Backend, columns: Columns, targets: Targets
+) -> Training:
+    """The rows in the table's order. It still lacks its bins, `X` and `X_binned`."""
+    rows, y, weight, env, classes, class_weight, envs, in_time = targets
+    n_classes = len(class_weight)
     if weight is not None and not (weight == 1).all():
         # Light weights are scaled up, or the half row that smooths the losses would swamp them.
         weight = weight / min(weight.mean(), 1.0)
@@ -121,30 +162,24 @@ def prepare(
     order = by_group if isinstance(rows, slice) else rows[by_group]
     y = sorted_classes if n_classes else y.take(by_group)
     weight = None if weight is None else weight[by_group]
-    del rows, env, by_group, sorted_classes  # binning is where memory peaks
     sums, units = to_sums(
         len(order), weight, None if n_classes else y, not settings.resists_outliers
     )
-    binned = sending()
-    X = binned if to_bin is encoded else backend.send(encoded)()
-    bins = backend.bin(
-        binned, order, None if weight is None else sums[:, WEIGHT], settings.max_bins
-    )
-    table = Table(bins, entries, place, env_start, sums, n_classes, weight is not None, units)
+    no_bins: Any = None
+    table = Table(no_bins, entries, place, env_start, sums, n_classes, weight is not None, units)
     return Training(
         backend,
         table,
         columns,
-        X,
+        None,
         order,
         y,
         classes,
         class_weight,
         envs,
         settings,
-        binned,
+        None,
         in_time,
-        given,
     )
 
 

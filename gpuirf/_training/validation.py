@@ -6,12 +6,14 @@ learning rate.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,8 +29,11 @@ from .settings import BoostSettings
 from .training import Training
 
 T = TypeVar("T")
-Checkpoint = Callable[[], None]
-Job = Callable[[Checkpoint], T]
+# A job calls this between its steps, and may pass the share of its work that the last one was.
+Checkpoint = Callable[..., None]
+Job = Callable[[Checkpoint], T]  # on a cluster, it must pickle
+Runner = Callable[[Sequence[Job[Any]]], Iterable[Any]]
+_RUNNER: ContextVar[Runner | None] = ContextVar("runner", default=None)
 
 SAMPLE_ROWS, _FOLDS, FOLD_RATE = 20_000, 3, 0.3
 LEAST_ROWS = 100  # a third of fewer would choose at random
@@ -170,14 +175,8 @@ class InnerCV:
         advance: Callable[[float], object] = lambda share: None,
     ) -> list[OutOfFold]:
         """Run every model's folds side by side. `advance` is told each share of the work done."""
-
-        def counted(job: Job[OutOfFold], checkpoint: Checkpoint) -> OutOfFold:
-            found = job(checkpoint)
-            advance(1 / len(jobs))
-            return found
-
-        jobs = [partial(counted, job) for folds in models for job in folds]
-        found = iter(side_by_side(jobs, self.sample.settings.n_jobs))
+        jobs = [job for folds in models for job in folds]
+        found = iter(side_by_side(jobs, self.sample.settings.n_jobs, advance))
         return [self._join([next(found) for _ in folds]) for folds in models]
 
     def _leaf_size(self, asked: float) -> float:
@@ -250,15 +249,49 @@ def _environment_folds(training: Training, gap: int, n_folds: int) -> list[Fold]
     ]
 
 
-def side_by_side(jobs: Sequence[Job[T]], n_jobs: int | None) -> list[T]:
-    """Run jobs on the fit's threads. After an error or Ctrl-C, each ends at its next checkpoint."""
+def side_by_side(
+    jobs: Sequence[Job[T]],
+    n_jobs: int | None,
+    advance: Callable[[float], object] = lambda share: None,
+) -> list[T]:
+    """Run jobs on the fit's cluster or threads. `advance` is told each share of the work done.
+
+    After an error or Ctrl-C, each job on a thread ends at its next checkpoint.
+    """
+    if runner := _RUNNER.get():
+        results = []
+        for result in runner(jobs):
+            results.append(result)
+            advance(1 / len(jobs))
+        return results
     given_up = False
 
-    def checkpoint() -> None:
-        if given_up:
-            raise CancelledError
+    def run(job: Job[T]) -> T:
+        left = 1.0
+
+        def checkpoint(share: float = 0.0) -> None:
+            nonlocal left
+            if given_up:
+                raise CancelledError
+            if share:
+                left -= share
+                advance(share / len(jobs))
+
+        result = job(checkpoint)
+        advance(max(left, 0.0) / len(jobs))
+        return result
 
     try:
-        return list(in_threads(lambda job: job(checkpoint), jobs, thread_count(n_jobs)))
+        return list(in_threads(run, jobs, thread_count(n_jobs)))
     finally:
         given_up = True
+
+
+@contextmanager
+def running_on(runner: Runner | None) -> Iterator[None]:
+    """Let `runner` run the jobs of the fits that this thread makes."""
+    token = _RUNNER.set(runner)
+    try:
+        yield
+    finally:
+        _RUNNER.reset(token)

@@ -226,13 +226,6 @@ def test_paths_sweeps_and_searches_take_it(kind):
     assert_same_forest(search.best_estimator_, best.fit(X, y, env=env))
 
 
-def test_a_cluster_is_refused():
-    X, y, env = make_table()
-    model, client = StableBoostingClassifier(2), object()
-    with pytest.raises(TypeError, match="cannot be spread"):
-        gpuirf.distributed.fit(client, model, X, y, env=env)
-
-
 def test_the_command_line_takes_it(tmp_path, capsys):
     X, y, env = make_table()
     table, path = str(tmp_path / "rows.csv"), str(tmp_path / "model.gpuirf")

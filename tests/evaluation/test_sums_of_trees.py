@@ -115,5 +115,3 @@ def test_what_an_ensemble_cannot_do_is_refused_with_what_it_can():
     for function in penalty_path, penalty_sweep:
         with pytest.raises(TypeError, match=r"no penalty to vary.*gpuirf\.compare"):
             function(model, X, y, env=env, penalties=[1])
-    with pytest.raises(TypeError, match=r"cannot be spread over a cluster.*Call its own fit"):
-        gpuirf.distributed.fit(None, model, X, y, env=env)

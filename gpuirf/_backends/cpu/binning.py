@@ -174,8 +174,13 @@ def _find_all_bins(
 
 
 def bin_matrix(X: Array, order: Array, weight: Array | None, max_bins: int, threads: int) -> Bins:
-    n_rows, n_features = len(order), X.shape[1]
     low, high, held = _find_all_bins(X, order, weight, max_bins, threads)
+    return Bins(codes_of(X, order, high, threads), low, high, held)
+
+
+def codes_of(X: Array, order: Array, high: Array, threads: int) -> Array:
+    """The codes of the rows `X[order]`. `high` is as in `Bins`."""
+    n_rows, n_features = len(order), X.shape[1]
     codes = np.empty((n_rows, n_features), np.uint8)
     searched = np.pad(high, [(0, 0), (0, 1)], constant_values=np.inf)
     searched = np.ascontiguousarray(np.hstack([searched, searched[:, 15::16]]), X.dtype)
@@ -186,7 +191,7 @@ def bin_matrix(X: Array, order: Array, weight: Array | None, max_bins: int, thre
         _assign_codes(block, searched, codes[first : first + step])
 
     list(in_threads(assign, range(0, n_rows, step), threads))
-    return Bins(codes, low, high, held)
+    return codes
 
 
 def _sort_column(column: Array, weight: Array | None, room: Array) -> tuple[Array, Array]:
