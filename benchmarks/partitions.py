@@ -1,7 +1,7 @@
 """Fit a Parquet table of three times the memory limit: python -m benchmarks.partitions.
 
 Two workers of one thread, beside a local fit on two threads. Each fit has a process of its own, and
-its time includes reading the files. It needs 6 GB of temporary disk, and 12 GB of memory for the
+its time includes reading the files. It needs 6 GB of temporary disk, and 17 GB of memory for the
 local fit. Memory is read from /proc.
 """
 

@@ -39,12 +39,15 @@ def connect(args: Namespace) -> Iterator[Any]:
         with distributed.Client(args.scheduler) as client:
             yield client
         return
-    threads = thread_count(getattr(args, "n_jobs", -1))
-    options = {"threads_per_worker": threads, "host": "127.0.0.1", "dashboard_address": None}
-    with (
-        distributed.LocalCluster(n_workers=1, silence_logs=logging.CRITICAL, **options) as cluster,
-        distributed.Client(cluster) as client,
-    ):
+    cluster = distributed.LocalCluster(
+        n_workers=1,
+        threads_per_worker=thread_count(getattr(args, "n_jobs", -1)),
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",  # the scheduler serves HTTP anyway, so on any free port
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+    )
+    with cluster, distributed.Client(cluster) as client:
         yield client
 
 
