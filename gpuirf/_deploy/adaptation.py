@@ -23,6 +23,7 @@ from gpuirf._estimators.forests import (
 )
 from gpuirf._model.forest import Forest
 from gpuirf._model.links import IDENTITY
+from gpuirf._training.fit import fit_models
 from gpuirf._training.losses import Loss, Quantile, Tweedie
 from gpuirf._types import Array
 from gpuirf._warnings import GpuirfWarning
@@ -108,7 +109,6 @@ class TreeGrower(NamedTuple):
         model = kind(
             n_trees,
             invariance_penalty=0,
-            min_samples_env=0,
             max_depth=_MAX_DEPTH,
             max_features=_MAX_FEATURES,
             min_samples_leaf=_LEAF_ROWS,
@@ -121,7 +121,8 @@ class TreeGrower(NamedTuple):
         data = replace(model._data_settings(), resists_outliers=bounded)
         # They would speak of a model and parameters that the user never sees.
         with warnings.catch_warnings(action="ignore", category=GpuirfWarning):
-            fitted = model._fit(data, self.X[:, self.features], y, weight, None)._fitted
+            training, seed = model._prepare(data, self.X[:, self.features], y, weight, None)
+            [(_, fitted)] = fit_models([model._settings(training)], training, seed)
         assert fitted.out_of_bag is not None
         forest, out_of_bag = fitted.forest, fitted.out_of_bag.values.reshape(len(y), -1)
         feature = np.where(forest.left < 0, -1, self.features[forest.feature]).astype(np.int32)

@@ -81,6 +81,8 @@ def test_the_table_of_kinds_holds_the_public_estimators_and_no_subclass():
             super().__init__()
 
     public = {getattr(gpuirf, name) for name in gpuirf.__all__}
-    assert set(MODELS.values()) == {value for value in public if hasattr(value, "predict")}
+    assert set(MODELS.values()) == {
+        value for value in public if hasattr(value, "predict") and isinstance(value, type)
+    }
     assert MODELS.keys() == {(name, classifies) for name in KINDS for classifies in (False, True)}
     assert Mine._kind is KINDS["stable"]

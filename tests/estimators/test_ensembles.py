@@ -130,7 +130,8 @@ def test_fits_that_overlap_leave_blas_and_the_warnings_as_they_were(monkeypatch)
         return solve(design, *rest)
 
     def fit(n_rows):
-        ensemble().fit(*smooth(n_rows), env=np.arange(n_rows) % 2)
+        X, y = smooth(n_rows)
+        ensemble(2).fit(X, y > 0, env=np.arange(n_rows) % 2)
 
     fit(40)
     monkeypatch.setattr(linear, "_solve", in_turn)

@@ -53,7 +53,7 @@ def test_a_comparison_on_a_cluster_is_the_local_one(client):
     ("model", "given", "kind"),
     [
         (FOREST, {}, "fold"),
-        (FOREST, {"holdout": (X, y, env + 4), "scoring": "neg_log_loss"}, "grow"),
+        (FOREST, {"holdout": (X, y, env + 4), "scoring": "neg_log_loss"}, "job"),
         (BOOSTER, {"holdout": (X, y, env + 4)}, "fold"),
     ],
 )
