@@ -74,18 +74,17 @@ def _ask_for_rows(rows: Array, first: int, stop: int, codes: Array) -> None:
 
 
 @inline
-def _features_in_registers(width: int, s: Record) -> Any:
-    features = local_words()
+def _note_features(features: Any, width: int, s: Record) -> None:
     for j in range(width):
         features[j] = s.block.feature[j]
-    return features
 
 
 @inline
 def _count(width: int, one_plane: bool, gathered: bool, buffers: Any, s: Record) -> None:
     """The hottest loop. Its first three arguments are constants in each copy of it."""
     rows, codes, amount, cells, kept, pitch, cold = buffers
-    features, pack, plane = _features_in_registers(width, s), s.fit.pack, s.fit.plane
+    features, pack, plane = local_words(), s.fit.pack, s.fit.plane
+    _note_features(features, width, s)
     for i in range(len(rows)):
         one_at_a_time()
         if cold:
@@ -120,7 +119,8 @@ def _count_gathered(width: int, buffers: Any, s: Record) -> None:
 def _copy_of_width(
     width: int, rows: Array, codes: Array, kept: Array, pitch: int, s: Record
 ) -> None:
-    features = _features_in_registers(width, s)
+    features = local_words()
+    _note_features(features, width, s)
     for i in range(len(rows)):
         one_at_a_time()
         row = row_of(rows[i]) * codes.shape[1]

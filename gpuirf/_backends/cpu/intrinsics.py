@@ -89,7 +89,10 @@ def peek(b: Builder, array: Value, index: Value) -> Value:
 
 @operation(types.CPointer(int64))
 def local_words(b: Builder) -> Value:
-    """Room for 16 items that no other store can reach. At constant indices, they are registers."""
+    """Room for 16 items that no other store can reach. At constant indices, they are registers.
+
+    It ends with the function that asks for it, even an inlined one, so it must not be returned.
+    """
     with b.goto_entry_block():
         return b.bitcast(b.alloca(ir.ArrayType(_I64, 16)), _I64.as_pointer())
 
