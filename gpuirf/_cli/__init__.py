@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
+        warnings.simplefilter("ignore", DeprecationWarning)  # those are for programmers
         warnings.showwarning = lambda message, *_, **__: say("warning", message)
         spelling = IN_THE_SHELL.set(True)
         try:
