@@ -106,20 +106,21 @@ def add_forest(
         "--max-features",
         type=value,
         metavar="N",
-        help="a count, a share, sqrt or log2 (default: sqrt; in regression 1.0, or 0.5 boosted)",
+        help="a count, a share, sqrt or log2 (default: sqrt, or 1.0 in regression; "
+        "when boosting, 0.3 or 0.5)",
     )
     add("--min-samples-leaf", type=value, metavar="N", help="a count or a share (default: 1)")
     add(
         "--min-samples-env",
         **COUNT,
-        help="rows of each environment in a leaf (default: 0 for stable, otherwise 1)",
+        help="rows of each environment in a leaf (default: 1 for time-robust, otherwise 0)",
     )
     add("--min-impurity-decrease", type=float, metavar="AMOUNT", help="(default: 0)")
     add(
         "--max-instability",
         type=value,
         metavar="AMOUNT",
-        help="stable forest and boosting only: drop features above this; none keeps all",
+        help="stable models only: question features from this instability; none keeps all",
     )
     add("--learning-rate", type=float, metavar="RATE", help="boosting only (default: 0.2)")
     add("--split-rule", choices=["stable", "directional"], help="boosting only (default: stable)")
