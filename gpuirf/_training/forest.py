@@ -98,7 +98,9 @@ def _choose_penalty(trees: TreeSettings, training: Training, seed: int) -> float
     if not cv.by_environment:
         return 0.0
     forests = [replace(trees, penalty=penalty) for penalty in _AUTO_PENALTIES]
-    jobs = [partial(_validate, forests, cv, fold, seed) for fold in cv.folds]
+    # Fetched here, as another thread would be on the first GPU, with the default allocator.
+    X = on_host(cv.sample.X_binned[cv.sample.order])
+    jobs = [partial(_validate, forests, cv, X, fold, seed) for fold in cv.folds]
     scores = np.hstack(side_by_side(jobs, training.settings.n_jobs))
     if not (scores := scores[:, np.isfinite(scores).all(axis=0)]).size:
         return 0.0
@@ -108,13 +110,18 @@ def _choose_penalty(trees: TreeSettings, training: Training, seed: int) -> float
 
 
 def _validate(
-    forests: Sequence[TreeSettings], cv: InnerCV, fold: Fold, seed: int, checkpoint: Checkpoint
+    forests: Sequence[TreeSettings],
+    cv: InnerCV,
+    X: Array,
+    fold: Fold,
+    seed: int,
+    checkpoint: Checkpoint,
 ) -> Array:
     """Each forest's scores in the fold's validation environments. NaN where none is defined."""
     sample, env = cv.sample, cv.sample.env_of_rows()
     rows, held = (np.flatnonzero(cv.rows_of(own)) for own in fold)
     train = regrouped(sample, rows, (np.cumsum(fold.train) - 1)[env[rows]], sample.envs[fold.train])
-    X, y = on_host(sample.X_binned[sample.order[held]]), sample.y[held]
+    X, y = X[held], sample.y[held]
     weight, ends = sample.row_weights()[held], np.cumsum(np.bincount(env[held]))
     group = np.maximum(ends // _AUTO_ROWS, 1)[env[held]]
     groups = [group == own for own in np.unique(group)]
