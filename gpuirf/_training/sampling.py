@@ -40,12 +40,7 @@ def sample_rows(training: Training, most_rows: int) -> Training:
     if n_rows <= most_rows:
         return training
     y, env = training.y, training.env_of_rows()
-    kind = (
-        y
-        if training.table.n_classes
-        else (y != np.median(y)) & (2 * (y == np.median(y)).sum() > n_rows)
-    )
-    kind = kind.astype(np.intp)
+    kind = y.astype(np.intp) if training.table.n_classes else _off_the_usual_value(y)
     sizes = np.bincount(kind)
     least = _RARE_SHARE * most_rows / max(len(sizes) - 1, 1)
     rate = np.clip(least / np.maximum(sizes, 1), most_rows / n_rows, 1.0)
@@ -59,6 +54,12 @@ def sample_rows(training: Training, most_rows: int) -> Training:
         return regrouped(training, rows, env[rows], training.envs)
     weight = training.row_weights()[rows] / rate[kind[rows]] * (len(rows) / n_rows)
     return regrouped(training, rows, env[rows], training.envs, weight)
+
+
+def _off_the_usual_value(y: Array) -> Array:
+    """1 for the other rows of a target that is mostly one number, and otherwise 0."""
+    other = y != np.median(y)
+    return (other & (2 * other.sum() < len(y))).astype(np.intp)
 
 
 def observations(training: Training) -> Training:

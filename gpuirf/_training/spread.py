@@ -30,10 +30,6 @@ def fit_spread(cv: InnerCV, loss: Loss, scores: Array, floor: float) -> Spread:
     errors, weight, columns = cv.targets[0] - mean, cv.targets[1], cv.sample.columns
     n_features, scale = len(columns.kinds), np.abs(errors).max() or 1.0
     rows = _validation_set(cv, np.abs(errors) / scale + 1e-9)
-    bins = rows.table.bins
-    bins = bins._replace(**{k: v[:n_features] for k, v in bins._asdict().items() if k != "codes"})
-    bins = bins._replace(codes=bins.codes[:, :n_features])
-    rows = replace(rows, table=replace(rows.table, bins=bins))
     rows = with_columns(rows, binned(rows, mean[:, None]))
     features = np.setdiff1d(np.arange(n_features + 1), list(columns.categories))
     trees = replace(_TREES, max_features=max(_MOST_FEATURES, len(features) // 3))
