@@ -36,7 +36,7 @@ _FIRST_OF_LEVEL = "count_sides"
 
 
 def booster(**params: Any) -> Any:
-    """One round of the default booster, which is two trees, without its trials."""
+    """One round of the default booster, which is two trees, without its inner folds."""
     return gpuirf.StableBoostingClassifier(
         1, max_depth=DEPTH, invariance_penalty=1, env_intercepts=False, max_instability=None
     ).set_params(**params)
@@ -151,7 +151,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     driver.install()
     rows, _ = synthetic(options.rows, options.columns)
-    models = {SQRT: booster(), ALL: booster(max_features=None), FOREST: forest()}
+    models = {SQRT: booster(max_features="sqrt"), ALL: booster(max_features=None), FOREST: forest()}
     results = pd.concat(
         count(model, rows, Tuning() if shared else UNSHARED).assign(case=case, shared=shared)
         for case, model in models.items()
